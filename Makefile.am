@@ -1,0 +1,58 @@
+# Each folder adds to these lists in its Makefile.include.
+bin_PROGRAMS =
+bin_SCRIPTS =
+dist_bin_SCRIPTS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+TESTS =
+CLEANFILES =
+EXTRA_DIST = LICENSE autogen.sh
+
+WARNINGS = -Wall -Wextra $(WERROR_FLAGS)
+AM_CPPFLAGS = -I$(top_srcdir) -I$(top_srcdir)/include
+AM_CFLAGS = -std=gnu11 $(WARNINGS) $(SANITIZER_FLAGS)
+AM_CXXFLAGS = -std=gnu++20 -pthread -fPIC -fvisibility=hidden -fvisibility-inlines-hidden \
+	-ffunction-sections -fdata-sections $(WARNINGS) -Wno-missing-field-initializers $(SANITIZER_FLAGS)
+AM_LDFLAGS = $(SANITIZER_FLAGS)
+ARFLAGS = cr
+
+# The library is compiled once, into an archive that the shared object and the unit tests both link.
+noinst_LIBRARIES = libweft.a
+libweft_a_SOURCES =
+WEFT_LIBS = $(NUMA_LIBS) $(SODIUM_LIBS)
+
+# Automake links it as a program, because Libtool would force a shared libstdc++ on it, and the
+# host process may bring one of any age.
+sharedlibdir = $(libdir)
+sharedlib_PROGRAMS = lib/libfabric.so.1
+lib_libfabric_so_1_SOURCES =
+nodist_EXTRA_lib_libfabric_so_1_SOURCES = link-as-c++.cpp
+lib_libfabric_so_1_LDADD = $(WEFT_LIBS)
+lib_libfabric_so_1_LDFLAGS = $(AM_LDFLAGS) -shared -Wl,-soname,libfabric.so.1 \
+	-Wl,--version-script=$(top_srcdir)/src/libfabric.map -Wl,-z,relro,-z,now,--gc-sections,--as-needed \
+	-Wl,--whole-archive,libweft.a,--no-whole-archive
+if !SANITIZED
+lib_libfabric_so_1_LDFLAGS += -static-libstdc++ -Wl,-z,defs
+endif
+EXTRA_lib_libfabric_so_1_DEPENDENCIES = libweft.a src/libfabric.map
+EXTRA_DIST += src/libfabric.map
+
+# Programs that use the public API find the library at ../lib, in the build tree and once installed.
+# A RUNPATH yields to LD_LIBRARY_PATH, so they run on any other libfabric.so.1 too.
+CLIENT_LDADD = lib/libfabric.so.1
+CLIENT_LDFLAGS = $(AM_LDFLAGS) -Wl,--enable-new-dtags,-rpath,'$$ORIGIN/../lib',-rpath,'$(libdir)'
+
+install-data-hook:
+	cd '$(DESTDIR)$(libdir)' && rm -f libfabric.so && $(LN_S) libfabric.so.1 libfabric.so
+
+uninstall-hook:
+	rm -f '$(DESTDIR)$(libdir)/libfabric.so'
+
+include include/Makefile.include
+include src/Makefile.include
+include prov/util/Makefile.include
+include prov/shm/Makefile.include
+include prov/tcp/Makefile.include
+include tools/Makefile.include
+include fabtests/Makefile.include
+include tests/Makefile.include
