@@ -51,6 +51,7 @@ uninstall-hook:
 include include/Makefile.include
 include src/Makefile.include
 include prov/util/Makefile.include
+include prov/util/net/Makefile.include
 include prov/shm/Makefile.include
 include prov/tcp/Makefile.include
 include tools/Makefile.include

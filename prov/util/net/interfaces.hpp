@@ -1,0 +1,53 @@
+// The host's network interfaces, and which of them to offer.
+#pragma once
+
+#include "prov/util/net/sockaddr.hpp"
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace weft {
+
+// How likely an address is to reach the other hosts of a job, best first.
+enum class Reach {
+    routable,
+    // Tunnels, container bridges and self-assigned IPv4 addresses.
+    overlay,
+    loopback,
+    // No carrier, or an IPv6 link-local address, whose scope means nothing to another host.
+    doubtful,
+};
+
+// One address of an interface that is up.
+struct Interface {
+    std::string name;
+    SockAddr address;
+    unsigned prefix_bits;
+    Reach reach;
+
+    // "10.1.0.0/16"
+    std::string subnet() const;
+};
+
+// `flags` are IFF_ bits, and `hardware_type` is an ARPHRD_ number.
+Reach classify(std::string_view name, unsigned flags, unsigned hardware_type, const SockAddr& address) noexcept;
+
+// Best first, and IPv4 first among equals. Returns 0 or a negative error.
+int list_interfaces(std::vector<Interface>& out);
+
+// Whether an item of FI_TCP_IFACE means this interface: its name, which may have wildcards, its address or a subnet.
+bool is_named_by(const Interface& interface, std::string_view item);
+
+// Keeps what a list in the form of FI_TCP_IFACE admits. What it names comes in the list's order.
+void apply_filter(std::vector<Interface>& interfaces, std::string_view list);
+
+// Keeps the best class of a list that is sorted by reach.
+void keep_best(std::vector<Interface>& interfaces);
+
+// The address of the named interface, else of the best one that FI_TCP_IFACE admits, with port 0.
+// `family` may be AF_UNSPEC and `domain_name` null. May throw std::bad_alloc.
+std::optional<SockAddr> default_source(int family, const char* domain_name);
+
+} // namespace weft
