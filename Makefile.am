@@ -50,7 +50,9 @@ uninstall-hook:
 
 include include/Makefile.include
 include src/Makefile.include
+include src/tostr/Makefile.include
 include prov/util/Makefile.include
+include prov/util/atomic/Makefile.include
 include prov/util/net/Makefile.include
 include prov/shm/Makefile.include
 include prov/tcp/Makefile.include
