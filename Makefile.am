@@ -59,3 +59,4 @@ include prov/tcp/Makefile.include
 include tools/Makefile.include
 include fabtests/Makefile.include
 include tests/Makefile.include
+include tests/abi/Makefile.include
