@@ -56,6 +56,7 @@ include prov/util/atomic/Makefile.include
 include prov/util/net/Makefile.include
 include prov/shm/Makefile.include
 include prov/tcp/Makefile.include
+include prov/hook/Makefile.include
 include tools/Makefile.include
 include fabtests/Makefile.include
 include tests/Makefile.include
