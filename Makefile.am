@@ -53,10 +53,13 @@ include src/Makefile.include
 include src/tostr/Makefile.include
 include prov/util/Makefile.include
 include prov/util/atomic/Makefile.include
+include prov/util/info/Makefile.include
 include prov/util/net/Makefile.include
 include prov/shm/Makefile.include
 include prov/tcp/Makefile.include
 include prov/hook/Makefile.include
+include prov/udp/Makefile.include
+include prov/auto/Makefile.include
 include tools/Makefile.include
 include fabtests/Makefile.include
 include tests/Makefile.include

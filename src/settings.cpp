@@ -13,9 +13,13 @@ std::optional<std::string_view> Setting::given() const noexcept {
     return config::lookup(name_);
 }
 
-void Setting::reject(std::string_view value, const char* expected) const noexcept {
+bool Setting::is_news(std::string_view value) const noexcept {
     const uint64_t hash = text::hash(value);
-    if (rejected_hash_.exchange(hash, std::memory_order_relaxed) != hash)
+    return rejected_hash_.exchange(hash, std::memory_order_relaxed) != hash;
+}
+
+void Setting::reject(std::string_view value, const char* expected) const noexcept {
+    if (is_news(value))
         complain("%s: can't use \"%.*s\": expected %s", name_, WEFT_SV(value.substr(0, 200)), expected);
 }
 

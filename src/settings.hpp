@@ -23,6 +23,8 @@ public:
 
     // The value as it was given, without surrounding blanks and quotes.
     std::optional<std::string_view> given() const noexcept;
+    // Whether this is the first time in a row that the value is found wanting, and so the time to say so.
+    bool is_news(std::string_view value) const noexcept;
     // Says, once per value, that the value is not what is `expected`.
     void reject(std::string_view value, const char* expected) const noexcept;
 

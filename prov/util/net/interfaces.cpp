@@ -13,12 +13,16 @@
 #include <net/if.h>
 #include <net/if_arp.h>
 #include <netpacket/packet.h>
+#include <unistd.h>
 
 namespace weft {
 namespace {
 
-// IFF_LOWER_UP, which glibc's header lacks. IFF_RUNNING follows it up to a second late.
-constexpr unsigned has_carrier = 1U << 16;
+bool has_carrier(unsigned flags) {
+    // IFF_LOWER_UP, which glibc's header lacks. IFF_RUNNING follows it up to a second late.
+    constexpr unsigned lower_up = 1U << 16;
+    return (flags & (IFF_RUNNING | lower_up)) != 0;
+}
 
 bool is_overlay(std::string_view name, unsigned flags, unsigned hardware_type) {
     for (const unsigned tunnel : {ARPHRD_NONE, ARPHRD_TUNNEL, ARPHRD_TUNNEL6, ARPHRD_SIT, ARPHRD_IPGRE, ARPHRD_PPP})
@@ -63,7 +67,7 @@ std::string Interface::subnet() const {
 Reach classify(std::string_view name, unsigned flags, unsigned hardware_type, const SockAddr& address) noexcept {
     if (address.is_loopback())
         return Reach::loopback;
-    if (!(flags & (IFF_RUNNING | has_carrier)) || (address.family() == AF_INET6 && address.is_link_local()))
+    if (!has_carrier(flags) || (address.family() == AF_INET6 && address.is_link_local()))
         return Reach::doubtful;
     // Another address on the loopback device is usually a service address that many hosts share.
     if (flags & IFF_LOOPBACK || address.is_link_local() || is_overlay(name, flags, hardware_type))
@@ -87,7 +91,8 @@ int list_interfaces(std::vector<Interface>& out) {
         const auto mask = ip_address(entry->ifa_netmask);
         Interface found{entry->ifa_name, *address,
                         mask ? count_bits(*mask) : static_cast<unsigned>(8 * address->host().size()),
-                        classify(entry->ifa_name, entry->ifa_flags, hardware_type(first, entry->ifa_name), *address)};
+                        classify(entry->ifa_name, entry->ifa_flags, hardware_type(first, entry->ifa_name), *address),
+                        has_carrier(entry->ifa_flags)};
         const auto place = std::upper_bound(out.begin(), out.end(), found, before);
         out.insert(place, std::move(found));
     }
@@ -124,6 +129,21 @@ void apply_filter(std::vector<Interface>& interfaces, std::string_view list) {
 void keep_best(std::vector<Interface>& interfaces) {
     if (!interfaces.empty())
         std::erase_if(interfaces, [best = interfaces[0].reach](const Interface& each) { return each.reach != best; });
+}
+
+int route_source(const SockAddr& destination, SockAddr& source) noexcept {
+    const int fd = socket(destination.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -errno;
+    sockaddr_storage name{};
+    socklen_t size = sizeof name;
+    const bool routed = connect(fd, destination.get(), destination.size()) == 0 &&
+                        getsockname(fd, reinterpret_cast<sockaddr*>(&name), &size) == 0;
+    const int error = routed ? 0 : -errno;
+    close(fd);
+    source = SockAddr::from(&name, size).value_or(SockAddr());
+    source.set_port(0);
+    return error;
 }
 
 std::optional<SockAddr> default_source(int family, const char* domain_name) {

@@ -26,6 +26,7 @@ struct Interface {
     SockAddr address;
     unsigned prefix_bits;
     Reach reach;
+    bool has_carrier;
 
     // "10.1.0.0/16"
     std::string subnet() const;
@@ -45,6 +46,10 @@ void apply_filter(std::vector<Interface>& interfaces, std::string_view list);
 
 // Keeps the best class of a list that is sorted by reach.
 void keep_best(std::vector<Interface>& interfaces);
+
+// The address from which the kernel would send to `destination`, with port 0. Nothing is sent.
+// Returns 0 or a negative error.
+int route_source(const SockAddr& destination, SockAddr& source) noexcept;
 
 // The address of the named interface, else of the best one that FI_TCP_IFACE admits, with port 0.
 // `family` may be AF_UNSPEC and `domain_name` null. May throw std::bad_alloc.

@@ -1,0 +1,12 @@
+#include "prov/auto/info.hpp"
+
+#include "prov/util/info/ip.hpp"
+
+// An endpoint's address is its tcp listener's, so the interfaces are tcp's too.
+int weft::automatic::getinfo(uint32_t version, const char* node, const char* service, uint64_t flags,
+                             const fi_info* hints, fi_info** info) noexcept {
+    return Query::answer("auto", version, node, service, flags, hints, info, [](Query& query) {
+        const IpOffer offers[] = {{rdm_offer(protocol::automatic)}};
+        add_ip_entries(query, offers, settings::tcp_iface);
+    });
+}

@@ -1,0 +1,7 @@
+// The one list of built-in providers.
+#include "src/builtin.hpp"
+
+// In order of preference: auto, verbs, tcp, shm, udp. Hooks follow.
+fi_provider* const weft::builtin_providers[] = {
+    nullptr,
+};

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+#include <rdma/fabric.h>
+
+namespace weft::shm {
+
+// For fi_provider::getinfo.
+int getinfo(uint32_t version, const char* node, const char* service, uint64_t flags, const fi_info* hints,
+            fi_info** info) noexcept;
+
+} // namespace weft::shm

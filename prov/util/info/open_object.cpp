@@ -1,0 +1,45 @@
+#include "prov/util/info/open_object.hpp"
+
+#include <mutex>
+
+namespace weft {
+namespace {
+
+constinit std::mutex mutex;
+// Newest first.
+constinit OpenObject* head = nullptr;
+
+} // namespace
+
+OpenObject::OpenObject(fid* object, Name name) noexcept : object_(object), name_(std::move(name)) {
+    const std::lock_guard lock(mutex);
+    next_ = head;
+    head = this;
+}
+
+OpenObject::~OpenObject() {
+    const std::lock_guard lock(mutex);
+    OpenObject** link = &head;
+    while (*link != this)
+        link = &(*link)->next_;
+    *link = next_;
+}
+
+fid* OpenObject::first_named(const Name& name) noexcept {
+    const std::lock_guard lock(mutex);
+    fid* oldest = nullptr;
+    for (const OpenObject* each = head; each; each = each->next_)
+        if (each->name_ == name)
+            oldest = each->object_;
+    return oldest;
+}
+
+std::optional<OpenObject::Name> OpenObject::name_of(const void* object) {
+    const std::lock_guard lock(mutex);
+    for (const OpenObject* each = head; each; each = each->next_)
+        if (each->object_ == object)
+            return each->name_;
+    return std::nullopt;
+}
+
+} // namespace weft

@@ -1,0 +1,107 @@
+#include "prov/util/info/query.hpp"
+
+#include "prov/util/info/open_object.hpp"
+#include "src/builtin.hpp"
+#include "src/log.hpp"
+#include "src/spelling.hpp"
+#include "src/text.hpp"
+
+namespace weft {
+
+Query::Query(const char* provider, uint32_t version, const char* node, const char* service, uint64_t flags,
+             const fi_info* hints)
+    : provider(provider), node(node), service(service), flags(flags), hints(version, hints),
+      fabric_name_(text::clean(this->hints.fabric.name ? this->hints.fabric.name : "")),
+      domain_name_(text::clean(this->hints.domain.name ? this->hints.domain.name : "")) {}
+
+// An object that isn't listed is a plugin's or a hook's. Nothing is known of it, so it restricts nothing.
+bool Query::follow_open_objects() {
+    const auto fabric = hints.fabric.fabric ? OpenObject::name_of(hints.fabric.fabric) : std::nullopt;
+    const auto domain = hints.domain.domain ? OpenObject::name_of(hints.domain.domain) : std::nullopt;
+    for (const auto* open : {&fabric, &domain}) {
+        if (!*open)
+            continue;
+        const OpenObject::Name& name = **open;
+        if (name.provider != provider) {
+            refuse("the hints hold an open object of provider " + name.provider);
+            return false;
+        }
+        if (!accepts(name.fabric, name.domain.empty() ? domain_name_ : name.domain))
+            return false;
+        fabric_name_ = name.fabric;
+        if (!name.domain.empty())
+            domain_name_ = name.domain;
+    }
+    fabric_ = fabric ? hints.fabric.fabric : nullptr;
+    domain_ = domain ? hints.domain.domain : nullptr;
+    return true;
+}
+
+bool Query::accepts(const Offer& offer) {
+    std::string reason = first_mismatch(offer, hints);
+    if (reason.empty())
+        return true;
+    const bool right_type = hints.ep.type == FI_EP_UNSPEC || hints.ep.type == offer.ep.type;
+    note(right_type ? Stage::attributes : Stage::endpoint_type, std::move(reason));
+    return false;
+}
+
+bool Query::accepts(std::string_view fabric, std::string_view domain) {
+    if (!fabric_name_.empty() && !text::same(fabric_name_, fabric))
+        refuse(describe_unknown("fabric", fabric_name_, {&fabric, 1}));
+    else if (!domain_name_.empty() && !text::same(domain_name_, domain))
+        refuse(describe_unknown("domain", domain_name_, {&domain, 1}));
+    else
+        return true;
+    return false;
+}
+
+void Query::refuse(std::string reason, int error) {
+    if (error == -FI_ENOMEM)
+        throw std::bad_alloc();
+    if (stage_ < Stage::site)
+        error_ = error;
+    note(Stage::site, std::move(reason));
+}
+
+void Query::note(Stage stage, std::string reason) {
+    if (stage > stage_) {
+        stage_ = stage;
+        reason_ = std::move(reason);
+    }
+}
+
+fi_info& Query::add(const Offer& offer, const Site& site) {
+    InfoPtr entry = make_info();
+    fill_attributes(offer, hints, *entry);
+    entry->addr_format = site.addr_format;
+    entry->src_addr = copy_bytes(site.src_addr, site.src_addrlen);
+    entry->src_addrlen = site.src_addr ? site.src_addrlen : 0;
+    entry->dest_addr = copy_bytes(site.dest_addr, site.dest_addrlen);
+    entry->dest_addrlen = site.dest_addr ? site.dest_addrlen : 0;
+    entry->fabric_attr->name = copy_string(site.fabric);
+    entry->domain_attr->name = copy_string(site.domain);
+
+    // Each of these structures starts with its fid.
+    OpenObject::Name name{provider, std::string(site.fabric), ""};
+    entry->fabric_attr->fabric = fabric_ ? fabric_ : reinterpret_cast<fid_fabric*>(OpenObject::first_named(name));
+    name.domain = site.domain;
+    entry->domain_attr->domain = domain_ ? domain_ : reinterpret_cast<fid_domain*>(OpenObject::first_named(name));
+
+    fi_info& added = *entry;
+    found_.append(std::move(entry));
+    return added;
+}
+
+int Query::finish(fi_info** info) noexcept {
+    *info = found_.release();
+    if (*info)
+        return 0;
+    if (flags & getinfo_explain)
+        explain(provider, reason_);
+    else
+        WEFT_LOG(nullptr, FI_LOG_INFO, FI_LOG_CORE, "%s: %s", provider, reason_.c_str());
+    return error_;
+}
+
+} // namespace weft
