@@ -1,6 +1,7 @@
 // The tables of every kind of endpoint.
 #include "prov/hook/forward.hpp"
 #include "prov/hook/special.hpp"
+#include "src/fid_ops.hpp"
 
 namespace weft::hook {
 namespace {
@@ -127,13 +128,13 @@ constexpr fi_ops_collective collective_table = {
 } // namespace
 
 void set_endpoint_tables(fid_ep& ep) noexcept {
-    ep.ops = shared(ep_table);
-    ep.cm = shared(cm_table);
-    ep.msg = shared(msg_table);
-    ep.tagged = shared(tagged_table);
-    ep.rma = shared(rma_table);
-    ep.atomic = shared(atomic_table);
-    ep.collective = shared(collective_table);
+    ep.ops = abi_table(ep_table);
+    ep.cm = abi_table(cm_table);
+    ep.msg = abi_table(msg_table);
+    ep.tagged = abi_table(tagged_table);
+    ep.rma = abi_table(rma_table);
+    ep.atomic = abi_table(atomic_table);
+    ep.collective = abi_table(collective_table);
 }
 
 } // namespace weft::hook

@@ -1,6 +1,7 @@
 // The tables of all objects but endpoints.
 #include "prov/hook/forward.hpp"
 #include "prov/hook/special.hpp"
+#include "src/fid_ops.hpp"
 
 namespace weft::hook {
 namespace {
@@ -118,35 +119,35 @@ constexpr fi_ops_poll poll_table = {
 } // namespace
 
 void set_tables(Face& face) noexcept {
-    face.base.ops = shared(fid_table);
+    face.base.ops = abi_table(fid_table);
     switch (face.base.fclass) {
     case FI_CLASS_FABRIC:
-        face.fabric.ops = shared(fabric_table);
+        face.fabric.ops = abi_table(fabric_table);
         break;
     case FI_CLASS_DOMAIN:
-        face.domain.ops = shared(domain_table);
-        face.domain.mr = shared(mr_table);
+        face.domain.ops = abi_table(domain_table);
+        face.domain.mr = abi_table(mr_table);
         break;
     case FI_CLASS_AV:
-        face.av.ops = shared(av_table);
+        face.av.ops = abi_table(av_table);
         break;
     case FI_CLASS_AV_SET:
-        face.av_set.ops = shared(av_set_table);
+        face.av_set.ops = abi_table(av_set_table);
         break;
     case FI_CLASS_CQ:
-        face.cq.ops = shared(cq_table);
+        face.cq.ops = abi_table(cq_table);
         break;
     case FI_CLASS_CNTR:
-        face.cntr.ops = shared(cntr_table);
+        face.cntr.ops = abi_table(cntr_table);
         break;
     case FI_CLASS_EQ:
-        face.eq.ops = shared(eq_table);
+        face.eq.ops = abi_table(eq_table);
         break;
     case FI_CLASS_WAIT:
-        face.wait.ops = shared(wait_table);
+        face.wait.ops = abi_table(wait_table);
         break;
     case FI_CLASS_POLL:
-        face.poll.ops = shared(poll_table);
+        face.poll.ops = abi_table(poll_table);
         break;
     case FI_CLASS_MC:
     case FI_CLASS_MR:

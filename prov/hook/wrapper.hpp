@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "prov/hook/observer.hpp"
+#include "src/builtin.hpp"
 
 namespace weft::hook {
 
@@ -61,11 +62,6 @@ struct Wrapper {
     bool keys_in_av = false;
 };
 
-template <typename Table>
-Table* shared(const Table& table) noexcept {
-    return const_cast<Table*>(&table);
-}
-
 // Points a face at the tables for its class.
 void set_tables(Face& face) noexcept;
 void set_endpoint_tables(fid_ep& ep) noexcept;
@@ -93,8 +89,7 @@ int open_fabric(fi_fabric_attr* attr, fid_fabric** wrapped, void* provider) noex
 
 template <typename HookObserver>
 constexpr fi_provider hook_provider(const char* name) noexcept {
-    constexpr uint32_t version = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION);
-    return {.version = version, .fi_version = version, .name = name, .fabric = open_fabric<HookObserver>};
+    return {.version = api_version, .fi_version = api_version, .name = name, .fabric = open_fabric<HookObserver>};
 }
 
 } // namespace weft::hook
