@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
+#include <thread>
 
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -149,6 +150,13 @@ double now() {
 
 void sleep_for(double seconds) {
     usleep(static_cast<useconds_t>(seconds * 1e6));
+}
+
+void in_threads(int count, Callback<int> body) {
+    std::vector<std::jthread> threads;
+    for (int index = 1; index < count; ++index)
+        threads.emplace_back(body, index);
+    body(0);
 }
 
 void Waiting::turn() {

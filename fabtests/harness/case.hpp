@@ -125,6 +125,9 @@ void check_code(int64_t actual, int64_t expected, const char* expression, Where 
 double now();
 void sleep_for(double seconds);
 
+// Runs body(0) to body(count - 1) at once, the first of them in this thread.
+void in_threads(int count, Callback<int> body);
+
 // Reads the queues of every Node that this thread has open.
 void progress();
 

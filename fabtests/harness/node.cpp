@@ -36,6 +36,14 @@ void progress() {
         node->progress();
 }
 
+Driving::Driving(const Node& node) : others_{&node} {
+    others_.swap(open_nodes);
+}
+
+Driving::~Driving() {
+    others_.swap(open_nodes);
+}
+
 Info hints_for(const Setup& setup) {
     Info hints(fi_allocinfo());
     CHECK(hints);
@@ -104,11 +112,15 @@ Node::Node(const Setup& setup, Where where)
     if (setup.stage == Stage::bound)
         return;
     check_code(fi_enable(ep), 0, "fi_enable", where);
-    if (!collective_)
-        return;
-    names = gather(name(), where);
     if (setup.stage == Stage::named)
-        return;
+        names = gather(name(), where);
+    else if (setup.stage == Stage::joined)
+        join(where);
+}
+
+void Node::join(Where where) {
+    collective_ = true;
+    names = gather(name(), where);
     for (const std::string& each : names)
         addrs.push_back(insert(each, where));
     peer = addrs[initiator() && ranks() > 1];
@@ -129,7 +141,7 @@ void Node::open_domain(const Setup& setup, Where where) {
     fi_cq_attr cq_attr{.size = setup.cq_size, .format = setup.format, .wait_obj = setup.wait};
     const int result = fi_cq_open(domain, &cq_attr, cq.out(), this);
     if (setup.wait != FI_WAIT_NONE)
-        optional(result, "a completion queue with this wait object", where);
+        optional(result == -FI_EINVAL ? -FI_ENOSYS : result, "a completion queue with this wait object", where);
     check_code(result, 0, "fi_cq_open", where);
     queues_.push_back(cq);
 }

@@ -3,6 +3,7 @@
 
 #include "fabtests/harness/case.hpp"
 
+#include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
@@ -86,6 +87,8 @@ struct Span {
     [[nodiscard]] Span first(size_t length) const { return part(0, length); }
     [[nodiscard]] Span after(size_t offset) const { return part(offset, size - offset); }
 
+    [[nodiscard]] uint64_t& word(size_t index = 0) const { return reinterpret_cast<uint64_t*>(data)[index]; }
+
     // Each seed gives another endless pattern, of which this takes the part that starts at `offset`.
     void fill(uint64_t seed, size_t offset = 0) const;
     void verify(uint64_t seed, size_t offset = 0, Where where = {}) const;
@@ -115,6 +118,15 @@ struct Extra {
     uint64_t ignore = 0;
     uint64_t flags = 0;
     uint64_t data = 0;
+    fid_ep* via = nullptr; // another endpoint, context or alias than Node::ep
+};
+
+// With `compare` this is a comparing atomic, and otherwise with `result` a fetching one.
+struct Atomic {
+    fi_op op = FI_SUM;
+    fi_datatype type = FI_UINT64;
+    size_t count = 1;
+    Span operand, compare, result;
 };
 
 class Node;
@@ -160,6 +172,8 @@ public:
 
     // Opens an endpoint and binds it to this node's queues and address vector.
     void open_endpoint(Fid<fid_ep>& endpoint, fi_info* entry = nullptr);
+    // Exchanges names with the other ranks, and inserts them all.
+    void join(Where where = {});
     // Starts `pep`, and gives its name.
     std::string listen();
     // These objects are closed after the endpoint. A counter is bound to it for `events`, if there are any.
@@ -178,6 +192,7 @@ public:
     ssize_t try_send(void* context, Span span, Extra extra = {}) const;
     ssize_t try_recv(void* context, Span span, Extra extra = {}) const;
     ssize_t try_rma(uint64_t direction, void* context, Span span, Remote remote, Extra extra = {}) const;
+    ssize_t try_atomic(void* context, Atomic atomic, Remote remote, Extra extra = {}) const;
     void send(void* context, Span span, Extra extra = {}, Where where = {}) const;
     void recv(void* context, Span span, Extra extra = {}, Where where = {}) const;
     void write(void* context, Span span, Remote remote, Extra extra = {}, Where where = {}) const;
@@ -193,6 +208,8 @@ public:
     void round_trip(size_t size = 8, Where where = {}) const;
 
     void progress() const;
+    // Blocks on the wait descriptor of a queue or counter, if fi_trywait allows it.
+    void sleep_on(fid* object, Where where = {}) const;
 
     Info info;
     Fid<fid_fabric> fabric;
@@ -217,6 +234,17 @@ private:
     bool selective_;
     bool tagged_format_;
     bool collective_ = false;
+};
+
+// While it exists, this thread's waits read the queues of one node and of no other.
+class Driving {
+public:
+    explicit Driving(const Node& node);
+    Driving(const Driving&) = delete;
+    ~Driving();
+
+private:
+    std::vector<const Node*> others_;
 };
 
 } // namespace weft::suite

@@ -5,6 +5,8 @@
 #include <cstdio>
 #include <map>
 
+#include <poll.h>
+
 namespace weft::suite {
 namespace {
 
@@ -62,6 +64,16 @@ void Node::progress() const {
             collect_from(queue, tagged_format_);
         else
             fi_cq_read(queue, nullptr, 0);
+    }
+}
+
+void Node::sleep_on(fid* object, Where where) const {
+    pollfd entry{-1, POLLIN, 0};
+    check_code(fi_control(object, FI_GETWAIT, &entry.fd), 0, "FI_GETWAIT", where);
+    const int result = fi_trywait(fabric, &object, 1);
+    if (result != -FI_EAGAIN) {
+        check_code(result, 0, "fi_trywait", where);
+        check(poll(&entry, 1, job().seconds * 1000) == 1, "the wait descriptor wakes us", where);
     }
 }
 
@@ -131,7 +143,8 @@ ssize_t Node::try_send(void* context, Span span, Extra extra) const {
     const fi_msg plain{&iov, &span.desc, count, to, context, extra.data};
     const fi_msg_tagged tagged{&iov, &span.desc, count, to, extra.tag, 0, context, extra.data};
     const uint64_t flags = flags_of(context, extra);
-    return kind == FI_TAGGED ? fi_tsendmsg(ep, &tagged, flags) : fi_sendmsg(ep, &plain, flags);
+    fid_ep* via = extra.via ? extra.via : ep;
+    return kind == FI_TAGGED ? fi_tsendmsg(via, &tagged, flags) : fi_sendmsg(via, &plain, flags);
 }
 
 ssize_t Node::try_recv(void* context, Span span, Extra extra) const {
@@ -140,7 +153,8 @@ ssize_t Node::try_recv(void* context, Span span, Extra extra) const {
     const fi_msg plain{&iov, &span.desc, count, extra.addr, context, 0};
     const fi_msg_tagged tagged{&iov, &span.desc, count, extra.addr, extra.tag, extra.ignore, context, 0};
     const uint64_t flags = flags_of(context, extra);
-    return kind == FI_TAGGED ? fi_trecvmsg(ep, &tagged, flags) : fi_recvmsg(ep, &plain, flags);
+    fid_ep* via = extra.via ? extra.via : ep;
+    return kind == FI_TAGGED ? fi_trecvmsg(via, &tagged, flags) : fi_recvmsg(via, &plain, flags);
 }
 
 ssize_t Node::try_rma(uint64_t direction, void* context, Span span, Remote remote, Extra extra) const {
@@ -149,7 +163,25 @@ ssize_t Node::try_rma(uint64_t direction, void* context, Span span, Remote remot
     const fi_addr_t to = extra.addr == FI_ADDR_UNSPEC ? peer : extra.addr;
     const fi_msg_rma msg{&iov, &span.desc, 1, to, &target, 1, context, extra.data};
     const uint64_t flags = flags_of(context, extra);
-    return direction == FI_READ ? fi_readmsg(ep, &msg, flags) : fi_writemsg(ep, &msg, flags);
+    fid_ep* via = extra.via ? extra.via : ep;
+    return direction == FI_READ ? fi_readmsg(via, &msg, flags) : fi_writemsg(via, &msg, flags);
+}
+
+ssize_t Node::try_atomic(void* context, Atomic atomic, Remote remote, Extra extra) const {
+    const fi_ioc operand{atomic.operand.data, atomic.count};
+    const fi_ioc compare{atomic.compare.data, atomic.count};
+    fi_ioc result{atomic.result.data, atomic.count};
+    const fi_rma_ioc target{remote.addr, atomic.count, remote.key};
+    const fi_addr_t to = extra.addr == FI_ADDR_UNSPEC ? peer : extra.addr;
+    const fi_msg_atomic msg{&operand, &atomic.operand.desc, 1,         to,      &target,
+                            1,        atomic.type,          atomic.op, context, extra.data};
+    const uint64_t flags = flags_of(context, extra);
+    fid_ep* via = extra.via ? extra.via : ep;
+    if (compare.addr)
+        return fi_compare_atomicmsg(via, &msg, &compare, &atomic.compare.desc, 1, &result, &atomic.result.desc, 1,
+                                    flags);
+    return result.addr ? fi_fetch_atomicmsg(via, &msg, &result, &atomic.result.desc, 1, flags)
+                       : fi_atomicmsg(via, &msg, flags);
 }
 
 void Node::send(void* context, Span span, Extra extra, Where where) const {
