@@ -1,0 +1,286 @@
+#include "tools/bench/buffers.hpp"
+#include "tools/bench/loops.hpp"
+#include "tools/bench/side.hpp"
+
+#include <filesystem>
+#include <fstream>
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_rma.h>
+#include <unistd.h>
+
+namespace weft::bench {
+
+namespace {
+
+Result make_result(double value, const Side& side) {
+    Result result{value};
+    std::snprintf(result.provider.data(), result.provider.size(), "%s", side.info().fabric_attr->prov_name);
+    return result;
+}
+
+// What the two kinds of loop share. Process 0 is the sender or initiator.
+class Loop {
+protected:
+    Loop(Pair& pair, const Case& c) : pair_(pair), case_(c), source_(c), sink_(c), side_(pair, c) {
+        source_.fill(pair.rank());
+        sink_.fill(pair.rank());
+    }
+
+    bool leads() const { return pair_.rank() == 0; }
+
+    void compute() const {
+        if (case_.busy == 0 || !leads())
+            return;
+        for (const auto end = Clock::now() + std::chrono::microseconds(case_.busy); Clock::now() < end;) {
+        }
+    }
+
+    Result time(const std::function<void(size_t)>& batch, const Pair::Progress& warmed) {
+        const double seconds = pair_.time(
+            batch, [&] { side_.poll(); }, warmed);
+        side_.check_lengths();
+        return make_result(case_.figure(seconds), side_);
+    }
+
+    Pair& pair_;
+    const Case& case_;
+    Buffers source_;
+    Buffers sink_;
+    Side side_;
+};
+
+class MessageLoop : Loop {
+public:
+    MessageLoop(Pair& pair, const Case& c) : Loop(pair, c) {}
+
+    Result run() {
+        const Result result = time([&](size_t iterations) { batch(iterations); }, [&] { sink_.restart(); });
+        if (!leads() || !case_.is_stream() || case_.both)
+            sink_.expect(1 - pair_.rank());
+        return result;
+    }
+
+private:
+    void batch(size_t iterations) {
+        side_.rewind();
+        if (!case_.is_stream())
+            leads() ? ping(iterations) : pong(iterations);
+        else if (case_.both)
+            swap_windows(iterations);
+        else
+            leads() ? send_windows(iterations) : receive_windows(iterations);
+    }
+
+    void send(const Lane& lane) { side_.send(lane, source_.next(), case_.size, data_tag); }
+    void receive(const Lane& lane) { side_.receive(lane, sink_.next(), case_.size, data_tag); }
+
+    // Each side posts its next receive while its message is under way.
+    void ping(size_t iterations) {
+        while (iterations-- > 0) {
+            const Lane& lane = side_.next_lane();
+            send(lane);
+            receive(lane);
+            compute();
+            side_.wait(lane);
+        }
+    }
+
+    void pong(size_t iterations) {
+        while (iterations-- > 0) {
+            const Lane& lane = side_.next_lane();
+            receive(lane);
+            side_.wait(lane);
+            send(lane);
+        }
+        side_.wait();
+    }
+
+    void send_window() {
+        side_.rewind();
+        for (size_t i = case_.burst(); i > 0; --i)
+            send(side_.next_lane());
+    }
+
+    void receive_window() {
+        side_.rewind();
+        for (size_t i = case_.burst(); i > 0; --i)
+            receive(side_.next_lane());
+    }
+
+    void send_windows(size_t iterations) {
+        while (iterations-- > 0) {
+            send_window();
+            side_.receive(side_.first_lane(), &reply_, sizeof reply_, reply_tag);
+            compute();
+            side_.wait();
+        }
+    }
+
+    // The reply goes first: the next window's receives are posted while it travels, and before the next poll.
+    void receive_windows(size_t iterations) {
+        while (iterations-- > 0) {
+            receive_window();
+            side_.wait();
+            side_.send(side_.first_lane(), &reply_, sizeof reply_, reply_tag);
+        }
+        side_.wait();
+    }
+
+    // Each window is the reply to the other side's last one.
+    void swap_windows(size_t iterations) {
+        while (iterations-- > 0) {
+            receive_window();
+            send_window();
+            compute();
+            side_.wait();
+        }
+    }
+
+    uint32_t reply_ = 0;
+};
+
+// The target only polls, which it does in the barrier after each batch.
+class OneSidedLoop : Loop {
+public:
+    OneSidedLoop(Pair& pair, const Case& c) : Loop(pair, c) {
+        if (c.test == Test::fetch_add)
+            sink_.restart();
+        Buffers& exposed = c.test == Test::read ? source_ : sink_;
+        mr_ = tools::register_memory(side_.domain(), side_.info(), *side_.first_lane().ep, exposed.data(),
+                                     exposed.extent(), FI_REMOTE_READ | FI_REMOTE_WRITE);
+        const bool virtual_addresses = side_.info().domain_attr->mr_mode & FI_MR_VIRT_ADDR;
+        const Region mine{virtual_addresses ? reinterpret_cast<uint64_t>(exposed.data()) : 0, fi_mr_key(mr_.get())};
+        pair.barrier([&] { side_.poll(); });
+        target_ = pair.exchange(std::vector{mine}).front();
+    }
+
+    Result run() {
+        const auto warmed = [&] {
+            if (case_.test != Test::fetch_add)
+                sink_.restart();
+        };
+        const Result result = time([&](size_t iterations) { batch(leads() ? iterations : 0); }, warmed);
+        if (case_.is_write() ? !leads() : case_.test == Test::read && leads())
+            sink_.expect(1 - pair_.rank());
+        return result;
+    }
+
+private:
+    struct Region {
+        uint64_t address;
+        uint64_t key;
+    };
+
+    void batch(size_t iterations) {
+        while (iterations-- > 0) {
+            if (case_.is_write())
+                write_window();
+            else if (case_.test == Test::read)
+                read(side_.next_lane());
+            else
+                fetch_add(side_.next_lane());
+        }
+    }
+
+    // Both processes lay their buffers out alike.
+    uint64_t remote_address(const std::byte* in_sink) const { return target_.address + (in_sink - sink_.data()); }
+
+    // The last write of a window completes only once it has landed, and so stands for the reply.
+    void write_window() {
+        for (size_t left = case_.burst(); left > 0; --left) {
+            const Lane& lane = side_.next_lane();
+            iovec local{source_.next(), case_.size};
+            const fi_rma_iov remote{remote_address(sink_.next()), case_.size, target_.key};
+            const fi_msg_rma message{&local, nullptr, 1, lane.peer, &remote, 1};
+            side_.post("fi_write", [&] {
+                return left == 1 ? fi_writemsg(lane.ep, &message, FI_DELIVERY_COMPLETE | FI_COMPLETION)
+                                 : fi_write(lane.ep, local.iov_base, local.iov_len, nullptr, lane.peer, remote.addr,
+                                            remote.key, nullptr);
+            });
+        }
+        compute();
+        side_.wait();
+    }
+
+    void read(const Lane& lane) {
+        std::byte* local = sink_.next();
+        side_.post("fi_read", [&] {
+            return fi_read(lane.ep, local, case_.size, nullptr, lane.peer, remote_address(local), target_.key, nullptr);
+        });
+        compute();
+        side_.wait(lane);
+    }
+
+    void fetch_add(const Lane& lane) {
+        static constexpr uint64_t one = 1;
+        side_.post("fi_fetch_atomic", [&] {
+            return fi_fetch_atomic(lane.ep, &one, 1, nullptr, &fetched_, nullptr, lane.peer, target_.address,
+                                   target_.key, FI_UINT64, FI_SUM, nullptr);
+        });
+        compute();
+        side_.wait(lane);
+        if (fetched_ != added_++)
+            throw std::runtime_error("fetch-and-add returned the wrong value");
+    }
+
+    tools::Fid<fid_mr> mr_;
+    Region target_{};
+    uint64_t fetched_ = 0;
+    uint64_t added_ = 0;
+};
+
+double resident_mib() {
+    size_t pages = 0;
+    size_t resident = 0;
+    if (!(std::ifstream("/proc/self/statm") >> pages >> resident))
+        throw std::runtime_error("cannot read /proc/self/statm");
+    return double(resident * sysconf(_SC_PAGESIZE)) / (1 << 20);
+}
+
+// From fi_getinfo to the answer to a first message.
+Result first_message(Pair& pair, const Case& c) {
+    pair.barrier();
+    const auto start = Clock::now();
+    Side side(pair, c);
+    const double seconds = seconds_since(start);
+    const Result result = make_result(c.test == Test::startup ? c.figure(seconds) : resident_mib(), side);
+    pair.barrier([&] { side.poll(); });
+    return result;
+}
+
+// Gives this process a socket directory of its own.
+class PrivateSocketDirectory {
+public:
+    PrivateSocketDirectory() : path_(std::filesystem::temp_directory_path() / "fi_bench.XXXXXX") {
+        tools::check_system(mkdtemp(path_.data()) ? setenv("FI_SHM_SOCKET_DIR", path_.c_str(), 1) : -1, "mkdtemp");
+    }
+    PrivateSocketDirectory(const PrivateSocketDirectory&) = delete;
+    ~PrivateSocketDirectory() { rmdir(path_.c_str()); }
+
+private:
+    std::string path_;
+};
+
+Result run_side(Pair& pair, const Case& c) {
+    const auto directory = c.apart ? std::make_unique<PrivateSocketDirectory>() : nullptr;
+    if (c.is_first_message())
+        return first_message(pair, c);
+    return c.is_one_sided() ? OneSidedLoop(pair, c).run() : MessageLoop(pair, c).run();
+}
+
+} // namespace
+
+Result measure_fabric(const Case& c, const Plan& plan) {
+    // A process has only one first message, so those cases take a new pair for each sample.
+    const size_t samples = c.is_first_message() ? plan.batches : 1;
+    Result result;
+    std::vector<double> values;
+    while (values.size() < samples) {
+        result = Pair::run(plan, [&](Pair& pair) { return run_side(pair, c); });
+        values.push_back(result.value);
+    }
+    result.value = median(values);
+    return result;
+}
+
+} // namespace weft::bench
