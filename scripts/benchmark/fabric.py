@@ -1,0 +1,81 @@
+"""The comparisons that fi_bench measures."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from . import plot
+from .programs import REFERENCE, Bench, Ucx, format_size
+from .rows import BARE, LIBFABRIC, UCX, UNITS, WEFT, Row, alternate
+
+# How many times better than libfabric Weft has to be. In any other case it has to be level.
+TARGETS = {
+    "shm/latency/8": 1.4,
+    "shm/latency/1k": 1.3,
+    "shm/latency/8k": 2,
+    "shm/rate/8": 2,
+    "shm/stream/64k": 2,
+    "shm/stream/1m": 1.6,
+    "shm/stream/16m": 2,
+    "shm/latency/8/posted=4096": 20,
+    "shm/latency/8/idle=200": 1.3,
+    "shm/write-rate/8": 10,
+    "shm/write-stream/1m": 1.6,
+    "shm/read/8": 2,
+    "shm/fetch-add/8": 1.4,
+    "tcp/rate/8": 8,
+    "tcp/stream/8k": 2.5,
+    "tcp/latency/8/posted=4096": 3.5,
+    "tcp/write-rate/8": 8,
+    "tcp/startup/8": 4,
+    "tcp/memory/8": 2.5,
+}
+
+
+def compare(bench: Bench, case: str, peers: Sequence[str], rounds: int) -> Row:
+    contenders: dict[str, Callable[[], float]] = {
+        LIBFABRIC: partial(bench.measure, case, REFERENCE),
+        WEFT: partial(bench.measure, case, bench.library),
+    }
+    targets = {LIBFABRIC: TARGETS.get(case, 1)}
+    if UCX in peers and Ucx.covers(case):
+        contenders[UCX] = Ucx(bench, case)
+        targets[UCX] = 1
+    if BARE in peers and bench.has_bare_loop(case):
+        contenders[BARE] = partial(bench.measure, f"{case}/bare", bench.library)
+    return Row(case, UNITS[case.split("/")[1]], alternate(case, contenders, rounds), targets)
+
+
+def sweep(bench: Bench, provider: str, sizes: Sequence[int], peers: Sequence[str], rounds: int, out: Path) -> list[Row]:
+    """Measures latency and bandwidth at each size, and draws them."""
+    rows = []
+    for test, title in (("latency", "latency"), ("stream", "bandwidth")):
+        part = [compare(bench, f"{provider}/{test}/{format_size(size)}", peers, rounds) for size in sizes]
+        curves = {
+            name: [
+                (size, median(row.samples[name])) for size, row in zip(sizes, part, strict=True) if name in row.samples
+            ]
+            for name in (WEFT, *peers)
+        }
+        (out / f"{provider}-{title}.svg").write_text(plot.draw(f"{provider} {title} ({UNITS[test]})", curves))
+        rows += part
+    # The targets of single cases don't apply here: at no size may Weft be behind libfabric.
+    for row in rows:
+        row.targets = {LIBFABRIC: 1}
+    return rows
+
+
+def auto_overhead(bench: Bench, rounds: int) -> list[Row]:
+    """auto's latency beside that of the provider which it picks."""
+    rows = []
+    for name, case, plain, allowed in (
+        ("local peer, with 16 idle tcp links", "auto/latency/8/idle=16/idle-tcp", "shm/latency/8", 1.15),
+        ("remote peer", "auto/latency/8/apart", "tcp/latency/8", 1.05),
+    ):
+        contenders: dict[str, Callable[[], float]] = {
+            "auto": partial(bench.measure, case, bench.library),
+            "shm or tcp": partial(bench.measure, plain, bench.library),
+        }
+        rows.append(Row(name, "ns", alternate(name, contenders, rounds), {"shm or tcp": 1 / allowed}, "auto"))
+    return rows
