@@ -1,0 +1,36 @@
+// A self-checking MPI program. Every rank runs every section, mostly sending to its right and receiving from its left.
+#ifndef WEFT_MPI_CHECK_H
+#define WEFT_MPI_CHECK_H
+
+#include <mpi.h>
+#include <stddef.h>
+
+#define WORLD MPI_COMM_WORLD
+#define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+#define EXPECT(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))
+
+enum { kib = 1 << 10, mib = 1 << 20 };
+
+extern int rank, ranks, left, right;
+
+_Noreturn void fail(const char* file, int line, const char* condition);
+
+// Zeroed memory, freed when the section ends.
+void* allocate(size_t size);
+
+// A message's bytes depend on its sender, a seed and their position.
+void fill(unsigned char* data, int size, int sender, int seed);
+unsigned char* make_message(int size, int seed);
+int holds(const unsigned char* data, int size, int sender, int seed);
+int length_of(const MPI_Status* status);
+void wait_all(int count, MPI_Request* requests);
+
+void check_sizes(void), check_unexpected(void), check_order(void), check_ssend(void), check_datatypes(void);
+void check_flood(void), check_trunc(void), check_threads(void);
+void check_wildcards(void), check_anyorder(void), check_probe(void), check_mprobe(void), check_cancel(void);
+void check_testsome(void);
+void check_collectives(void);
+void check_fence(void), check_lock(void), check_accumulate(void), check_cas(void);
+void measure_speed(void), exchange_near(void), exchange_far(void), exchange_forever(void);
+
+#endif
