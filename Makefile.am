@@ -6,10 +6,10 @@ noinst_PROGRAMS =
 check_PROGRAMS =
 TESTS =
 CLEANFILES =
-EXTRA_DIST = LICENSE autogen.sh
+EXTRA_DIST = LICENSE autogen.sh .clang-format .clang-tidy pyproject.toml
 
 WARNINGS = -Wall -Wextra $(WERROR_FLAGS)
-AM_CPPFLAGS = -I$(top_srcdir) -I$(top_srcdir)/include
+AM_CPPFLAGS = -I$(top_srcdir) -I$(top_srcdir)/include $(NUMA_CFLAGS) $(SODIUM_CFLAGS) $(URING_CFLAGS) $(VERBS_CFLAGS)
 AM_CFLAGS = -std=gnu11 $(WARNINGS) $(SANITIZER_FLAGS)
 AM_CXXFLAGS = -std=gnu++20 -pthread -fPIC -fvisibility=hidden -fvisibility-inlines-hidden \
 	-ffunction-sections -fdata-sections $(WARNINGS) -Wno-missing-field-initializers $(SANITIZER_FLAGS)
@@ -19,7 +19,7 @@ ARFLAGS = cr
 # The library is compiled once, into an archive that the shared object and the unit tests both link.
 noinst_LIBRARIES = libweft.a
 libweft_a_SOURCES =
-WEFT_LIBS = $(NUMA_LIBS) $(SODIUM_LIBS)
+WEFT_LIBS = $(NUMA_LIBS) $(SODIUM_LIBS) $(URING_LIBS) $(VERBS_LIBS)
 
 # Automake links it as a program, because Libtool would force a shared libstdc++ on it, and the
 # host process may bring one of any age.
@@ -42,11 +42,21 @@ EXTRA_DIST += src/libfabric.map
 CLIENT_LDADD = lib/libfabric.so.1
 CLIENT_LDFLAGS = $(AM_LDFLAGS) -Wl,--enable-new-dtags,-rpath,'$$ORIGIN/../lib',-rpath,'$(libdir)'
 
-install-data-hook:
-	cd '$(DESTDIR)$(libdir)' && rm -f libfabric.so && $(LN_S) libfabric.so.1 libfabric.so
+# Fills in a template. That is left to make, because the directories are final only then.
+SUBSTITUTE = sed -e 's|@prefix[@]|$(prefix)|g' -e 's|@bindir[@]|$(bindir)|g' -e 's|@libdir[@]|$(libdir)|g' \
+	-e 's|@includedir[@]|$(includedir)|g' -e 's|@mandir[@]|$(mandir)|g' -e 's|@WEFT_LIBS[@]|$(WEFT_LIBS)|g' \
+	-e 's|@PACKAGE_STRING[@]|$(PACKAGE_STRING)|g'
 
-uninstall-hook:
-	rm -f '$(DESTDIR)$(libdir)/libfabric.so'
+TEST_EXTENSIONS = .py
+PY_LOG_COMPILER = $(srcdir)/tests/python/run
+AM_TESTS_ENVIRONMENT = export CRITERION_VERBOSITY_LEVEL=1;
+
+# Builds all that `make check` runs, so that the building can be parallel and the tests not.
+.PHONY: check-build print-cppflags
+check-build: all $(check_PROGRAMS)
+
+print-cppflags:
+	@printf '%s\n' $(AM_CPPFLAGS)
 
 include include/Makefile.include
 include src/Makefile.include
@@ -64,3 +74,6 @@ include tools/Makefile.include
 include fabtests/Makefile.include
 include tests/Makefile.include
 include tests/abi/Makefile.include
+include tests/tools/Makefile.include
+include fabtests/mpi/Makefile.include
+include packaging/Makefile.include

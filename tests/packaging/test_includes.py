@@ -1,0 +1,56 @@
+"""Includes point one way: prov/X -> prov/util -> src -> include/rdma."""
+
+import re
+
+import pytest
+
+from support import ROOT
+
+
+def layer_of(path):
+    parts = path.split("/")
+    return "/".join(parts[:2]) if parts[0] == "prov" and len(parts) > 2 else parts[0]
+
+
+def may_include(source, header):
+    ours, theirs = layer_of(source), layer_of(header)
+    if ".." in header.split("/"):
+        return False
+    if ours == theirs or "/" not in header:
+        return ours != "include"
+    if theirs == "src":
+        return ours.startswith("prov") or ours == "tools"
+    if theirs == "prov/util":
+        return ours.startswith("prov")
+    # auto joins the other transports, and one file directly in prov lists the providers.
+    return theirs.startswith("prov/") and ours in ("prov/auto", "prov")
+
+
+@pytest.mark.parametrize(
+    ("source", "header", "allowed"),
+    [
+        ("prov/shm/a.cpp", "prov/util/b/c.hpp", True),
+        ("prov/auto/a.cpp", "prov/tcp/b.hpp", True),
+        ("prov/shm/a.cpp", "prov/tcp/b.hpp", False),
+        ("prov/util/a/b.hpp", "prov/shm/c.hpp", False),
+        ("src/a.cpp", "prov/util/b.hpp", False),
+        ("src/a.cpp", "src/../prov/util/b.hpp", False),
+        ("include/rdma/a.h", "src/b.hpp", False),
+        ("fabtests/a.cpp", "src/b.hpp", False),
+    ],
+)
+def test_the_rule(source, header, allowed):
+    assert may_include(source, header) == allowed
+
+
+@pytest.mark.parametrize("folder", ["include", "src", "prov", "tools", "fabtests"])
+def test_the_tree(folder):
+    sources = [path for path in (ROOT / folder).rglob("*") if path.suffix in (".c", ".h", ".cpp", ".hpp")]
+    assert sources
+    pattern = r'^\s*#\s*include\s*(?:"([^"]+)"|<((?:src|prov)/[^>]+)>)'
+    includes = [
+        (str(path.relative_to(ROOT)), quoted or angled)
+        for path in sources
+        for quoted, angled in re.findall(pattern, path.read_text(), re.MULTILINE)
+    ]
+    assert [pair for pair in includes if not may_include(*pair)] == []
