@@ -77,3 +77,4 @@ include tests/abi/Makefile.include
 include tests/tools/Makefile.include
 include fabtests/mpi/Makefile.include
 include packaging/Makefile.include
+include tests/fuzz/Makefile.include
