@@ -1,11 +1,13 @@
 """Hosts made of namespaces, each with its own network, name and /dev/shm, joined by switches."""
 
 import contextlib
+import json
 import shlex
+import subprocess
 
 import pytest
 
-from support import run, started
+from support import run, started, wait_until
 
 
 class Namespace:
@@ -22,6 +24,12 @@ class Namespace:
 
     def ip(self, *commands):
         run(*self.enter, "sh", "-ec", "\n".join(f"ip {command}" for command in commands))
+
+    def has_all_links_up(self):
+        links = json.loads(subprocess.check_output([*self.enter, "ip", "-json", "link"], timeout=30))
+        return all(
+            link["operstate"] == "UP" for link in links if "BROADCAST" in link["flags"] and "UP" in link["flags"]
+        )
 
 
 class Cluster(contextlib.ExitStack):
@@ -60,6 +68,11 @@ class Cluster(contextlib.ExitStack):
         table.write_text("".join(["127.0.0.1 localhost\n", *names]))
         for host in self.hosts:
             run(*host.enter, "mount", "--bind", table, "/etc/hosts")
+
+    def await_links(self):
+        """The kernel takes up to a second to notice that a link is up."""
+        for namespace in (self.switch, *self.hosts):
+            wait_until(namespace.has_all_links_up, f"the links of {namespace.name}")
 
     def unplug(self, interface, number):
         """Packets to and from the host vanish, with no sign on its own interface."""

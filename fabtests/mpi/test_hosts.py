@@ -21,6 +21,7 @@ def cluster(tmp_path):
 
 def launch(cluster, mpi, *sections, env=None):
     """Starts a job from the first host, naming no provider."""
+    cluster.await_links()
     hosts = ",".join(f"{host.name}:2" for host in cluster.hosts)
     if mpi == MPICH:
         options = ["-launcher", "ssh", "-launcher-exec", cluster.ssh, "-hosts", hosts]

@@ -94,7 +94,7 @@ def main() -> int:
         parser.error(f"{REFERENCE} is missing: run scripts/peers")
     if ISOLATED not in os.environ:
         isolated = ROOT / "scripts/isolated"
-        os.execve(isolated, [isolated, sys.executable, *sys.argv], {**os.environ, ISOLATED: "1"})
+        os.execve(isolated, [str(isolated), sys.executable, *sys.argv], {**os.environ, ISOLATED: "1"})
     try:
         return 0 if measure(args) else 1
     except (MeasurementError, OSError) as error:

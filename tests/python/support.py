@@ -25,8 +25,7 @@ def configured(name):
 
 def sanitizer_environment():
     """What a program that was built without AddressSanitizer needs, to load a library that was built with it."""
-    needed = run("ldd", LIBRARY).stdout
-    runtime = re.search(r"=> (\S*/libasan\.so\S*)", needed)
+    runtime = re.search(r"=> (\S*/libasan\.so\S*)", subprocess.check_output(["ldd", LIBRARY], text=True))
     if not runtime:
         return {}
     # The runtime finds the functions that it intercepts only in the libraries that are loaded when it starts.
@@ -105,6 +104,8 @@ def need_provider(name):
 
 
 def pytest_configure(config):
+    # Unwinding ends the processes that the tests have started.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     config.addinivalue_line("markers", "long: runs only with WEFT_TEST_LONG=1")
     config.addinivalue_line("markers", "sanitized: the only tests of their file to run in a build with sanitizers")
 
