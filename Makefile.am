@@ -71,6 +71,8 @@ include prov/hook/Makefile.include
 include prov/udp/Makefile.include
 include prov/auto/Makefile.include
 include tools/Makefile.include
+include man/Makefile.include
+include examples/Makefile.include
 include fabtests/Makefile.include
 include tests/Makefile.include
 include tests/abi/Makefile.include
