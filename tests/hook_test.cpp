@@ -143,6 +143,8 @@ constexpr auto perf = &weft::hook::perf_provider;
 
 Test(hook, trace_names_calls_arguments_and_results) {
     Mock m({trace});
+    char opening[100];
+    std::snprintf(opening, sizeof opening, "fi_endpoint(domain=%p, info=(nil), ep=%p, ", m.domain, m.ep);
     const iovec parts[] = {{nullptr, 3}, {nullptr, 4}};
     const fi_msg_tagged message{.msg_iov = parts, .iov_count = 2, .addr = FI_ADDR_UNSPEC, .tag = 0xab};
     cr_expect_eq(fi_tsendmsg(m.ep, &message, FI_INJECT), 0);
@@ -151,7 +153,8 @@ Test(hook, trace_names_calls_arguments_and_results) {
         cr_expect_eq(fi_tsend(m.ep, nullptr, 8, nullptr, 3, 16, nullptr), -FI_EAGAIN);
     m.answer = 0;
     m.close();
-    m.expect_logged("fi_endpoint(domain=0x");
+    m.expect_logged("fi_fabric(fabric=0x");
+    m.expect_logged(opening);
     m.expect_logged("msg={iov_count=2, addr=FI_ADDR_UNSPEC, tag=0xab, ");
     m.expect_logged("flags=0x2000000) = 0, 7 bytes");
     m.expect_logged("len=8, desc=(nil), dest=3, tag=0x10, context=(nil)) = -11 (");

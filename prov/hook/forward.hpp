@@ -153,7 +153,14 @@ struct Entry<Name, Slot, Result (*Table::*)(Self, Args...)> {
         const int status = open_wrapped(parent, opened, [&] { return call_inner(parent, Slot, args...); });
         if (status == 0 && opened && *opened)
             (remember(Wrapper::of(*opened), args), ...);
-        return report(parent, Name.text, status, {}, args...);
+        // The new object tells more than the place where it was stored.
+        const auto shown = [&]<typename T>(T argument) {
+            if constexpr (std::is_same_v<T, Object**>)
+                return status == 0 && opened ? *opened : nullptr;
+            else
+                return argument;
+        };
+        return report(parent, Name.text, status, {}, shown(args)...);
     }
 
     // The event is the only argument that the provider writes through an untyped pointer or an error entry.

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "prov/hook/report.hpp"
+
 namespace weft::hook {
 
 static_assert(std::is_standard_layout_v<Wrapper>, "a wrapper is found from the address of its face");
@@ -72,7 +74,7 @@ int wrap_fabric(std::unique_ptr<Observer> observer, const fi_fabric_attr& attr, 
         return -FI_ENOMEM;
     wrapper->face.fabric.api_version = attr.api_version;
     *wrapped = &wrapper->face.fabric;
-    return 0;
+    return report(*wrapper, "fi_fabric(fabric, name)", 0, {}, static_cast<const char*>(attr.name));
 } catch (const std::bad_alloc&) {
     return -FI_ENOMEM;
 }
