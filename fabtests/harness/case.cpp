@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cinttypes>
+#include <csignal>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
@@ -75,6 +76,7 @@ void run_rank(int socket, const Job& job) {
     runner = socket;
     deadline = now() + job.seconds;
     prctl(PR_SET_TIMERSLACK, 1000);
+    std::signal(SIGPIPE, SIG_DFL);
     find_case(job.name)->body();
     send_message(runner, Frame::passed);
     std::exit(0); // runs the library's destructors, and a sanitizer's leak check

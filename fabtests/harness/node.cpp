@@ -40,6 +40,10 @@ Driving::Driving(const Node& node) : others_{&node} {
     others_.swap(open_nodes);
 }
 
+Driving::Driving() {
+    others_.swap(open_nodes);
+}
+
 Driving::~Driving() {
     others_.swap(open_nodes);
 }

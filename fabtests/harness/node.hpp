@@ -240,6 +240,7 @@ private:
 class Driving {
 public:
     explicit Driving(const Node& node);
+    Driving(); // of none, as a forked child needs
     Driving(const Driving&) = delete;
     ~Driving();
 

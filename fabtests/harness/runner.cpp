@@ -200,7 +200,8 @@ private:
         if (!rank.pid)
             return;
         kill(-rank.pid, SIGKILL);
-        waitpid(rank.pid, nullptr, 0);
+        while (waitpid(-rank.pid, nullptr, 0) > 0) {
+        }
         rank.pid = 0;
     }
 
@@ -236,6 +237,7 @@ void serve_rank(int socket, const std::string& domain) {
 Result run_case(Job job, const std::string& server) {
     const double start = now();
     job.two_hosts = !server.empty();
+    prctl(PR_SET_CHILD_SUBREAPER, 1); // a killed rank leaves its children to us
     Run run(job);
     for (job.rank = 0; job.rank < job.ranks; ++job.rank)
         run.start(job, server);

@@ -1,0 +1,150 @@
+// Promises 19 and 20: containers and fork.
+#include "fabtests/faults/support.hpp"
+
+#include <cerrno>
+
+#include <linux/seccomp.h>
+#include <sys/mount.h>
+#include <sys/syscall.h>
+
+namespace weft::suite {
+namespace {
+
+const Setup with_rma{.caps = FI_MSG | FI_RMA};
+
+void forbid_copying_between_processes(uint32_t action) {
+    filter_calls({SYS_process_vm_readv, SYS_process_vm_writev}, action);
+}
+
+// Rank 1 ends, and rank 0 must notice.
+void check_death_is_noticed(const Node& n, Callback<> end) {
+    Op op;
+    if (initiator())
+        n.recv(&op, {}, {.addr = n.peer});
+    meet();
+    if (!initiator())
+        end();
+    const double start = now();
+    failure(&op);
+    CHECK(now() - start < notice_seconds);
+}
+
+// The fork comes right after a burst of injects, some of which the library may still be holding.
+void check_fork(Callback<const Node&> in_child) {
+    const Node n({.caps = FI_TAGGED | FI_RMA});
+    exercise(n);
+    const Buffer buffer(n, 64);
+    for (uint64_t round = 0; round < 3; ++round) {
+        for (uint64_t i = 0; i < 10; ++i) {
+            buffer.fill(round * 10 + i);
+            POST(fi_tinject(n.ep, buffer.data, buffer.size, n.peer, 0));
+        }
+        CHECK_EQ(Child([&] { in_child(n); }).wait(), 0);
+        for (uint64_t i = 0; i < 10; ++i)
+            n.recv_pattern(buffer.size, round * 10 + i);
+        exercise(n);
+    }
+    CHECK(log_so_far().empty());
+}
+
+} // namespace
+
+CASE(promise19_dev_shm_is_full, .types = rdm) {
+    enter_private_host();
+    if (initiator()) {
+        OK(mount("tmpfs", "/dev/shm", "tmpfs", 0, "size=4k"));
+        CHECK(!write_file("/dev/shm/filler", std::string(mib, 'x')));
+    }
+    meet();
+    exercise(Node(with_rma));
+}
+
+CASE(promise19_no_process_vm_readv, .types = rdm) {
+    forbid_copying_between_processes(SECCOMP_RET_ERRNO | EPERM);
+    exercise(Node(with_rma));
+}
+
+CASE(promise19_process_vm_readv_forbidden_later, .types = rdm) {
+    const Node n(with_rma);
+    for (const int restricted : {-1, 1, 0}) {
+        if (rank() == restricted)
+            forbid_copying_between_processes(SECCOMP_RET_ERRNO | EPERM);
+        exercise(n);
+    }
+}
+
+// Some sandboxes kill the caller, so the variable must keep the library from even trying.
+CASE(promise19_process_vm_readv_switched_off, .types = rdm) {
+    set_variable("FI_SHM_DISABLE_CMA", "1");
+    forbid_copying_between_processes(SECCOMP_RET_KILL_PROCESS);
+    exercise(Node(with_rma));
+}
+
+CASE(promise19_no_io_uring) {
+    set_variable("FI_TCP_IO_URING", "1");
+    if (initiator())
+        filter_calls({SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register}, SECCOMP_RET_ERRNO | EPERM);
+    exercise(Node(with_rma));
+}
+
+// Both ranks are process 1, and neither can see the other.
+CASE(promise19_separate_pid_namespaces, .types = rdm) {
+    enter_own_pid_namespace();
+    const Node n({.caps = FI_MSG | FI_RMA | FI_DIRECTED_RECV});
+    CHECK(n.names[0] != n.names[1]);
+    exercise(n);
+    check_death_is_noticed(n, [] { expect_death(), _exit(0); });
+}
+
+CASE(promise19_separate_networks, .types = rdm) {
+    enter_private_host();
+    set_variable("FI_SHM_SOCKET_DIR", "/tmp");
+    enter_two_hosts();
+    exercise(Node(with_rma));
+    meet();
+    CHECK(directory("/tmp").empty());
+}
+
+CASE(promise20_child_exits) {
+    check_fork([](const Node&) { std::exit(0); });
+}
+
+CASE(promise20_child_opens_its_own_endpoints, .types = rdm) {
+    check_fork([](const Node& parent) {
+        Node n({.caps = FI_TAGGED, .stage = Stage::enabled});
+        CHECK(n.name() != parent.names[rank()]);
+        n.peer = n.insert(parent.names[rank()]);
+        const Buffer buffer(n, 8, 1);
+        for (int i = 0; i < 10; ++i)
+            POST(fi_tinject(n.ep, buffer.data, buffer.size, n.peer, 99));
+        n.send_pattern(8, 1, {.tag = 99, .flags = FI_DELIVERY_COMPLETE});
+    });
+}
+
+CASE(promise20_death_is_noticed_while_a_child_lingers, .types = rdm) {
+    const Node n({.caps = FI_MSG | FI_DIRECTED_RECV});
+    exercise(n);
+    const Child lingerer([] { pause(); });
+    exercise(n);
+    check_death_is_noticed(n, [] { die(); });
+    // The child must not keep the dead parent's address alive either.
+    const Buffer buffer(n, 8, 1);
+    Op op;
+    n.send(&op, buffer, {.flags = FI_DELIVERY_COMPLETE});
+    failure(&op);
+}
+
+CASE(promise20_close_is_noticed_while_a_child_lingers, .types = rdm) {
+    Node n({.caps = FI_TAGGED});
+    n.round_trip();
+    const Child lingerer([] { pause(); });
+    const Buffer buffer(n, 8, 1);
+    Op op;
+    if (initiator())
+        n.send(&op, buffer, {.flags = FI_MATCH_COMPLETE});
+    meet();
+    initiator() ? void(failure(&op)) : n.close();
+    meet();
+}
+
+} // namespace weft::suite
