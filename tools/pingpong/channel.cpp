@@ -167,8 +167,11 @@ void Channel::retry(const char* call, auto operation) {
 }
 
 void Channel::wait_until_clear(const bool& pending) {
-    for (Watchdog watchdog(control_, options_.type == FI_EP_DGRAM); pending; watchdog.tick())
+    Watchdog watchdog(control_, options_.type == FI_EP_DGRAM);
+    while (pending) {
         poll();
+        watchdog.tick();
+    }
 }
 
 void Channel::send(size_t size) {
