@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 namespace weft::config {
@@ -23,8 +24,16 @@ std::optional<std::string_view> non_empty(std::string_view value) {
     return value.empty() ? std::nullopt : std::optional(value);
 }
 
+// A program that has more rights than its user must not load, read or create files of the user's choice.
+bool is_distrusted(std::string_view name) {
+    return (name == "FI_PROVIDER_PATH" || name == "FI_CONFIG_FILE" || name == "FI_LOG_LOCATION") &&
+           getauxval(AT_SECURE);
+}
+
 std::optional<std::string_view> from_environment(std::string_view name) {
     std::optional<std::string_view> found;
+    if (is_distrusted(name))
+        return found;
     for (char** entry = environ; entry && *entry; ++entry) {
         if (text::upper(**entry) != 'F')
             continue;

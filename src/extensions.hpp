@@ -1,9 +1,18 @@
-// What Weft's own tools can ask of the library through the public API, beyond what that API defines.
+// What Weft shows through the public API, beyond what that API defines. Its own tools rely on these.
 #pragma once
 
 #include <climits>
+#include <cstdint>
 
 namespace weft {
+
+// Numbers for our own wire protocols. The top bit marks a protocol as provider-specific.
+namespace protocol {
+inline constexpr uint32_t shm = 0x80570001;
+inline constexpr uint32_t tcp = 0x80570002;
+inline constexpr uint32_t verbs = 0x80570003;
+inline constexpr uint32_t automatic = 0x80570004;
+} // namespace protocol
 
 // For fi_get_val on a NIC: its NUMA node as an int, or -1 if the host doesn't say.
 inline constexpr int nic_numa_node = INT_MIN + 0x5701;

@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <sys/auxv.h>
 #include <utility>
 
 namespace weft {
@@ -150,9 +149,7 @@ std::string ProviderList::describe_unknown(std::string_view name) const {
     return weft::describe_unknown("provider", name, names);
 }
 
-// A program that runs with more rights than its user must not load code that the user names.
-Registry::Registry()
-    : selection_(settings::provider.view()), path_(getauxval(AT_SECURE) ? "" : settings::provider_path.view()) {
+Registry::Registry() : selection_(settings::provider.view()), path_(settings::provider_path.view()) {
     for (fi_provider* const* each = builtin_providers; *each; ++each)
         lists_[builtin_only].providers.push_back(describe(*each, nullptr, false));
 }
@@ -192,10 +189,13 @@ bool Registry::shut_down() noexcept {
 const ProviderList& Registry::list_for(const ProviderName& wanted) {
     const ProviderList& list = basic();
     const auto& items = selection_.items();
-    const bool enough = knows_all(list, wanted) ||
-                        (selection_.is_positive() && std::all_of(items.begin(), items.end(), [&](const auto& item) {
-                             return knows_all(list, item);
-                         }));
+    const bool hint_suffices = knows_all(list, wanted);
+    if (!selection_.is_positive())
+        return hint_suffices ? list : with_plugins();
+    // If FI_PROVIDER hides what the hint names, it may be misspelt, which shows only against the full list.
+    const bool enough =
+        (hint_suffices && !selection_.hides(wanted.core())) ||
+        std::all_of(items.begin(), items.end(), [&](const auto& item) { return knows_all(list, item); });
     return enough ? list : with_plugins();
 }
 

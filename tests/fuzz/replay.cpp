@@ -11,7 +11,7 @@
         std::vector<uint8_t> input;
         for (int byte = 0; byte != EOF; input.push_back(static_cast<uint8_t>(byte = fgetc(file)))) {
             // A copy has no spare capacity, so a sanitizer sees a read past its end.
-            const std::vector<uint8_t> prefix = input;
+            const std::vector<uint8_t> prefix(input.begin(), input.end());
             LLVMFuzzerTestOneInput(prefix.data(), prefix.size());
         }
         fclose(file);

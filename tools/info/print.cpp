@@ -24,7 +24,10 @@ void print_summary(const fi_info& entry) {
     printf("    domain: %s\n", or_empty(entry.domain_attr->name));
     printf("    version: %s\n", version_text(entry.fabric_attr->prov_version).c_str());
     printf("    type: %s\n", describe(&entry.ep_attr->type, FI_TYPE_EP_TYPE).c_str());
-    printf("    protocol: %s\n", describe(&entry.ep_attr->protocol, FI_TYPE_PROTOCOL).c_str());
+    if (const std::string name = describe(&entry.ep_attr->protocol, FI_TYPE_PROTOCOL); name != "Unknown")
+        printf("    protocol: %s\n", name.c_str());
+    else
+        printf("    protocol: provider-specific (%#x)\n", entry.ep_attr->protocol);
     if (const std::string pci = pci_address(entry.nic); !pci.empty())
         printf("    pci: %s\n", pci.c_str());
 }

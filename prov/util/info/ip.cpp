@@ -174,6 +174,7 @@ private:
         std::vector<Interface> admitted = interfaces_;
         apply_filter(admitted, list);
         if (!admitted.empty()) {
+            report_misspelt(list);
             interfaces_ = std::move(admitted);
             return true;
         }
@@ -187,6 +188,24 @@ private:
         if (filter_.is_news(list))
             complain("%s", reason.c_str());
         return fail(std::move(reason));
+    }
+
+    // One list often serves unlike hosts, so eth1 on a host that has only eth0 is no mistake. But eht0 is.
+    void report_misspelt(std::string_view list) const {
+        const auto stem = [](std::string_view name) { return name.substr(0, name.find_first_of("0123456789")); };
+        std::string mistakes;
+        text::NameList(list).for_each([&](std::string_view item) {
+            text::Nearest nearest(item);
+            for (const Interface& each : interfaces_) {
+                if (is_named_by(each, item) || text::same(stem(each.name), stem(item)))
+                    return;
+                nearest.consider(each.name);
+            }
+            if (!nearest.best().empty())
+                mistakes.append(" ").append(describe_interface(item));
+        });
+        if (!mistakes.empty() && filter_.is_news(list))
+            complain("%s:%s", filter_.name(), mistakes.c_str());
     }
 
     bool keep_routed() {

@@ -1,6 +1,8 @@
 // What a provider offers, and how that is narrowed to a program's hints.
 #pragma once
 
+#include "src/extensions.hpp"
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -8,14 +10,6 @@
 #include <string>
 
 namespace weft {
-
-// Numbers for our own wire protocols. The top bit marks a protocol as provider-specific.
-namespace protocol {
-inline constexpr uint32_t shm = 0x80570001;
-inline constexpr uint32_t tcp = 0x80570002;
-inline constexpr uint32_t verbs = 0x80570003;
-inline constexpr uint32_t automatic = 0x80570004;
-} // namespace protocol
 
 // One type of endpoint at its best. Sizes are the most that a hint may ask for, caps and op_flags are all that work,
 // and the mode bits, also those of mr_mode, are required. Names, keys and the threading, progress and AV models are
