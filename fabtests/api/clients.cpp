@@ -146,15 +146,10 @@ CASE(client_registers_all_of_memory, .types = rdm) {
     constexpr uint64_t key = 0x7f0012345678;
     Fid<fid_mr> mr;
     OK(fi_mr_reg(n.domain, nullptr, SIZE_MAX, remote_access, 0, key, 0, mr.out(), nullptr));
-    const Buffer mine(n, 100 * kib), out(n, mine.size, 1);
+    const Buffer mine(n, 100 * kib);
     const Remote remote{share(reinterpret_cast<uint64_t>(mine.data), 1), key};
-    Op op;
-    if (initiator()) {
-        n.write(&op, out, remote, {.flags = FI_DELIVERY_COMPLETE});
-        success(&op);
-        n.read(&op, mine, remote);
-        success(&op);
-    }
+    if (initiator())
+        n.write_and_read_back(mine, remote, 1);
     meet();
     mine.verify(1);
 }

@@ -150,6 +150,16 @@ MESSAGE_CASE(sendmsg_with_inject, .types = any_type) {
     check_call(kind, Call::msg_inject);
 }
 
+CASE(msg_inject_as_default_flag) {
+    const Node n({.hints = [](fi_info& hints) { hints.tx_attr->op_flags = FI_INJECT; }});
+    const Buffer buffer(n, n.inject_size(), 1);
+    Op op;
+    POST(send_by(Call::plain, n, &op, buffer, 0));
+    buffer.blank();
+    n.recv_pattern(buffer.size, 1);
+    success(&op);
+}
+
 MESSAGE_CASE(sizes_expected, .types = any_type) {
     check_all_sizes(kind, true);
 }

@@ -20,16 +20,9 @@ int modes_of(const Node& n) {
 // Rank 0 writes a pattern into rank 1's region, and reads it back.
 void write_and_read(const Node& n, Remote remote, size_t size, uint64_t seed) {
     remote = share(remote, 1);
-    const Buffer buffer(n, size, seed);
-    Op op;
-    if (initiator()) {
-        n.write(&op, buffer, remote, {.flags = FI_DELIVERY_COMPLETE});
-        success(&op);
-        buffer.blank();
-        n.read(&op, buffer, remote);
-        success(&op);
-        buffer.verify(seed);
-    }
+    const Buffer buffer(n, size);
+    if (initiator())
+        n.write_and_read_back(buffer, remote, seed);
     meet();
 }
 

@@ -98,15 +98,25 @@ void check_read(Call call) {
 
 void write_and_read_back(const Node& n, const Window& window, size_t size, uint64_t seed) {
     note("%zu bytes", size);
-    const Buffer buffer(n, size, seed);
-    const Remote end = window.peer.at(window.size - size);
-    Op op;
-    n.write(&op, buffer, end, {.flags = FI_DELIVERY_COMPLETE});
-    success(&op);
-    buffer.blank();
-    n.read(&op, buffer, end);
-    success(&op);
-    buffer.verify(seed);
+    n.write_and_read_back(Buffer(n, size), window.peer.at(window.size - size), seed);
+}
+
+// The target stops making calls as soon as the initiator has its completion.
+void check_level(uint64_t level) {
+    const auto hints = [&](fi_info& info) { info.tx_attr->op_flags = level; };
+    const Node n({.caps = FI_RMA, .hints = hints});
+    for (const size_t size : some_sizes(n.max_size(), 1)) {
+        const Window window(n, size);
+        const Buffer out(n, size, size);
+        Op op;
+        if (initiator()) {
+            POST(write_by(Call::plain, n, &op, out, window.peer, 0));
+            success(&op);
+        }
+        meet();
+        if (!initiator())
+            window.verify(size);
+    }
 }
 
 } // namespace
@@ -183,15 +193,8 @@ CASE(rma_over_4_gib, .time_limits = 10, .long_mode = true) {
     if (n.max_size() < size)
         not_advertised("max_msg_size over 4 GiB");
     const Window window(n, size);
-    Op op;
-    if (initiator()) {
-        window.fill(1);
-        n.write(&op, window, window.peer, {.flags = FI_DELIVERY_COMPLETE});
-        success(&op);
-        window.blank();
-        n.read(&op, window, window.peer);
-        success(&op);
-    }
+    if (initiator())
+        n.write_and_read_back(window, window.peer, 1);
     meet();
     window.verify(1);
 }
@@ -254,22 +257,12 @@ CASE(rma_many_in_flight_both_ways) {
     }
 }
 
-// The target stops making calls as soon as the initiator has its completion.
 CASE(rma_delivery_complete) {
-    const auto hints = [](fi_info& info) { info.tx_attr->op_flags = FI_DELIVERY_COMPLETE; };
-    const Node n({.caps = FI_RMA, .hints = hints});
-    for (const size_t size : some_sizes(n.max_size(), 1)) {
-        const Window window(n, size);
-        const Buffer out(n, size, size);
-        Op op;
-        if (initiator()) {
-            POST(write_by(Call::plain, n, &op, out, window.peer, 0));
-            success(&op);
-        }
-        meet();
-        if (!initiator())
-            window.verify(size);
-    }
+    check_level(FI_DELIVERY_COMPLETE);
+}
+
+CASE(rma_commit_complete) {
+    check_level(FI_COMMIT_COMPLETE);
 }
 
 CASE(rma_writedata_takes_no_receive) {
@@ -295,15 +288,8 @@ CASE(rma_one_direction_each) {
     const Buffer buffer(n, 100 * kib);
     const Region region(n, buffer, initiator() ? local_access : remote_access);
     const Remote remote = share(region.remote, 1);
-    Op op;
-    if (initiator()) {
-        buffer.fill(1);
-        n.write(&op, buffer, remote, {.flags = FI_DELIVERY_COMPLETE});
-        success(&op);
-        buffer.blank();
-        n.read(&op, buffer, remote);
-        success(&op);
-    }
+    if (initiator())
+        n.write_and_read_back(buffer, remote, 1);
     meet();
     buffer.verify(1);
 }

@@ -170,14 +170,10 @@ CASE(wait_on_counter_descriptor) {
 CASE(wait_serves_rma_meanwhile) {
     Node n({.caps = FI_MSG | FI_RMA, .wait = FI_WAIT_UNSPEC});
     const Window window(n, std::min(n.max_size(), 2 * mib));
-    const Buffer buffer(n, window.size, 1);
     Op op;
     if (initiator()) {
         sleep_for(0.005);
-        n.write(&op, buffer, window.peer, {.flags = FI_DELIVERY_COMPLETE});
-        success(&op);
-        n.read(&op, window, window.peer);
-        success(&op);
+        n.write_and_read_back(window, window.peer, 1);
         n.send_pattern(0, 0);
     } else {
         n.recv(&op, {});
@@ -302,14 +298,8 @@ CASE(progress_automatic_for_messages) {
 CASE(progress_automatic_for_rma) {
     const Node n({.caps = FI_RMA, .hints = [](fi_info& hints) { automatic(hints); }});
     const Window window(n, std::min(n.max_size(), 2 * mib));
-    const Buffer buffer(n, window.size, 1);
-    Op op;
-    if (initiator()) {
-        n.write(&op, buffer, window.peer, {.flags = FI_DELIVERY_COMPLETE});
-        success(&op);
-        n.read(&op, window, window.peer);
-        success(&op);
-    }
+    if (initiator())
+        n.write_and_read_back(window, window.peer, 1);
     meet_idle();
     progress(); // orders this thread's reads after the provider's writes
     window.verify(1);

@@ -40,14 +40,8 @@ void exercise(const Node& n) {
     if (!(n.info->caps & FI_RMA))
         return;
     const Window window(n, 2 * mib);
-    const Buffer buffer(n, window.size, 1);
-    Op op;
-    if (initiator()) {
-        n.write(&op, buffer, window.peer, {.flags = FI_DELIVERY_COMPLETE});
-        success(&op);
-        n.read(&op, window, window.peer);
-        success(&op);
-    }
+    if (initiator())
+        n.write_and_read_back(window, window.peer, 1);
     meet();
     if (rank() < 2)
         window.verify(1);

@@ -204,6 +204,8 @@ public:
     // These move one message of a seed's pattern, wait for it, and check it.
     void send_pattern(size_t size, uint64_t seed, Extra extra = {}, Where where = {}) const;
     Completion recv_pattern(size_t size, uint64_t seed, Extra extra = {}, Where where = {}) const;
+    // Writes a pattern from `span` to the peer, and reads it back into the blanked span.
+    void write_and_read_back(Span span, Remote remote, uint64_t seed, Where where = {}) const;
     // A message each way between ranks 0 and 1, which shows that the link is up and in good order.
     void round_trip(size_t size = 8, Where where = {}) const;
 

@@ -231,6 +231,17 @@ Completion Node::recv_pattern(size_t size, uint64_t seed, Extra extra, Where whe
     return received(&op, buffer, seed, where);
 }
 
+void Node::write_and_read_back(Span span, Remote remote, uint64_t seed, Where where) const {
+    Op op;
+    span.fill(seed);
+    write(&op, span, remote, {.flags = FI_DELIVERY_COMPLETE}, where);
+    success(&op, where);
+    span.blank();
+    read(&op, span, remote, {}, where);
+    success(&op, where);
+    span.verify(seed, 0, where);
+}
+
 // The receive is posted first, as a datagram endpoint needs.
 void Node::round_trip(size_t size, Where where) const {
     constexpr uint64_t tag = 0x7219;
