@@ -62,7 +62,12 @@ include include/Makefile.include
 include src/Makefile.include
 include src/tostr/Makefile.include
 include prov/util/Makefile.include
+include prov/util/api/Makefile.include
 include prov/util/atomic/Makefile.include
+include prov/util/base/Makefile.include
+include prov/util/engine/Makefile.include
+include prov/util/os/Makefile.include
+include prov/util/state/Makefile.include
 include prov/util/info/Makefile.include
 include prov/util/net/Makefile.include
 include prov/shm/Makefile.include

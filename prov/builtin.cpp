@@ -1,11 +1,22 @@
 // The one list of built-in providers.
 #include "src/builtin.hpp"
 
+#include "config.h"
+#include "prov/auto/provider.hpp"
 #include "prov/hook/hook.hpp"
+#include "prov/shm/provider.hpp"
+#include "prov/tcp/provider.hpp"
 
 // In order of preference: auto, verbs, tcp, shm, udp. Hooks follow.
 fi_provider* const weft::builtin_providers[] = {
-    &hook::trace_provider,
-    &hook::perf_provider,
-    nullptr,
+#if WEFT_WITH_AUTO
+    &automatic::provider,
+#endif
+#if WEFT_WITH_TCP
+    &tcp::provider,
+#endif
+#if WEFT_WITH_SHM
+    &shm::provider,
+#endif
+    &hook::trace_provider, &hook::perf_provider, nullptr,
 };

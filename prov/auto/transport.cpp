@@ -1,0 +1,55 @@
+#include "prov/auto/transport.hpp"
+
+#include "src/log.hpp"
+
+namespace weft::automatic {
+namespace {
+
+// Abstract sockets and IP addresses both belong to a network namespace, so this name means the same endpoint.
+std::string local_name(const Name& address) {
+    return "auto/" + to_sockaddr(address).str();
+}
+
+} // namespace
+
+Name AutoTransport::listen(const Name& wanted) {
+    Name name = tcp_.listen(wanted);
+    try {
+        shm_.listen_as(local_name(name));
+    } catch (const Error& error) {
+        notice(shm_.engine().provider(), FI_LOG_EP_CTRL, "local peers will use tcp: %s", error.what());
+    }
+    return name;
+}
+
+std::unique_ptr<Link> AutoTransport::dial(const Name& peer, unsigned attempt) {
+    try {
+        // A peer that looks local, but has hung up on a handshake, is tried over the network.
+        if (attempt == 0)
+            return shm_.dial_text(local_name(peer));
+    } catch (const Error& error) {
+        if (error.code() == FI_EAGAIN)
+            throw;
+        WEFT_LOG(shm_.engine().provider(), FI_LOG_INFO, FI_LOG_EP_CTRL, "using the network to reach %s: %s",
+                 to_sockaddr(peer).str().c_str(), error.what());
+    }
+    return tcp_.dial(peer, attempt);
+}
+
+void AutoTransport::tick(Time now) noexcept {
+    shm_.tick(now);
+    tcp_.tick(now);
+}
+
+Patience AutoTransport::patience() const noexcept {
+    if (!tcp_.has_links())
+        return shm_.patience();
+    return local_streak_ != 0 ? Patience{polls_after_local, 4 * polls_between_reads} : tcp_.patience();
+}
+
+void AutoTransport::drain() noexcept {
+    shm_.drain();
+    tcp_.drain();
+}
+
+} // namespace weft::automatic

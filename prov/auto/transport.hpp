@@ -1,0 +1,43 @@
+// shm to the peers whose socket answers on this host, and the network to the rest. The route is fixed per link.
+#pragma once
+
+#include "prov/shm/transport.hpp"
+#include "prov/tcp/transport.hpp"
+
+namespace weft::automatic {
+
+class AutoTransport final : public Dialler {
+public:
+    explicit AutoTransport(Engine& engine) : shm_(engine), tcp_(engine) {}
+
+    Name listen(const Name& wanted) override;
+    std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override;
+
+    // A system call takes longer than a local message, so while those are coming sockets are read only now and then.
+    [[gnu::always_inline]] bool poll() noexcept {
+        const bool local = shm_.poll();
+        if (local)
+            local_streak_ = polls_after_local;
+        if (local_streak_ == 0 || ++skipped_ % polls_between_reads == 0)
+            return tcp_.poll() || local;
+        --local_streak_;
+        return tcp_.flush() || local;
+    }
+
+    void tick(Time now) noexcept;
+    Patience patience() const noexcept;
+    void allow_sleep() noexcept { shm_.allow_sleep(); }
+    bool arm() noexcept { return shm_.arm() && tcp_.arm(); }
+    void drain() noexcept;
+
+private:
+    static constexpr unsigned polls_after_local = 128;
+    static constexpr unsigned polls_between_reads = 512;
+
+    shm::ShmTransport shm_;
+    unsigned local_streak_ = 0;
+    unsigned skipped_ = 0;
+    tcp::TcpTransport tcp_;
+};
+
+} // namespace weft::automatic

@@ -1,0 +1,75 @@
+// The memory through which an endpoint sends what doesn't fit a slot. It is one pool for all peers, so it grows with
+// the data in flight and not with their number.
+#pragma once
+
+#include "prov/shm/layout.hpp"
+#include "prov/util/base/list.hpp"
+
+#include <vector>
+
+namespace weft::shm {
+
+class CellPool;
+
+// The cells that one link has filled, oldest first. Each goes back once the last slot that refers to it is consumed.
+class CellChain : public Hook<> {
+public:
+    // Enough to keep both sides copying, and few enough to stay in cache.
+    static constexpr uint32_t max_cells = 8;
+    static constexpr uint32_t no_room = UINT32_MAX;
+
+    explicit CellChain(CellPool& pool) noexcept : pool_(pool) {}
+    CellChain(const CellChain&) = delete;
+    CellChain& operator=(const CellChain&) = delete;
+    ~CellChain();
+
+    // `consumed` is the reader's count. Null keeps the cells until this is destroyed.
+    void follow(const std::atomic<uint32_t>* consumed) noexcept { consumed_ = consumed; }
+
+    // The offset of `size` bytes, at most a cell, for the slot at `position`.
+    uint32_t allocate(size_t size, uint32_t position) noexcept {
+        if ((count_ == 0 || filled_ + size > cell_size) && !extend())
+            return no_room;
+        Held& last = held_[(first_ + count_ - 1) % max_cells];
+        last.last_position = position;
+        const size_t offset = last.cell * cell_size + filled_;
+        filled_ += (size + sizeof(Slot) - 1) & ~(sizeof(Slot) - 1);
+        return static_cast<uint32_t>(offset);
+    }
+
+    void reclaim() noexcept;
+    bool empty() const noexcept { return count_ == 0; }
+
+private:
+    struct Held {
+        uint32_t cell;
+        uint32_t last_position;
+    };
+
+    bool extend() noexcept;
+    void give_back_first() noexcept;
+
+    CellPool& pool_;
+    const std::atomic<uint32_t>* consumed_ = nullptr;
+    uint32_t first_ = 0;
+    uint32_t count_ = 0;
+    size_t filled_ = 0;
+    std::array<Held, max_cells> held_{};
+};
+
+class CellPool {
+public:
+    CellPool() { free_.reserve(cell_count); }
+
+private:
+    friend class CellChain;
+
+    size_t available() const noexcept { return free_.size() + (cell_count - untouched_); }
+
+    // The most recently used cell is reused first, so few pages are ever touched.
+    std::vector<uint16_t> free_;
+    uint32_t untouched_ = 0;
+    List<CellChain> holders_;
+};
+
+} // namespace weft::shm

@@ -1,0 +1,89 @@
+// What shm peers share. Each word has one writer, but a peer may write anything anywhere: every value is read once,
+// and checked before it is used.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace weft::shm {
+
+// Processors fetch lines in pairs.
+inline constexpr size_t isolated = 128;
+// The largest page size of the supported processors.
+inline constexpr size_t page = 64 << 10;
+
+enum class Content : uint8_t {
+    frame_in_slot = 1,
+    // The slot holds an offset into the writer's cells.
+    frame,
+    request_bulk,
+    reply_bulk,
+};
+
+// One cache line. The word is written last, and a reader never writes to it.
+struct alignas(64) Slot {
+    // From the low end: the slot's position plus one in 32 bits, the Content in 8, the size in 24.
+    std::atomic<uint64_t> word;
+    std::array<std::byte, 56> payload;
+};
+
+inline constexpr uint32_t ring_slots = 256;
+
+enum State : uint32_t {
+    // Its goodbye.
+    closed = 1,
+    // It doesn't poll this link: ring its bell.
+    cold = 2,
+    // It may sleep: fence, and look at its sleep number.
+    sleeps = 4,
+    // It is asleep until slots are consumed.
+    wants_room = 8,
+};
+
+// What one end of a link tells the other.
+struct Side {
+    alignas(isolated) std::atomic<uint32_t> state;
+    alignas(isolated) std::atomic<uint32_t> consumed;
+    // The count, above the number of slots that were written before it.
+    alignas(isolated) std::atomic<uint64_t> acknowledged;
+};
+
+// A link's memory, which the dialler creates. Index 0 is written by the dialler.
+struct LinkMemory {
+    std::array<Side, 2> sides;
+    alignas(4096) std::array<std::array<Slot, ring_slots>, 2> rings;
+};
+
+// An endpoint's segment starts with a page that all its peers write, and goes on with cells that they only read.
+struct Bell {
+    static constexpr size_t bits = 64 * 64;
+
+    // A bit for each word of `links`, which has a bit for each link number modulo `bits`.
+    alignas(isolated) std::atomic<uint64_t> words;
+    // The owner adds one each time it goes to sleep. A link wakes it once per number.
+    alignas(isolated) std::atomic<uint32_t> sleep_number;
+    alignas(isolated) std::array<std::atomic<uint64_t>, 64> links;
+};
+
+inline constexpr size_t cell_size = 32 << 10;
+inline constexpr size_t cell_count = 2048;
+inline constexpr size_t cells_size = cell_size * cell_count;
+inline constexpr size_t segment_size = page + cells_size;
+
+// The first bytes on the socket, in each direction. The dialler's come with the descriptors of its segment and of the
+// link's memory, and the answer with that of the other segment. Every later byte is a wake-up.
+struct Introduction {
+    static constexpr uint64_t expected_magic = 0x016d6873'74666577; // "weftshm" and the version
+
+    uint64_t magic;
+    uint64_t link_number;
+    // A word in the sender's private memory, by which a process id is proved to be still the sender's.
+    uint64_t cookie_address;
+    uint64_t cookie;
+};
+
+static_assert(std::atomic<uint64_t>::is_always_lock_free && sizeof(Slot) == 64 && sizeof(Bell) <= page);
+
+} // namespace weft::shm

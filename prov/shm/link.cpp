@@ -1,0 +1,194 @@
+// A link's rings.
+#include "prov/shm/transport.hpp"
+
+#include <sys/socket.h>
+
+namespace weft::shm {
+namespace {
+
+// So that one busy peer can't keep a poll from the others, or from returning.
+constexpr unsigned slots_per_drain = 64;
+constexpr size_t bulk_per_drain = 512 << 10;
+
+// Small pieces let the reader start sooner, and large ones cost fewer slots.
+size_t piece_size(size_t total) noexcept {
+    return std::clamp<size_t>(std::bit_floor(total / 4), 2048, cell_size);
+}
+
+} // namespace
+
+bool ShmLink::find_slots() noexcept {
+    if ((theirs_->state.load(std::memory_order_relaxed) & closed) != 0) {
+        transport_.inspect_soon(*this);
+        return false;
+    }
+    // A count that is out of range frees nothing.
+    if (const uint32_t consumed = theirs_->consumed.load(std::memory_order_acquire); written_ - consumed < ring_slots) {
+        write_limit_ = consumed + ring_slots;
+        set_state(wants_room, false);
+        return true;
+    }
+    full_at_ = written_ - ring_slots;
+    transport_.note_full(*this);
+    return false;
+}
+
+void ShmLink::note_full() noexcept {
+    full_at_ = theirs_->consumed.load(std::memory_order_relaxed);
+    transport_.note_full(*this);
+}
+
+std::byte* ShmLink::reserve_in_cell(size_t size) noexcept {
+    uint32_t offset = tether_->cells.allocate(size, written_);
+    if (offset == CellChain::no_room) [[unlikely]] {
+        note_full();
+        // The count may have moved since the chain read it, and then no wake-up would come.
+        offset = tether_->cells.allocate(size, written_);
+        if (offset == CellChain::no_room)
+            return nullptr;
+    }
+    reserved_offset_ = offset;
+    return transport_.cells() + offset;
+}
+
+size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept {
+    const size_t size = std::min(bytes.size(), piece_size(total));
+    std::byte* out = has_slot() ? reserve_in_cell(size) : nullptr;
+    if (!out)
+        return 0;
+    std::memcpy(out, bytes.data(), size);
+    publish_cell(stream == wire::Stream::request ? Content::request_bulk : Content::reply_bulk, size);
+    return size;
+}
+
+void ShmLink::acknowledge(uint32_t count) noexcept {
+    ours_->acknowledged.store(uint64_t{count} << 32 | written_, std::memory_order_release);
+}
+
+void ShmLink::notify() noexcept {
+    // Pairs with the fence of a peer that is going to sleep: either it sees the slots, or this sees its number.
+    full_fence();
+    const uint32_t state = theirs_->state.load(std::memory_order_relaxed);
+    if (peer_bell_ && (state & cold) != 0) {
+        const size_t bit = peer_.link_number % Bell::bits;
+        peer_bell_->links[bit / 64].fetch_or(uint64_t{1} << (bit % 64));
+        peer_bell_->words.fetch_or(uint64_t{1} << (bit / 64));
+    }
+    if (!peer_bell_ || (state & sleeps) != 0)
+        wake_peer();
+}
+
+void ShmLink::wake_peer() noexcept {
+    if (peer_bell_) {
+        const uint32_t sleep = peer_bell_->sleep_number.load();
+        if (sleep == std::exchange(woken_for_, sleep))
+            return;
+    }
+    // A socket that is full or broken wakes the peer anyway.
+    const char byte = 0;
+    send(tether_->socket.get(), &byte, 1, MSG_NOSIGNAL);
+}
+
+inline bool ShmLink::deliver(const Slot& slot, uint64_t word) noexcept {
+    const auto content = static_cast<Content>(word >> 32);
+    const size_t size = word >> 40;
+    if (content == Content::frame_in_slot && size <= slot.payload.size()) [[likely]]
+        return engine_.on_frame(*this, {slot.payload.data(), size});
+
+    Bytes payload = slot.payload;
+    uint32_t offset = 0;
+    if (!take(payload, offset) || content < Content::frame || content > Content::reply_bulk || size > cell_size ||
+        offset > cells_size - size) {
+        engine_.on_down(*this, FI_ECONNABORTED, "its shared ring is corrupt");
+        return false;
+    }
+    const Bytes bytes(peer_cells_.data() + offset, size);
+    if (content == Content::frame)
+        return engine_.on_frame(*this, bytes);
+    return engine_.on_bulk(*this, content == Content::request_bulk ? wire::Stream::request : wire::Stream::reply,
+                           bytes);
+}
+
+bool ShmLink::drain() noexcept {
+    const uint32_t start = read_;
+    size_t bytes = 0;
+    for (;;) {
+        const Slot& slot = in_[read_ % ring_slots];
+        const uint64_t word = slot.word.load(std::memory_order_acquire);
+        if (const auto stamp = static_cast<uint32_t>(word); stamp != read_ + 1) {
+            if (stamp != read_ + 1 - ring_slots && word != 0) [[unlikely]]
+                engine_.on_down(*this, FI_ECONNABORTED, "its shared ring is corrupt");
+            break;
+        }
+        if (read_ - start == slots_per_drain || bytes >= bulk_per_drain || !deliver(slot, word)) {
+            transport_.inspect_soon(*this);
+            break;
+        }
+        ++read_;
+        bytes += word >> 40;
+        // The writer may be waiting for this very cell.
+        if (word >> 40 > limits::inject_size)
+            ours_->consumed.store(read_, std::memory_order_release);
+    }
+    const bool consumed = read_ != start;
+    if (consumed)
+        publish_consumed();
+    return take_acknowledgement() || consumed;
+}
+
+inline void ShmLink::publish_consumed() noexcept {
+    ours_->consumed.store(read_, std::memory_order_release);
+    if ((theirs_->state.load(std::memory_order_relaxed) & sleeps) == 0) [[likely]]
+        return;
+    full_fence();
+    if ((theirs_->state.load(std::memory_order_relaxed) & wants_room) != 0)
+        wake_peer();
+}
+
+inline bool ShmLink::take_acknowledgement() noexcept {
+    const uint64_t latest = theirs_->acknowledged.load(std::memory_order_acquire);
+    if (latest == last_ack_) [[likely]]
+        return false;
+    // One that must wait for its slots is kept as it is, or a fast peer's would be forever out of reach.
+    const uint64_t ack = std::exchange(pending_ack_, std::nullopt).value_or(latest);
+    const uint32_t ahead = static_cast<uint32_t>(ack) - read_;
+    const bool early = ahead != 0 && ahead <= ring_slots;
+    if (early || ack != latest)
+        transport_.inspect_soon(*this);
+    if (early) {
+        pending_ack_ = ack;
+        return false;
+    }
+    last_ack_ = ack;
+    engine_.on_acknowledged(*this, static_cast<uint32_t>(ack >> 32));
+    return true;
+}
+
+bool ShmLink::inspect() noexcept {
+    // Whatever the peer wrote before it left is visible by now.
+    const bool said_goodbye = (theirs_->state.load(std::memory_order_acquire) & closed) != 0;
+    const bool worked = introduced() && drain();
+    if ((!said_goodbye && !hung_up_) || (introduced() && has_input()))
+        return worked;
+    if (said_goodbye)
+        engine_.on_down(*this, FI_ESHUTDOWN, "it has closed its endpoint");
+    else
+        engine_.on_down(*this, FI_ECONNRESET, "it has died, or exited without closing its endpoint");
+    return true;
+}
+
+void ShmLink::set_state(uint32_t bits, bool on) noexcept {
+    if (const uint32_t state = on ? state_ | bits : state_ & ~bits; state != std::exchange(state_, state) && ours_)
+        ours_->state.store(state, std::memory_order_release);
+}
+
+void ShmLink::say_goodbye() noexcept {
+    set_state(closed, true);
+}
+
+bool ShmLink::has_new_room() const noexcept {
+    const uint32_t consumed = theirs_->consumed.load(std::memory_order_relaxed);
+    return consumed != full_at_ && written_ - consumed <= ring_slots;
+}
+
+} // namespace weft::shm

@@ -1,0 +1,160 @@
+// Two single-producer rings between two endpoints, and the socket that keeps them company.
+#pragma once
+
+#include "prov/shm/cells.hpp"
+#include "prov/shm/socket.hpp"
+#include "prov/util/engine/engine.hpp"
+#include "prov/util/os/mapping.hpp"
+
+namespace weft::shm {
+
+class ShmLink;
+class ShmTransport;
+
+// The part of a link that outlives it for as long as the peer might still read its cells.
+class Tether final : public Hook<>, Reactor::Handler {
+public:
+    Tether(ShmLink& link, Reactor& reactor, CellPool& pool, Fd connected);
+
+    // It destroys itself once the peer has hung up.
+    void linger() noexcept;
+
+    Fd socket;
+    CellChain cells;
+
+private:
+    void on_ready(uint32_t events) noexcept override;
+
+    ShmLink* link_;
+    Reactor::Watch watch_;
+};
+
+struct InspectTag;
+struct CoolingTag;
+struct FullTag;
+
+class ShmLink final : public Link, public Hook<InspectTag>, public Hook<CoolingTag>, public Hook<FullTag> {
+public:
+    static constexpr Traits link_traits{
+        .inline_limit = limits::inject_size, .eager_limit = 64 << 10, .commit_delivers = true};
+
+    enum class Role : uint8_t { dialler, acceptor };
+
+    ShmLink(ShmTransport& transport, Fd socket, Role role);
+    ~ShmLink() override;
+
+    std::array<char, 64> origin() const noexcept override;
+
+    std::byte* reserve(size_t size) noexcept override {
+        if (!has_slot())
+            return nullptr;
+        return size <= sizeof(Slot::payload) ? next_slot().payload.data() : reserve_in_cell(size);
+    }
+
+    void commit(size_t size) noexcept override {
+        if (size <= sizeof(Slot::payload))
+            publish(Content::frame_in_slot, size);
+        else
+            publish_cell(Content::frame, size);
+    }
+
+    void push(Urgency /*urgency*/) noexcept override {
+        if ((theirs_->state.load(std::memory_order_relaxed) & (cold | sleeps)) != 0 || !peer_bell_) [[unlikely]]
+            notify();
+    }
+
+    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept override;
+    void acknowledge(uint32_t count) noexcept override;
+    void say_goodbye() noexcept override;
+    std::unique_ptr<Exposure> expose(const Buffers& buffers) noexcept override;
+    bool steal(const wire::Terms::Term& from, MutableBytes to) noexcept override;
+
+    // These need the peer's introduction.
+    bool has_input() const noexcept {
+        return has_frame() || theirs_->acknowledged.load(std::memory_order_relaxed) != last_ack_;
+    }
+
+    // Reads a batch. Returns whether anything had come.
+    bool drain() noexcept;
+    // Also looks for the peer's goodbye.
+    bool inspect() noexcept;
+
+    bool introduced() const noexcept { return peer_bell_ != nullptr; }
+    void on_socket_ready() noexcept;
+    void set_state(uint32_t bits, bool on) noexcept;
+    void note_full() noexcept;
+    bool lacks_cells() const noexcept { return tether_->cells.empty(); }
+    // Before sleeping, for a link that was full. has_new_room() comes after a fence.
+    void ask_for_room() noexcept { set_state(wants_room, true); }
+    bool has_new_room() const noexcept;
+
+    // The transport's own.
+    size_t number = 0;
+    unsigned active_at = 0;
+    unsigned cooling_ticks = 0;
+    bool hot = false;
+
+private:
+    Slot& next_slot() const noexcept { return out_[written_ % ring_slots]; }
+
+    bool has_slot() noexcept {
+        return (written_ != write_limit_ && (theirs_->state.load(std::memory_order_relaxed) & closed) == 0) ||
+               find_slots();
+    }
+
+    void publish(Content content, size_t size) noexcept {
+        Slot& slot = next_slot();
+        slot.word.store(size << 40 | static_cast<uint64_t>(content) << 32 | ++written_, std::memory_order_release);
+    }
+
+    // The slot's line is touched only now, all at once: the reader is polling it.
+    void publish_cell(Content content, size_t size) noexcept {
+        put(next_slot().payload.data(), reserved_offset_);
+        publish(content, size);
+    }
+
+    bool has_frame() const noexcept {
+        return static_cast<uint32_t>(in_[read_ % ring_slots].word.load(std::memory_order_relaxed)) == read_ + 1;
+    }
+
+    bool find_slots() noexcept;
+    std::byte* reserve_in_cell(size_t size) noexcept;
+    void notify() noexcept;
+    void wake_peer() noexcept;
+    void map_rings(const Fd& memory, Role role);
+    bool meet_peer();
+    bool deliver(const Slot& slot, uint64_t word) noexcept;
+    void publish_consumed() noexcept;
+    bool take_acknowledgement() noexcept;
+
+    Slot* out_ = nullptr;
+    uint32_t written_ = 0;
+    uint32_t write_limit_ = ring_slots;
+    uint32_t reserved_offset_ = 0;
+    const Side* theirs_ = nullptr;
+    Bell* peer_bell_ = nullptr;
+
+    const Slot* in_ = nullptr;
+    uint32_t read_ = 0;
+    uint64_t last_ack_ = 0;
+    // An acknowledgement that waits for the slots before it.
+    std::optional<uint64_t> pending_ack_;
+    Side* ours_ = nullptr;
+
+    ShmTransport& transport_;
+    Engine& engine_;
+    std::unique_ptr<Tether> tether_;
+    Mapping rings_;
+    Mapping peer_bell_page_;
+    Mapping peer_cells_;
+    Introduction peer_{};
+    pid_t peer_pid_ = 0;
+    uint32_t woken_for_ = 0;
+    // The reader's count when a frame was last refused.
+    uint32_t full_at_ = 0;
+    uint32_t state_ = 0;
+    bool hung_up_ = false;
+    bool may_steal_ = true;
+};
+
+} // namespace weft::shm

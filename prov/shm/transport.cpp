@@ -1,0 +1,192 @@
+#include "prov/shm/transport.hpp"
+
+#include "prov/shm/name.hpp"
+#include "prov/util/os/random.hpp"
+#include "src/log.hpp"
+#include "src/settings.hpp"
+
+namespace weft::shm {
+namespace {
+
+// Polling so few costs less than the bell would.
+constexpr size_t always_hot = 3;
+constexpr unsigned idle_polls = 8192;
+
+} // namespace
+
+ShmTransport::ShmTransport(Engine& engine)
+    : engine_(engine), segment_(make_sealed_memory("weft-segment", segment_size)),
+      mapping_(segment_, 0, segment_size, Mapping::Access::read_write), directory_(settings::shm_socket_dir.get()),
+      cookie_(random_value<uint64_t>()), uses_cma_(!settings::shm_disable_cma.get()) {
+    mapping_.prefer_local_node(0, segment_size);
+    bell_ = reinterpret_cast<Bell*>(mapping_.data()); // NOLINT(*-prefer-member-initializer)
+}
+
+ShmTransport::~ShmTransport() {
+    stop_listening();
+    while (!lingering_.empty())
+        delete &lingering_.pop_front();
+}
+
+Name ShmTransport::listen(const Name& wanted) {
+    const std::string text = is_placeholder(wanted.c_str()) ? unique_name() : wanted.c_str();
+    Name name(text.c_str(), text.size() + 1);
+    listen_as(text);
+    return name;
+}
+
+void ShmTransport::listen_as(const std::string& text) {
+    const SocketAddress address(directory_, text);
+    auto listener =
+        std::make_unique<Listener>(engine_.provider(), engine_.reactor(), address.bind(), [this](Fd socket) {
+            try {
+                auto link = std::make_unique<ShmLink>(*this, std::move(socket), ShmLink::Role::acceptor);
+                ShmLink& accepted = *link;
+                engine_.on_accepted(std::move(link));
+                accepted.on_socket_ready();
+            } catch (const Error& error) {
+                notice(engine_.provider(), FI_LOG_EP_CTRL, "turned a process away: %s", error.what());
+            }
+        });
+    stop_listening();
+    address_ = address;
+    listener_ = std::move(listener);
+}
+
+void ShmTransport::stop_listening() noexcept {
+    if (listener_ && !birthplace_.inherited())
+        address_->remove_file();
+    listener_.reset();
+}
+
+std::unique_ptr<Link> ShmTransport::dial(const Name& peer, unsigned /*attempt*/) {
+    return dial_text(peer.c_str());
+}
+
+std::unique_ptr<Link> ShmTransport::dial_text(const std::string& text) {
+    return std::make_unique<ShmLink>(*this, SocketAddress(directory_, text).connect(), ShmLink::Role::dialler);
+}
+
+Introduction ShmTransport::introduction(size_t link_number) const noexcept {
+    return {Introduction::expected_magic, link_number, reinterpret_cast<uintptr_t>(&cookie_), cookie_};
+}
+
+size_t ShmTransport::next_number() {
+    while (lowest_free_ < links_.size() && links_[lowest_free_])
+        ++lowest_free_;
+    if (lowest_free_ == links_.size())
+        links_.push_back(nullptr);
+    return lowest_free_;
+}
+
+void ShmTransport::add(ShmLink& link) noexcept {
+    links_[link.number] = &link;
+}
+
+void ShmTransport::remove(ShmLink& link) noexcept {
+    if (link.hot)
+        *std::ranges::find(hot_, &link) = hot_[--hot_count_];
+    List<ShmLink, InspectTag>::exclude(link);
+    List<ShmLink, CoolingTag>::exclude(link);
+    List<ShmLink, FullTag>::exclude(link);
+    links_[link.number] = nullptr;
+    lowest_free_ = std::min(lowest_free_, link.number);
+}
+
+void ShmTransport::keep_until_hang_up(std::unique_ptr<Tether> tether) noexcept {
+    // Once the endpoint is closing, no cell is written again.
+    if (!listener_ || birthplace_.inherited())
+        return;
+    tether->linger();
+    lingering_.push_back(*tether.release());
+}
+
+bool ShmTransport::poll_cold() noexcept {
+    List<ShmLink, InspectTag> batch;
+    while (!to_inspect_.empty())
+        batch.push_back(to_inspect_.pop_front());
+    for (uint64_t words = bell_->words.exchange(0); words != 0; words &= words - 1) {
+        const auto word = static_cast<size_t>(std::countr_zero(words));
+        for (uint64_t bits = bell_->links[word].exchange(0); bits != 0; bits &= bits - 1)
+            for (size_t i = word * 64 + static_cast<size_t>(std::countr_zero(bits)); i < links_.size(); i += Bell::bits)
+                if (links_[i] && links_[i]->introduced())
+                    batch.include(*links_[i]);
+    }
+    bool worked = false;
+    while (!batch.empty()) {
+        if (ShmLink& link = batch.pop_front(); link.inspect()) {
+            note_activity(link);
+            worked = true;
+        }
+    }
+    return worked;
+}
+
+void ShmTransport::note_activity(ShmLink& link) noexcept {
+    link.active_at = polls_;
+    if (link.hot || !link.introduced())
+        return;
+    cool_idle_links();
+    if (hot_count_ == max_hot)
+        return;
+    link.hot = true;
+    link.set_state(cold, false);
+    hot_[hot_count_++] = &link;
+}
+
+void ShmTransport::cool_idle_links() noexcept {
+    for (size_t i = hot_count_; i-- != 0 && hot_count_ > always_hot;) {
+        ShmLink& link = *hot_[i];
+        if (polls_ - link.active_at < idle_polls)
+            continue;
+        hot_[i] = hot_[--hot_count_];
+        link.hot = false;
+        link.set_state(cold, true);
+        cooling_.include(link);
+        link.cooling_ticks = 0;
+    }
+}
+
+void ShmTransport::tick(Time /*now*/) noexcept {
+    // A whole tick is time enough for any store to have become visible.
+    for (ShmLink& link : cooling_) {
+        inspect_soon(link);
+        if (++link.cooling_ticks == 2)
+            List<ShmLink, CoolingTag>::remove(link);
+    }
+    cool_idle_links();
+    // Any peer can clear the bell's bits, so every link is looked at now and then.
+    if (!links_.empty())
+        if (ShmLink* link = links_[next_swept_++ % links_.size()]; link && link->introduced())
+            inspect_soon(*link);
+}
+
+void ShmTransport::allow_sleep() noexcept {
+    may_sleep_ = true;
+    for (ShmLink* link : links_)
+        if (link)
+            link->set_state(sleeps, true);
+}
+
+bool ShmTransport::arm() noexcept {
+    // A link with no cells of its own can only be waiting for those of the others.
+    bool pool_is_short = false;
+    for (const ShmLink& link : full_)
+        pool_is_short |= link.lacks_cells();
+    for (ShmLink* link : pool_is_short ? std::span(links_) : std::span<ShmLink*>())
+        if (link && !link->lacks_cells())
+            link->note_full();
+    for (ShmLink& link : full_)
+        link.ask_for_room();
+    bell_->sleep_number.fetch_add(1);
+    full_fence();
+
+    bool idle = true;
+    while (!full_.empty())
+        idle &= !full_.pop_front().has_new_room();
+    for (ShmLink& link : cooling_)
+        inspect_soon(link);
+    return !poll() && idle && to_inspect_.empty();
+}
+
+} // namespace weft::shm

@@ -1,0 +1,103 @@
+// The shm transport of one endpoint. A few hot links are polled; the others ring a bell.
+#pragma once
+
+#include "prov/shm/link.hpp"
+#include "prov/util/os/listener.hpp"
+
+namespace weft::shm {
+
+// ThreadSanitizer can't model fences, and has nothing to learn from one between processes.
+inline void full_fence() noexcept {
+#ifdef __SANITIZE_THREAD__
+    __sync_synchronize();
+#else
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+#endif
+}
+
+class ShmTransport final : public Dialler {
+public:
+    explicit ShmTransport(Engine& engine);
+    ShmTransport(const ShmTransport&) = delete;
+    ShmTransport& operator=(const ShmTransport&) = delete;
+    ~ShmTransport();
+
+    Name listen(const Name& wanted) override;
+    std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override;
+    // The same, for names in another format.
+    void listen_as(const std::string& text);
+    std::unique_ptr<Link> dial_text(const std::string& text);
+
+    [[gnu::always_inline]] bool poll() noexcept {
+        bool worked = false;
+        ++polls_;
+        for (ShmLink* link : std::span(hot_.data(), hot_count_)) {
+            if (link->has_input() && link->drain()) {
+                link->active_at = polls_;
+                worked = true;
+            }
+        }
+        if (bell_->words.load(std::memory_order_relaxed) != 0 || !to_inspect_.empty()) [[unlikely]]
+            worked |= poll_cold();
+        return worked;
+    }
+
+    void tick(Time now) noexcept;
+    static Patience patience() noexcept { return {UINT_MAX, UINT_MAX}; }
+    void allow_sleep() noexcept;
+    bool arm() noexcept;
+    void drain() noexcept { stop_listening(); }
+
+    // For links.
+    Engine& engine() const noexcept { return engine_; }
+    CellPool& pool() noexcept { return pool_; }
+    std::byte* cells() const noexcept { return mapping_.data() + page; }
+    const Fd& segment() const noexcept { return segment_; }
+    bool may_sleep() const noexcept { return may_sleep_; }
+    bool uses_cma() const noexcept { return uses_cma_; }
+    Introduction introduction(size_t link_number) const noexcept;
+    // The number that the next add() will take.
+    size_t next_number();
+    void add(ShmLink& link) noexcept;
+    void remove(ShmLink& link) noexcept;
+    void keep_until_hang_up(std::unique_ptr<Tether> tether) noexcept;
+    void inspect_soon(ShmLink& link) noexcept { to_inspect_.include(link); }
+    void note_activity(ShmLink& link) noexcept;
+    void note_full(ShmLink& link) noexcept { full_.include(link); }
+
+private:
+    static constexpr size_t max_hot = 16;
+
+    void stop_listening() noexcept;
+    bool poll_cold() noexcept;
+    void cool_idle_links() noexcept;
+
+    Bell* bell_;
+    size_t hot_count_ = 0;
+    unsigned polls_ = 0;
+    List<ShmLink, InspectTag> to_inspect_;
+    std::array<ShmLink*, max_hot> hot_{};
+    // Lately hot: a peer that didn't yet know may have written without ringing.
+    List<ShmLink, CoolingTag> cooling_;
+    // These have refused a frame since the last sleep.
+    List<ShmLink, FullTag> full_;
+
+    Engine& engine_;
+    Fd segment_;
+    Mapping mapping_;
+    CellPool pool_;
+    List<Tether> lingering_;
+    // By number.
+    std::vector<ShmLink*> links_;
+    size_t lowest_free_ = 0;
+    size_t next_swept_ = 0;
+    std::string directory_;
+    std::optional<SocketAddress> address_;
+    std::unique_ptr<Listener> listener_;
+    Birthplace birthplace_;
+    uint64_t cookie_;
+    bool uses_cma_;
+    bool may_sleep_ = false;
+};
+
+} // namespace weft::shm

@@ -1,0 +1,130 @@
+#include "prov/tcp/flusher.hpp"
+
+#include "prov/util/base/error.hpp"
+#include "prov/util/os/clock.hpp"
+#include "prov/util/os/thread.hpp"
+
+namespace weft::tcp {
+namespace {
+
+constexpr milliseconds shortest_period(1);
+// While the only held bytes wait for full sockets.
+constexpr milliseconds longest_period(16);
+// A link that holds something every so often stays enlisted, and so needs no system call to wake this thread.
+constexpr unsigned max_idle_visits = 8;
+
+// Guarded by fork_mutex().
+Flusher* current = nullptr;
+
+} // namespace
+
+Flusher::Share Flusher::share() {
+    const std::scoped_lock lock(fork_mutex());
+    if (!current || current->birthplace_.inherited())
+        current = new Flusher;
+    ++current->shares_;
+    return Share(current);
+}
+
+void Flusher::Release::operator()(Flusher* flusher) const noexcept {
+    // An inherited one has no thread to join, and its mutex may have been copied while locked.
+    if (flusher->birthplace_.inherited())
+        return;
+    {
+        const std::scoped_lock lock(fork_mutex());
+        if (--flusher->shares_ != 0)
+            return;
+        current = nullptr;
+    }
+    flusher->stop();
+    delete flusher;
+}
+
+void Flusher::finish() noexcept {
+    const std::scoped_lock lock(fork_mutex());
+    if (!current || current->birthplace_.inherited())
+        return;
+    current->stop();
+    const std::scoped_lock outputs_lock(current->mutex_);
+    for (Output& output : current->outputs_)
+        if (const std::unique_lock turn(output, std::try_to_lock); turn)
+            output.write();
+}
+
+void Flusher::stop() noexcept {
+    {
+        const std::scoped_lock lock(mutex_);
+        stopped_ = true;
+    }
+    changed_.notify_one();
+    if (thread_.joinable())
+        thread_.join();
+}
+
+bool Flusher::enlist(Output& output) noexcept {
+    const std::scoped_lock lock(mutex_);
+    if (stopped_)
+        return false;
+    try {
+        if (!thread_.joinable())
+            thread_ = start_thread("weft-flusher", [this] { run(); });
+    } catch (const std::exception&) {
+        log_exception(nullptr, FI_LOG_EP_DATA);
+        stopped_ = true;
+        return false;
+    }
+    output.enlisted = true;
+    output.writes_at_last_visit = output.writes();
+    output.idle_visits = 0;
+    outputs_.push_back(output);
+    if (std::exchange(dormant_, false))
+        changed_.notify_one();
+    return true;
+}
+
+void Flusher::forget(Output& output) noexcept {
+    if (birthplace_.inherited())
+        return;
+    const std::scoped_lock lock(mutex_);
+    List<Output>::exclude(output);
+}
+
+// Returns whether the output needs another visit soon.
+bool Flusher::visit(Output& output) noexcept {
+    const std::unique_lock turn(output, std::try_to_lock);
+    if (!turn)
+        return true;
+    const bool attended = output.writes() != output.writes_at_last_visit;
+    bool stuck = false;
+    if (attended || !output.empty())
+        output.idle_visits = 0;
+    if (!attended && !output.empty()) {
+        const size_t before = output.size();
+        stuck = !output.write() && output.size() >= before;
+    } else if (++output.idle_visits == max_idle_visits) {
+        List<Output>::remove(output);
+        output.enlisted = false;
+    }
+    output.writes_at_last_visit = output.writes();
+    return !stuck;
+}
+
+void Flusher::run() noexcept {
+    std::unique_lock lock(mutex_);
+    milliseconds period = shortest_period;
+    while (!stopped_) {
+        dormant_ = outputs_.empty();
+        if (dormant_) {
+            changed_.wait(lock);
+            period = shortest_period;
+            continue;
+        }
+        changed_.wait_for(lock, period);
+        bool lively = false;
+        for (Output& output : outputs_)
+            lively |= visit(output);
+        period = lively ? shortest_period : std::min(2 * period, longest_period);
+    }
+}
+
+} // namespace weft::tcp

@@ -1,0 +1,47 @@
+// The safety net under merged sends: one thread per process that writes out what a program has left held. It starts
+// when something is first held, and sleeps without a timer while nothing is.
+#pragma once
+
+#include "prov/tcp/output.hpp"
+#include "prov/util/os/fd.hpp"
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+namespace weft::tcp {
+
+class Flusher {
+public:
+    struct Release {
+        void operator()(Flusher* flusher) const noexcept;
+    };
+    // The thread ends with the last share. A forked child gets a flusher of its own.
+    using Share = std::unique_ptr<Flusher, Release>;
+
+    static Share share();
+    // At exit or unloading: writes out all that is held, and refuses more.
+    static void finish() noexcept;
+
+    // Needs the output's lock. Returns false if nothing may be held, because there can be no thread.
+    bool watch(Output& output) noexcept { return (output.enlisted && !stopped_) || enlist(output); }
+    void forget(Output& output) noexcept;
+
+private:
+    bool enlist(Output& output) noexcept;
+    void run() noexcept;
+    bool visit(Output& output) noexcept;
+    void stop() noexcept;
+
+    std::atomic<bool> stopped_{false};
+    std::mutex mutex_;
+    std::condition_variable changed_;
+    List<Output> outputs_;
+    bool dormant_ = false;
+    std::thread thread_;
+    size_t shares_ = 0;
+    Birthplace birthplace_;
+};
+
+} // namespace weft::tcp

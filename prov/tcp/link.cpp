@@ -1,0 +1,196 @@
+#include "prov/tcp/transport.hpp"
+
+#include <arpa/inet.h>
+#include <sys/epoll.h>
+
+namespace weft::tcp {
+namespace {
+
+// Nothing else can be sent in the middle of one, and what the socket refuses of it is copied.
+constexpr size_t max_bulk_record = 256 << 10;
+constexpr int reads_per_poll = 8;
+
+} // namespace
+
+TcpLink::TcpLink(TcpTransport& transport, Fd socket, Stage stage)
+    : Link(link_traits), transport_(transport), engine_(transport.engine()), socket_(std::move(socket)),
+      output_(socket_.get()), input_(engine_, *this), watch_(engine_.reactor(), *this), stage_(stage),
+      opened_at_(coarse_now()) {
+    watch_.set(socket_, connected() ? EPOLLIN : EPOLLOUT);
+    transport.add(*this);
+}
+
+TcpLink::~TcpLink() {
+    transport_.flusher().forget(output_);
+    transport_.remove(*this);
+}
+
+std::array<char, 64> TcpLink::origin() const noexcept {
+    std::array<char, 64> text{"an unknown address"};
+    if (const SockAddr peer = peer_address(socket_); peer.family() != AF_UNSPEC)
+        inet_ntop(peer.family(), peer.host().data(), text.data(), text.size());
+    return text;
+}
+
+bool TcpLink::write() noexcept {
+    burst_ = transport_.polls();
+    transport_.note_written(*this);
+    if (output_.write())
+        return true;
+    wait_for_room();
+    return false;
+}
+
+void TcpLink::wait_for_room() noexcept {
+    waiting_for_room_ = true;
+    watch_.set(socket_, EPOLLIN | EPOLLOUT);
+    transport_.flusher().watch(output_);
+}
+
+void TcpLink::flush() noexcept {
+    const std::scoped_lock turn(output_);
+    if (!output_.empty())
+        write_if_room();
+}
+
+size_t TcpLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/) noexcept {
+    const Record::Type type = stream == wire::Stream::request ? Record::Type::request_bulk : Record::Type::reply_bulk;
+    // A short tail is not worth a record and a system call of its own.
+    if (bytes.size() > max_bulk_record + inline_limit)
+        bytes = bytes.first(max_bulk_record);
+    const std::scoped_lock turn(output_);
+    if (waiting_for_room_)
+        return 0;
+    transport_.note_written(*this);
+    const bool started = output_.write_bulk(type, bytes);
+    if (!started || output_.size() != 0)
+        wait_for_room();
+    return started ? bytes.size() : 0;
+}
+
+void TcpLink::acknowledge(uint32_t count) noexcept {
+    const std::scoped_lock turn(output_);
+    output_.acknowledge(count);
+}
+
+void TcpLink::push(Urgency urgency) noexcept {
+    const std::scoped_lock turn(output_);
+    if (output_.empty())
+        return;
+    if (waiting_for_room_) {
+        transport_.flusher().watch(output_);
+        return;
+    }
+    // A program that sends now and then, without polling, has no burst.
+    bool hold = urgency == Urgency::relaxed;
+    if (urgency == Urgency::prompt) {
+        const Time now = coarse_now();
+        hold = std::exchange(burst_time_, now) == now && burst_ == transport_.polls();
+    }
+    if (hold && output_.size() < Output::merge_limit && transport_.flusher().watch(output_))
+        return transport_.hold(*this);
+    write();
+    // What a poll writes doesn't make the program's next send wait.
+    if (urgency == Urgency::now)
+        burst_ = 0;
+}
+
+void TcpLink::say_goodbye() noexcept {
+    if (!connected())
+        return;
+    const std::scoped_lock turn(output_);
+    output_.say_goodbye();
+    output_.write();
+}
+
+void TcpLink::on_ready(uint32_t events) noexcept {
+    if (!connected())
+        return finish_connect();
+    if ((events & EPOLLOUT) != 0) {
+        const std::scoped_lock turn(output_);
+        waiting_for_room_ = false;
+        if (write())
+            watch_.set(socket_, EPOLLIN);
+    }
+    if ((events & ~EPOLLOUT) != 0 && read())
+        transport_.note_input(*this);
+}
+
+void TcpLink::finish_connect() noexcept {
+    const int error = connect_result(socket_);
+    if (error == EINPROGRESS)
+        return;
+    if (error != 0)
+        return engine_.on_down(*this, error, fi_strerror(error));
+    stage_ = Stage::connected;
+    watch_.set(socket_, EPOLLIN);
+    engine_.on_connected(*this);
+}
+
+bool TcpLink::read() noexcept {
+    bool accepted = true;
+    bool worked = false;
+    if (List<TcpLink, StalledTag>::holds(*this)) [[unlikely]] {
+        List<TcpLink, StalledTag>::remove(*this);
+        worked = accepted = input_.parse();
+    }
+    for (int i = 0; i < reads_per_poll && accepted; ++i) {
+        std::array<iovec, 2> pieces = input_.destinations();
+        msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
+        const ssize_t size = pieces[0].iov_len == 0 ? recv(socket_.get(), pieces[1].iov_base, pieces[1].iov_len, 0)
+                                                    : recvmsg(socket_.get(), &message, 0);
+        if (size < 0 && (errno == EAGAIN || errno == EINTR))
+            break;
+        worked = true;
+        if (size <= 0) {
+            report_end(size == 0 ? 0 : errno);
+            break;
+        }
+        accepted = input_.on_read(pieces, static_cast<size_t>(size));
+        if (static_cast<size_t>(size) < pieces[0].iov_len + pieces[1].iov_len)
+            break;
+    }
+    if (!accepted)
+        transport_.retry_soon(*this);
+    return worked;
+}
+
+void TcpLink::report_end(int error) noexcept {
+    // A write may have used up the socket's error.
+    if (const std::scoped_lock turn(output_); error == 0)
+        error = output_.error();
+    if (error == 0 || error == EPIPE || error == ECONNRESET)
+        engine_.on_down(*this, FI_ECONNRESET, "it has died, or exited without closing its endpoint");
+    else
+        engine_.on_down(*this, error, fi_strerror(error));
+}
+
+bool TcpLink::check(Time now, milliseconds timeout) noexcept {
+    if (!connected())
+        finish_connect();
+    if (!connected()) {
+        if (now - opened_at_ >= timeout)
+            engine_.on_down(*this, FI_ETIMEDOUT, "connecting timed out (FI_PEER_TIMEOUT_MS); packets may be dropped");
+        return true;
+    }
+    const Health health = check_health(socket_, timeout);
+    // Once may be just an answer in flight.
+    if (std::exchange(was_silent_, health == Health::silent) && was_silent_)
+        engine_.on_down(*this, FI_ETIMEDOUT, "the network has been silent for too long (FI_PEER_TIMEOUT_MS)");
+    const std::scoped_lock turn(output_);
+    if (health == Health::idle)
+        output_.shrink();
+    return health != Health::idle || !output_.empty();
+}
+
+size_t TcpLink::drain() noexcept {
+    if (!connected())
+        return 0;
+    // Closing a socket that has unread input resets it, which drops its output.
+    recv(socket_.get(), nullptr, INT_MAX, MSG_TRUNC);
+    const std::scoped_lock turn(output_);
+    output_.write();
+    return output_.error() != 0 ? 0 : output_.size() + bytes_at_risk(socket_);
+}
+
+} // namespace weft::tcp

@@ -1,0 +1,89 @@
+// One TCP connection. The first send after a poll is written at once; the rest of its burst are merged.
+#pragma once
+
+#include "prov/tcp/input.hpp"
+#include "prov/tcp/output.hpp"
+#include "prov/tcp/socket.hpp"
+
+namespace weft::tcp {
+
+class TcpTransport;
+
+struct HeldTag;
+struct StalledTag;
+struct SuspectTag;
+
+class TcpLink final : public Link,
+                      public Hook<>,
+                      public Hook<HeldTag>,
+                      public Hook<StalledTag>,
+                      public Hook<SuspectTag>,
+                      Reactor::Handler {
+public:
+    static constexpr Traits link_traits{.inline_limit = inline_limit, .eager_limit = 1 << 20, .commit_delivers = false};
+
+    enum class Stage : uint8_t { connecting, connected };
+
+    TcpLink(TcpTransport& transport, Fd socket, Stage stage);
+    ~TcpLink() override;
+
+    bool connected() const noexcept override { return stage_ == Stage::connected; }
+    std::array<char, 64> origin() const noexcept override;
+
+    // The output stays locked from a reserve() that succeeds until its commit().
+    std::byte* reserve(size_t size) noexcept override {
+        output_.lock();
+        std::byte* out =
+            output_.size() < Output::merge_limit || write_if_room() ? output_.room_for(sizeof(Record) + size) : nullptr;
+        if (out) [[likely]]
+            return put(out, Record{.type = Record::Type::frame, .value = static_cast<uint32_t>(size)});
+        wait_for_room();
+        output_.unlock();
+        return nullptr;
+    }
+
+    void commit(size_t size) noexcept override {
+        output_.append(sizeof(Record) + size);
+        output_.unlock();
+    }
+
+    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept override;
+    void acknowledge(uint32_t count) noexcept override;
+    void push(Urgency urgency) noexcept override;
+    uint64_t position() const noexcept override { return output_.position(); }
+    uint64_t departed() const noexcept override { return output_.departed(); }
+    void say_goodbye() noexcept override;
+
+    // Returns whether anything had come.
+    bool read() noexcept;
+    void flush() noexcept;
+    // Returns whether the link needs another check.
+    bool check(Time now, milliseconds timeout) noexcept;
+    // For closing: discards input, writes what it can, and returns how many bytes are not yet safe.
+    size_t drain() noexcept;
+
+private:
+    void on_ready(uint32_t events) noexcept override;
+    void finish_connect() noexcept;
+    void report_end(int error) noexcept;
+    // These need the output's lock.
+    bool write() noexcept;
+    bool write_if_room() noexcept { return !waiting_for_room_ && write(); }
+    void wait_for_room() noexcept;
+
+    TcpTransport& transport_;
+    Engine& engine_;
+    Fd socket_;
+    Output output_;
+    Input input_;
+    Reactor::Watch watch_;
+    Stage stage_;
+    bool waiting_for_room_ = false;
+    bool was_silent_ = false;
+    // When it last wrote: in which poll, and by the coarse clock.
+    uint64_t burst_ = 0;
+    Time burst_time_;
+    Time opened_at_;
+};
+
+} // namespace weft::tcp

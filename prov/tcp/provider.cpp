@@ -1,0 +1,27 @@
+#include "prov/tcp/provider.hpp"
+
+#include "prov/tcp/engine.hpp"
+#include "prov/tcp/info.hpp"
+#include "prov/util/api/message_ops.hpp"
+
+namespace weft::tcp {
+namespace {
+
+class TcpBackend final : public IpBackend {
+public:
+    using IpBackend::IpBackend;
+
+    MessageOps message_ops() const override { return message_ops::for_engine<TcpEngine>(); }
+
+    std::unique_ptr<Engine> make_engine(const EngineSetup& setup, const fi_info& /*info*/) const override {
+        return std::make_unique<TcpEngine>(setup);
+    }
+};
+
+constexpr TcpBackend backend(provider);
+
+} // namespace
+
+constinit fi_provider provider = describe_provider<backend>("tcp", getinfo, Flusher::finish);
+
+} // namespace weft::tcp

@@ -1,0 +1,134 @@
+#include "prov/tcp/socket.hpp"
+
+#include "prov/util/base/error.hpp"
+#include "prov/util/net/interfaces.hpp"
+#include "src/settings.hpp"
+
+#include <algorithm>
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+
+namespace weft::tcp {
+namespace {
+
+void set_option(const Fd& socket, int level, int name, int value) {
+    checked(setsockopt(socket.get(), level, name, &value, sizeof value), "set a socket option");
+}
+
+Fd make_socket(int family) {
+    Fd socket(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "create a socket");
+    set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+    // A dead endpoint's port can be taken at once, even one that it had only dialled from.
+    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    // TCP_USER_TIMEOUT would be simpler, but it also ends a link whose peer has merely stopped reading.
+    const auto part = [](int divisor) {
+        return static_cast<int>(std::clamp<int64_t>(peer_timeout().count() / 1000 / divisor, 1, INT16_MAX));
+    };
+    set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, part(2));
+    set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, part(6));
+    set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 3);
+    return socket;
+}
+
+SockAddr ask_address(const Fd& socket, decltype(getsockname) ask) noexcept {
+    sockaddr_storage address{};
+    socklen_t size = sizeof address;
+    if (ask(socket.get(), reinterpret_cast<sockaddr*>(&address), &size) != 0)
+        return {};
+    return SockAddr::from(&address, size).value_or(SockAddr());
+}
+
+std::pair<int, int> port_range(const SockAddr& address) {
+    const int low = settings::tcp_port_low_range.get();
+    const int high = settings::tcp_port_high_range.get();
+    if (address.port() != 0 || (low == 0 && high == 0))
+        return {address.port(), address.port()};
+    require(high == 0 || low <= high, FI_EINVAL, "FI_TCP_PORT_LOW_RANGE is above FI_TCP_PORT_HIGH_RANGE");
+    return {low != 0 ? low : std::min<int>(high, IPPORT_RESERVED), high != 0 ? high : UINT16_MAX};
+}
+
+} // namespace
+
+milliseconds peer_timeout() noexcept {
+    return milliseconds(settings::peer_timeout_ms.get());
+}
+
+Bound bind_listener(SockAddr address) {
+    const auto [low, high] = port_range(address);
+    Fd socket = make_socket(address.family());
+    for (int port = low;; ++port) {
+        address.set_port(static_cast<uint16_t>(port));
+        const bool bound = bind(socket.get(), address.get(), address.size()) == 0;
+        // With SO_REUSEADDR two sockets can bind one port, and only listen() settles whose it is.
+        if (bound && listen(socket.get(), SOMAXCONN) == 0)
+            break;
+        const int error = errno;
+        if (error != EADDRINUSE || port == high) {
+            const std::string action =
+                low == high ? "listen on " + address.str() : "listen on a port of FI_TCP_PORT_LOW_RANGE to _HIGH_RANGE";
+            errno = error;
+            throw_errno(action.c_str());
+        }
+        if (bound)
+            socket = make_socket(address.family());
+    }
+    SockAddr name = local_address(socket);
+    if (name.is_any()) {
+        const uint16_t port = name.port();
+        name = default_source(name.family(), nullptr).value_or(SockAddr::loopback(name.family()));
+        name.set_port(port);
+    }
+    return {std::move(socket), name};
+}
+
+Fd start_connect(const SockAddr& peer) {
+    Fd socket = make_socket(peer.family());
+    if (connect(socket.get(), peer.get(), peer.size()) != 0 && errno != EINPROGRESS && errno != EINTR)
+        throw_errno("connect");
+    return socket;
+}
+
+int connect_result(const Fd& socket) noexcept {
+    pollfd writable{socket.get(), POLLOUT, 0};
+    if (poll(&writable, 1, 0) <= 0)
+        return EINPROGRESS;
+    int error = 0;
+    socklen_t size = sizeof error;
+    return getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size) == 0 ? error : errno;
+}
+
+SockAddr local_address(const Fd& socket) noexcept {
+    return ask_address(socket, getsockname);
+}
+
+SockAddr peer_address(const Fd& socket) noexcept {
+    return ask_address(socket, getpeername);
+}
+
+Health check_health(const Fd& socket, milliseconds timeout) noexcept {
+    int queued = 0;
+    tcp_info info{};
+    socklen_t size = sizeof info;
+    if (ioctl(socket.get(), SIOCOUTQ, &queued) != 0 || queued == 0 ||
+        getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0)
+        return Health::idle;
+    // Any answer resets the count of probes.
+    const bool unanswered =
+        info.tcpi_probes != 0 || (info.tcpi_unacked != 0 && info.tcpi_last_data_sent < info.tcpi_last_ack_recv);
+    return unanswered && milliseconds(info.tcpi_last_ack_recv) >= timeout ? Health::silent : Health::busy;
+}
+
+size_t bytes_at_risk(const Fd& socket) noexcept {
+    const SockAddr peer = peer_address(socket);
+    if (peer.family() == AF_UNSPEC)
+        return 0;
+    // Within a host what has been sent has arrived, and its acknowledgement may be delayed by 40 ms.
+    const bool local = peer.is_loopback() || std::ranges::equal(peer.host(), local_address(socket).host());
+    int bytes = 0;
+    return ioctl(socket.get(), local ? SIOCOUTQNSD : SIOCOUTQ, &bytes) == 0 ? static_cast<size_t>(bytes) : 0;
+}
+
+} // namespace weft::tcp

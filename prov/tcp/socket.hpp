@@ -1,0 +1,45 @@
+// TCP sockets, set up for latency and for noticing a silent network.
+#pragma once
+
+#include "prov/util/net/sockaddr.hpp"
+#include "prov/util/os/clock.hpp"
+#include "prov/util/os/fd.hpp"
+
+namespace weft::tcp {
+
+milliseconds peer_timeout() noexcept;
+
+struct Bound {
+    Fd socket;
+    // What peers should dial: never the wildcard address.
+    SockAddr address;
+};
+
+// Listening. Port 0 takes one of FI_TCP_PORT_LOW_RANGE to FI_TCP_PORT_HIGH_RANGE, if they are set. Accepted sockets
+// inherit the options.
+Bound bind_listener(SockAddr address);
+
+// The connection may still be under way.
+Fd start_connect(const SockAddr& peer);
+
+// 0 once connected, EINPROGRESS until then, or why it failed.
+int connect_result(const Fd& socket) noexcept;
+
+// Of family AF_UNSPEC if there is none.
+SockAddr local_address(const Fd& socket) noexcept;
+SockAddr peer_address(const Fd& socket) noexcept;
+
+enum class Health : uint8_t {
+    // Nothing is waiting in the kernel, and keep-alive probes watch over the rest.
+    idle,
+    busy,
+    // The peer's kernel owes an answer, and has been silent for the whole timeout. A stopped program's still answers.
+    silent,
+};
+
+Health check_health(const Fd& socket, milliseconds timeout) noexcept;
+
+// Bytes that closing the socket now might lose.
+size_t bytes_at_risk(const Fd& socket) noexcept;
+
+} // namespace weft::tcp

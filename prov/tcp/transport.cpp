@@ -1,0 +1,135 @@
+#include "prov/tcp/transport.hpp"
+
+#include "src/log.hpp"
+
+#include <thread>
+
+namespace weft::tcp {
+namespace {
+
+// Several round trips.
+constexpr uint64_t polls_until_cold = 2048;
+constexpr int checks_per_timeout = 8;
+
+} // namespace
+
+TcpTransport::TcpTransport(Engine& engine) : timeout_(peer_timeout()), engine_(engine), flusher_(Flusher::share()) {}
+
+Name TcpTransport::listen(const Name& wanted) {
+    Bound bound = bind_listener(to_sockaddr(wanted));
+    Name name = to_name(bound.address);
+    listener_ = std::make_unique<Listener>(engine_.provider(), engine_.reactor(), std::move(bound.socket),
+                                           [this](Fd socket) { engine_.on_accepted(adopt(std::move(socket))); });
+    family_ = bound.address.family();
+    return name;
+}
+
+std::unique_ptr<Link> TcpTransport::adopt(Fd socket) {
+    return std::make_unique<TcpLink>(*this, std::move(socket), TcpLink::Stage::connected);
+}
+
+std::unique_ptr<Link> TcpTransport::dial(const Name& peer, unsigned /*attempt*/) {
+    const SockAddr address = to_sockaddr(peer);
+    require(address.family() == family_, FI_EHOSTUNREACH,
+            family_ == AF_INET ? "the address families differ: it has IPv6, and this endpoint IPv4"
+                               : "the address families differ: it has IPv4, and this endpoint IPv6");
+    Fd socket = start_connect(address);
+    errno = connect_result(socket);
+    if (errno != 0 && errno != EINPROGRESS)
+        throw_errno("connect");
+    const TcpLink::Stage stage = errno == 0 ? TcpLink::Stage::connected : TcpLink::Stage::connecting;
+    return std::make_unique<TcpLink>(*this, std::move(socket), stage);
+}
+
+void TcpTransport::add(TcpLink& link) noexcept {
+    links_.push_back(link);
+    note_written(link);
+}
+
+void TcpTransport::remove(TcpLink& link) noexcept {
+    List<TcpLink>::remove(link);
+    List<TcpLink, HeldTag>::exclude(link);
+    List<TcpLink, StalledTag>::exclude(link);
+    List<TcpLink, SuspectTag>::exclude(link);
+    if (last_heard_ == &link)
+        hot_ = last_heard_ = nullptr;
+}
+
+void TcpTransport::hold(TcpLink& link) noexcept {
+    held_.include(link);
+    engine_.disturb();
+}
+
+void TcpTransport::note_written(TcpLink& link) noexcept {
+    if (List<TcpLink, SuspectTag>::holds(link))
+        return;
+    if (suspects_.empty()) {
+        next_check_ = coarse_now() + timeout_ / checks_per_timeout;
+        engine_.reactor().wake_by(next_check_);
+    }
+    suspects_.push_back(link);
+}
+
+void TcpTransport::note_input(TcpLink& link) noexcept {
+    hot_ = std::exchange(last_heard_, &link) == &link ? &link : nullptr;
+    hot_heard_at_ = polls_;
+}
+
+bool TcpTransport::read_hot() noexcept {
+    const bool worked = hot_->read();
+    if (worked)
+        hot_heard_at_ = polls_;
+    else if (polls_ - hot_heard_at_ > polls_until_cold)
+        hot_ = nullptr;
+    return worked;
+}
+
+bool TcpTransport::catch_up() noexcept {
+    bool worked = !held_.empty();
+    while (!held_.empty())
+        held_.pop_front().flush();
+    // The next send starts a new burst.
+    ++polls_;
+    // Each either stays off the list or goes to its end.
+    for (const TcpLink* last = stalled_.empty() ? nullptr : &stalled_.back(); last;) {
+        TcpLink& link = stalled_.front();
+        worked |= link.read();
+        if (&link == last)
+            break;
+    }
+    return worked;
+}
+
+void TcpTransport::tick(Time now) noexcept {
+    if (suspects_.empty() || now < next_check_)
+        return;
+    next_check_ = now + timeout_ / checks_per_timeout;
+    for (TcpLink& link : suspects_)
+        if (!link.check(now, timeout_))
+            List<TcpLink, SuspectTag>::remove(link);
+}
+
+bool TcpTransport::arm() noexcept {
+    if (!suspects_.empty())
+        engine_.reactor().wake_by(next_check_);
+    return held_.empty() && stalled_.empty();
+}
+
+void TcpTransport::drain() noexcept {
+    listener_.reset();
+    const Time deadline = Clock::now() + milliseconds(950);
+    for (std::chrono::microseconds pause(50);;
+         pause = std::min<std::chrono::microseconds>(2 * pause, milliseconds(4))) {
+        size_t unsafe = 0;
+        for (TcpLink& link : links_)
+            unsafe += link.drain();
+        if (unsafe == 0)
+            return;
+        if (Clock::now() >= deadline)
+            return notice(engine_.provider(), FI_LOG_EP_CTRL,
+                          "closed an endpoint with %zu bytes that its peers had not taken, and may never get", unsafe);
+        std::this_thread::sleep_for(pause);
+    }
+}
+
+} // namespace weft::tcp

@@ -1,0 +1,71 @@
+// The tcp transport of one endpoint. While one peer does all the talking its socket is read directly, and otherwise
+// sockets are read when epoll says so.
+#pragma once
+
+#include "prov/tcp/flusher.hpp"
+#include "prov/tcp/link.hpp"
+#include "prov/util/os/listener.hpp"
+
+namespace weft::tcp {
+
+class TcpTransport final : public Dialler {
+public:
+    explicit TcpTransport(Engine& engine);
+
+    Name listen(const Name& wanted) override;
+    std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override;
+    // Makes a link of a socket that is connected already.
+    std::unique_ptr<Link> adopt(Fd socket);
+
+    bool poll() noexcept {
+        const bool worked = flush();
+        return (hot_ && read_hot()) || worked;
+    }
+
+    // The part of a poll that makes no system call unless there is work.
+    bool flush() noexcept {
+        ++polls_;
+        return (!held_.empty() || !stalled_.empty()) && catch_up();
+    }
+
+    void tick(Time now) noexcept;
+    Patience patience() const noexcept { return hot_ ? Patience{16, 16} : Patience{1, 1}; }
+    void allow_sleep() noexcept {}
+    bool arm() noexcept;
+    void drain() noexcept;
+    bool has_links() const noexcept { return !links_.empty(); }
+
+    // For links.
+    Engine& engine() const noexcept { return engine_; }
+    Flusher& flusher() const noexcept { return *flusher_; }
+    uint64_t polls() const noexcept { return polls_; }
+    void add(TcpLink& link) noexcept;
+    void remove(TcpLink& link) noexcept;
+    void hold(TcpLink& link) noexcept;
+    void retry_soon(TcpLink& link) noexcept { stalled_.include(link); }
+    void note_written(TcpLink& link) noexcept;
+    void note_input(TcpLink& link) noexcept;
+
+private:
+    bool catch_up() noexcept;
+    bool read_hot() noexcept;
+
+    uint64_t polls_ = 1;
+    List<TcpLink, HeldTag> held_;
+    // The engine has refused their input.
+    List<TcpLink, StalledTag> stalled_;
+    TcpLink* hot_ = nullptr;
+    TcpLink* last_heard_ = nullptr;
+    uint64_t hot_heard_at_ = 0;
+    // These are connecting, or have written since they were last found idle.
+    List<TcpLink, SuspectTag> suspects_;
+    Time next_check_;
+    milliseconds timeout_;
+    List<TcpLink> links_;
+    Engine& engine_;
+    Flusher::Share flusher_;
+    int family_ = AF_UNSPEC;
+    std::unique_ptr<Listener> listener_;
+};
+
+} // namespace weft::tcp

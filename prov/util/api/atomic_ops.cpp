@@ -1,0 +1,146 @@
+// The table of fi_atomic.
+#include "prov/util/api/requests.hpp"
+
+namespace weft {
+namespace {
+
+using atomic::Kind;
+
+// What the calls that take no message structure have in common.
+struct Call {
+    fi_addr_t address;
+    uint64_t remote;
+    uint64_t key;
+    fi_datatype datatype;
+    fi_op op;
+    void* context;
+    bool inject = false;
+};
+
+size_t elements_in(const fi_ioc* pieces, size_t count) noexcept {
+    size_t total = 0;
+    for (size_t i = 0; pieces && i < std::min(count, limits::iov_limit); ++i)
+        total += pieces[i].count;
+    return total;
+}
+
+ssize_t with_vectors(fid_ep* handle, Kind family, const fi_ioc* operands, size_t count, const AtomicArrays& arrays,
+                     const Call& call) noexcept {
+    return transmit(handle, [&](const Endpoint& endpoint) {
+        const size_t elements =
+            call.op == FI_ATOMIC_READ ? elements_in(arrays.results, arrays.result_count) : elements_in(operands, count);
+        const fi_rma_ioc term{call.remote, elements, call.key};
+        return atomic_request(
+            endpoint, {operands, nullptr, count, call.address, &term, 1, call.datatype, call.op, call.context, 0},
+            family, arrays, call.inject ? endpoint.inject_flags(nullptr) : endpoint.transmit_flags());
+    });
+}
+
+ssize_t with_buffers(fid_ep* handle, Kind family, const void* operands, size_t count, const void* compare,
+                     void* results, const Call& call) noexcept {
+    const fi_ioc pieces[] = {
+        {const_cast<void*>(operands), count}, {const_cast<void*>(compare), count}, {results, count}};
+    return with_vectors(handle, family, &pieces[0], 1,
+                        {&pieces[1], family == Kind::compare ? 1U : 0U, &pieces[2], family != Kind::write ? 1U : 0U},
+                        call);
+}
+
+ssize_t with_message(fid_ep* handle, Kind family, const fi_msg_atomic* message, const AtomicArrays& arrays,
+                     uint64_t flags) noexcept {
+    return transmit(handle, [&](const Endpoint& endpoint) {
+        require((flags & FI_TAGGED) == 0, FI_EBADFLAGS, "atomics on tagged buffers are not supported");
+        return atomic_request(endpoint, required(message, "no message"), family, arrays,
+                              transmit_call_flags(endpoint, flags));
+    });
+}
+
+template <uint64_t Family>
+int is_valid(fid_ep* handle, fi_datatype datatype, fi_op op, size_t* count) noexcept {
+    fi_atomic_attr attr{};
+    const int result = fi_query_atomic(&object_of<Endpoint>(handle).domain(), datatype, op, &attr, Family);
+    if (result == 0 && count)
+        *count = attr.count;
+    return result;
+}
+
+ssize_t write(fid_ep* handle, const void* operands, size_t count, void* /*desc*/, fi_addr_t address, uint64_t remote,
+              uint64_t key, fi_datatype datatype, fi_op op, void* context) noexcept {
+    return with_buffers(handle, Kind::write, operands, count, nullptr, nullptr,
+                        {address, remote, key, datatype, op, context});
+}
+
+ssize_t writev(fid_ep* handle, const fi_ioc* operands, void** /*desc*/, size_t count, fi_addr_t address,
+               uint64_t remote, uint64_t key, fi_datatype datatype, fi_op op, void* context) noexcept {
+    return with_vectors(handle, Kind::write, operands, count, {}, {address, remote, key, datatype, op, context});
+}
+
+ssize_t writemsg(fid_ep* handle, const fi_msg_atomic* message, uint64_t flags) noexcept {
+    return with_message(handle, Kind::write, message, {}, flags);
+}
+
+ssize_t inject(fid_ep* handle, const void* operands, size_t count, fi_addr_t address, uint64_t remote, uint64_t key,
+               fi_datatype datatype, fi_op op) noexcept {
+    return with_buffers(handle, Kind::write, operands, count, nullptr, nullptr,
+                        {address, remote, key, datatype, op, nullptr, true});
+}
+
+ssize_t fetch(fid_ep* handle, const void* operands, size_t count, void* /*desc*/, void* results, void* /*result_desc*/,
+              fi_addr_t address, uint64_t remote, uint64_t key, fi_datatype datatype, fi_op op,
+              void* context) noexcept {
+    return with_buffers(handle, Kind::fetch, operands, count, nullptr, results,
+                        {address, remote, key, datatype, op, context});
+}
+
+ssize_t fetchv(fid_ep* handle, const fi_ioc* operands, void** /*desc*/, size_t count, fi_ioc* results,
+               void** /*result_desc*/, size_t result_count, fi_addr_t address, uint64_t remote, uint64_t key,
+               fi_datatype datatype, fi_op op, void* context) noexcept {
+    return with_vectors(handle, Kind::fetch, operands, count, {nullptr, 0, results, result_count},
+                        {address, remote, key, datatype, op, context});
+}
+
+ssize_t fetchmsg(fid_ep* handle, const fi_msg_atomic* message, fi_ioc* results, void** /*result_desc*/,
+                 size_t result_count, uint64_t flags) noexcept {
+    return with_message(handle, Kind::fetch, message, {nullptr, 0, results, result_count}, flags);
+}
+
+ssize_t compare(fid_ep* handle, const void* operands, size_t count, void* /*desc*/, const void* values,
+                void* /*compare_desc*/, void* results, void* /*result_desc*/, fi_addr_t address, uint64_t remote,
+                uint64_t key, fi_datatype datatype, fi_op op, void* context) noexcept {
+    return with_buffers(handle, Kind::compare, operands, count, values, results,
+                        {address, remote, key, datatype, op, context});
+}
+
+ssize_t comparev(fid_ep* handle, const fi_ioc* operands, void** /*desc*/, size_t count, const fi_ioc* values,
+                 void** /*compare_desc*/, size_t value_count, fi_ioc* results, void** /*result_desc*/,
+                 size_t result_count, fi_addr_t address, uint64_t remote, uint64_t key, fi_datatype datatype, fi_op op,
+                 void* context) noexcept {
+    return with_vectors(handle, Kind::compare, operands, count, {values, value_count, results, result_count},
+                        {address, remote, key, datatype, op, context});
+}
+
+ssize_t comparemsg(fid_ep* handle, const fi_msg_atomic* message, const fi_ioc* values, void** /*compare_desc*/,
+                   size_t value_count, fi_ioc* results, void** /*result_desc*/, size_t result_count,
+                   uint64_t flags) noexcept {
+    return with_message(handle, Kind::compare, message, {values, value_count, results, result_count}, flags);
+}
+
+} // namespace
+
+constexpr fi_ops_atomic atomic_ops{
+    .size = sizeof(fi_ops_atomic),
+    .write = write,
+    .writev = writev,
+    .writemsg = writemsg,
+    .inject = inject,
+    .readwrite = fetch,
+    .readwritev = fetchv,
+    .readwritemsg = fetchmsg,
+    .compwrite = compare,
+    .compwritev = comparev,
+    .compwritemsg = comparemsg,
+    .writevalid = is_valid<0>,
+    .readwritevalid = is_valid<FI_FETCH_ATOMIC>,
+    .compwritevalid = is_valid<FI_COMPARE_ATOMIC>,
+};
+
+} // namespace weft

@@ -1,0 +1,77 @@
+// What a built-in provider adds to the shared API objects.
+#pragma once
+
+#include "prov/util/state/addressing.hpp"
+#include "src/builtin.hpp"
+
+#include <memory>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_tagged.h>
+#include <rdma/providers/fi_prov.h>
+
+namespace weft {
+
+class Domain;
+class Engine;
+class Fabric;
+struct EngineSetup;
+
+// The two tables whose small sends are compiled for one engine type. See message_ops.hpp.
+struct MessageOps {
+    const fi_ops_msg* untagged;
+    const fi_ops_tagged* tagged;
+};
+
+// Each provider has one constant instance.
+class Backend {
+public:
+    constexpr explicit Backend(const fi_provider& core) noexcept : core_(&core) {}
+
+    const fi_provider* core() const noexcept { return core_; }
+    // fi_provider::fabric.
+    int open_fabric(fi_fabric_attr* attr, fid_fabric** fabric, void* context) const noexcept;
+
+    virtual const Addressing& addressing(const fi_info& info) const = 0;
+    // The default is an FI_EP_RDM endpoint over make_engine().
+    virtual fid_ep* open_endpoint(Domain& domain, const fi_info& info, void* context) const;
+    virtual fid_pep* open_passive_endpoint(Fabric& fabric, const fi_info& info, void* context) const;
+
+    // For endpoints that have an engine. The defaults refuse.
+    virtual std::unique_ptr<Engine> make_engine(const EngineSetup& setup, const fi_info& info) const;
+    virtual MessageOps message_ops() const;
+    // What to listen on if the info has no source address.
+    virtual Name default_name(const fi_info& info) const = 0;
+
+protected:
+    ~Backend() = default;
+
+private:
+    const fi_provider* core_;
+};
+
+template <const auto& backend>
+constexpr fi_provider describe_provider(const char* name, decltype(fi_provider::getinfo) getinfo,
+                                        void (*cleanup)() = nullptr) {
+    return {.version = api_version,
+            .fi_version = api_version,
+            .context = {},
+            .name = name,
+            .getinfo = getinfo,
+            .fabric = [](fi_fabric_attr* attr, fid_fabric** fabric,
+                         void* context) { return backend.open_fabric(attr, fabric, context); },
+            .cleanup = cleanup};
+}
+
+// For providers whose addresses are sockaddrs.
+class IpBackend : public Backend {
+public:
+    using Backend::Backend;
+
+    const Addressing& addressing(const fi_info& info) const override;
+    Name default_name(const fi_info& info) const override;
+
+protected:
+    ~IpBackend() = default;
+};
+
+} // namespace weft

@@ -1,0 +1,63 @@
+#include "prov/util/api/cntr.hpp"
+
+#include "prov/util/api/sets.hpp"
+
+namespace weft {
+namespace {
+
+template <void (Counter::*Change)(uint64_t) noexcept>
+int change(fid_cntr* handle, uint64_t value) noexcept {
+    Cntr& counter = object_of<Cntr>(handle);
+    (counter.*Change)(value);
+    counter.domain().triggers().run();
+    return 0;
+}
+
+constexpr fi_ops_cntr cntr_ops{
+    .size = sizeof(fi_ops_cntr),
+    .read = [](fid_cntr* counter) noexcept { return object_of<Cntr>(counter).read(); },
+    .readerr = [](fid_cntr* counter) noexcept { return object_of<Cntr>(counter).read_errors(); },
+    .add = change<&Counter::add>,
+    .set = change<&Counter::set>,
+    .wait = Method<&Cntr::wait_for>::call,
+    .adderr = change<&Counter::add_errors>,
+    .seterr = change<&Counter::set_errors>,
+};
+
+} // namespace
+
+Cntr::Cntr(Domain& domain, const fi_cntr_attr& attr, void* context)
+    : fid_cntr{make_fid<Cntr>(FI_CLASS_CNTR, context), abi_table(cntr_ops)}, InDomain(domain),
+      Counter(domain.triggers(), attr.events, attr.wait_obj, WaitSet::named(attr.wait_obj, attr.wait_set),
+              domain.locked()) {
+    require(attr.flags == 0, FI_EBADFLAGS, "a counter takes no flags");
+}
+
+uint64_t Cntr::read() noexcept {
+    progress();
+    mark_seen();
+    return value();
+}
+
+uint64_t Cntr::read_errors() noexcept {
+    progress();
+    return errors_read_ = errors();
+}
+
+int Cntr::wait_for(uint64_t threshold, int timeout_ms) {
+    require(kind() != FI_WAIT_NONE, FI_EINVAL, "the counter was opened with FI_WAIT_NONE");
+    // An operation may have failed before the wait began, and then the threshold will never be reached.
+    const uint64_t errors_before = errors();
+    const bool unread = errors_before > errors_read_;
+    const auto failed = [&] { return unread || errors() != errors_before; };
+    wait(timeout_ms, [&] { return value() >= threshold || failed(); });
+    mark_seen();
+    if (value() >= threshold)
+        return 0;
+    if (!failed())
+        return -FI_ETIMEDOUT;
+    errors_read_ = errors();
+    return -FI_EAVAIL;
+}
+
+} // namespace weft

@@ -1,0 +1,63 @@
+// Transmit and receive contexts: those of a scalable endpoint, and those that endpoints share.
+#pragma once
+
+#include "prov/util/api/station.hpp"
+
+namespace weft {
+
+// One direction of a scalable endpoint. All its contexts use its one engine, and so its lock.
+class Context final : public Endpoint {
+public:
+    Context(Station& station, size_t fclass, int index, uint64_t caps, uint64_t flags, void* context);
+    ~Context() override;
+
+    int bind(::fid& other, uint64_t flags) override;
+    int get_name(void* address, size_t* size) override { return station_->get_name(address, size); }
+
+private:
+    void enable() override;
+    bool transmits() const noexcept { return fid.fclass == FI_CLASS_TX_CTX; }
+    Station::Contexts& family() const noexcept;
+
+    Use<Station> station_;
+    size_t index_;
+    uint64_t caps_;
+};
+
+// An engine has no transmit queue of fixed size to share, so this only records who is bound to it.
+class SharedTransmit final : public fid_stx, public InDomain, public Usable {
+public:
+    using Fid = fid_stx;
+    static constexpr fi_log_subsys subsys = FI_LOG_EP_CTRL;
+
+    SharedTransmit(Domain& domain, void* context) noexcept;
+};
+
+// One mailbox, and one lock, for the engines of all the endpoints that are bound to it.
+class SharedReceive final : public Endpoint {
+public:
+    SharedReceive(Domain& domain, const fi_rx_attr* attr, void* context);
+    ~SharedReceive() override { detach(); }
+
+    int bind(::fid& other, uint64_t flags) override;
+    OptionalMutex& mutex() noexcept { return mutex_; }
+    Mailbox& mailbox() noexcept { return mailbox_; }
+    // A completion goes to the queue of the endpoint that the message came to, or else to this context's.
+    void lend_bindings(Bindings& endpoint) const noexcept;
+
+    // These need the lock.
+    void join(Inbox& member, const DataPath& addresses);
+    void leave(Inbox& member) noexcept;
+
+private:
+    void enable() override {}
+    void choose_queue() noexcept;
+
+    OptionalMutex mutex_;
+    Mailbox mailbox_;
+    // For the receives that end without a message.
+    Inbox inbox_;
+    std::vector<Inbox*> members_;
+};
+
+} // namespace weft

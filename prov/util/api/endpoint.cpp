@@ -1,0 +1,265 @@
+// An endpoint's control calls.
+#include "prov/util/api/endpoint.hpp"
+
+namespace weft {
+namespace {
+
+ssize_t size_left(fid_ep* endpoint) noexcept {
+    // Queues grow, so there is always room for as many again.
+    return object_of<Endpoint>(endpoint).path().mutex ? limits::default_queue_size : -FI_EOPBADSTATE;
+}
+
+constexpr fi_ops_ep endpoint_ops{
+    .size = sizeof(fi_ops_ep),
+    .cancel = Method<&Endpoint::cancel>::call,
+    .getopt = Method<&Endpoint::get_option>::call,
+    .setopt = Method<&Endpoint::set_option>::call,
+    .tx_ctx = Method<&Endpoint::open_transmit_context>::call,
+    .rx_ctx = Method<&Endpoint::open_receive_context>::call,
+    .rx_size_left = size_left,
+    .tx_size_left = size_left,
+};
+
+// An alias manages no connection or name of its own.
+template <auto Member, class Handle, class... Arguments>
+int on_original(Handle* handle, Arguments... arguments) noexcept {
+    return Method<Member>::call(static_cast<fid_ep*>(&object_of<Endpoint>(handle).original()), arguments...);
+}
+
+constexpr fi_ops_cm cm_ops{
+    .size = sizeof(fi_ops_cm),
+    .setname = on_original<&Endpoint::set_name>,
+    .getname = on_original<&Endpoint::get_name>,
+    .getpeer = on_original<&Endpoint::get_peer>,
+    .connect = on_original<&Endpoint::connect>,
+    .listen = unsupported,
+    .accept = on_original<&Endpoint::accept>,
+    .reject = unsupported,
+    .shutdown = on_original<&Endpoint::shut_down>,
+    .join = on_original<&Endpoint::join>,
+};
+
+// The options that are constants of the engine.
+std::optional<size_t> fixed_size(int option) noexcept {
+    switch (option) {
+    case FI_OPT_MAX_MSG_SIZE:
+    case FI_OPT_MAX_TAGGED_SIZE:
+    case FI_OPT_MAX_RMA_SIZE:
+        return limits::max_msg_size;
+    case FI_OPT_INJECT_MSG_SIZE:
+    case FI_OPT_INJECT_TAGGED_SIZE:
+    case FI_OPT_INJECT_RMA_SIZE:
+        return limits::inject_size;
+    case FI_OPT_MAX_ATOMIC_SIZE:
+    case FI_OPT_INJECT_ATOMIC_SIZE:
+        return limits::atomic_size;
+    default:
+        return {};
+    }
+}
+
+} // namespace
+
+class Endpoint::Alias final : public Endpoint {
+public:
+    Alias(Endpoint& model, uint64_t flags)
+        : Endpoint(model.domain(), model.fid.fclass, model.fid.context, model.transmit_flags_, model.receive_flags_),
+          original_(&model.original()) {
+        default_flags(flags) = flags & ((flags & FI_TRANSMIT) != 0 ? transmit_op_flags : receive_op_flags);
+        min_multi_receive_ = model.min_multi_receive_;
+        path_ = model.path_;
+        original_->aliases_.push_back(this);
+    }
+
+    ~Alias() override { std::erase(original_->aliases_, this); }
+
+    Endpoint& original() noexcept override { return *original_; }
+    int bind(::fid& other, uint64_t flags) override { return original_->bind(other, flags); }
+
+private:
+    void enable() override { original_->control(FI_ENABLE, nullptr); }
+
+    Use<Endpoint> original_;
+};
+
+Endpoint::Endpoint(Domain& domain, size_t fclass, void* context, uint64_t transmit_flags, uint64_t receive_flags)
+    : fid_ep{make_fid<Endpoint>(fclass, context),
+             abi_table(endpoint_ops),
+             abi_table(cm_ops),
+             abi_table(*domain.fabric().backend().message_ops().untagged),
+             abi_table(rma_ops),
+             abi_table(*domain.fabric().backend().message_ops().tagged),
+             abi_table(atomic_ops),
+             abi_table(collective_ops)},
+      InDomain(domain), transmit_flags_(transmit_flags & transmit_op_flags),
+      receive_flags_(receive_flags & receive_op_flags) {}
+
+Endpoint::~Endpoint() = default;
+
+void Endpoint::set_path(const DataPath& path) noexcept {
+    path_ = path;
+    for (Endpoint* alias : aliases_)
+        alias->path_ = path;
+}
+
+void Endpoint::open_on(Engine& engine, DataPath path, std::optional<size_t> transmit, std::optional<size_t> receive,
+                       uint64_t caps) {
+    path.engine = &engine;
+    path.mutex = &engine.mutex();
+    path.directed = is_connection() ? 0 : directed_kinds(caps);
+    {
+        const Engine::Entry entry(engine);
+        if (receive) {
+            path.inbox = &engine.receiver().inbox(*receive);
+            bindings_.fill(*path.inbox);
+            path.inbox->source_errors = (caps & FI_SOURCE_ERR) != 0;
+        }
+        if (transmit) {
+            path.outbox = &(engine.outbox(*transmit) = bindings_.outbox());
+            path.always_reported = bindings_.transmit.queue && !bindings_.transmit.selective ? FI_COMPLETION : 0;
+        }
+    }
+    attachments_ = bindings_.attach(domain(), engine);
+    set_path(path);
+}
+
+void Endpoint::detach() noexcept {
+    domain().triggers().forget_owner(this);
+    attachments_.clear();
+}
+
+int Endpoint::bind(::fid& other, uint64_t flags) {
+    require(!enabled(), FI_EOPBADSTATE, "nothing can be bound to an endpoint once it is enabled");
+    require(bindings_.bind(*this, other, flags), FI_EINVAL, "that kind of object can't be bound here");
+    return 0;
+}
+
+uint64_t& Endpoint::default_flags(uint64_t direction) {
+    require(((direction & FI_TRANSMIT) != 0) != ((direction & FI_RECV) != 0), FI_EINVAL,
+            "the flags must name either FI_TRANSMIT or FI_RECV");
+    return (direction & FI_TRANSMIT) != 0 ? transmit_flags_ : receive_flags_;
+}
+
+int Endpoint::control(int command, void* argument) {
+    switch (command) {
+    case FI_ENABLE:
+        if (!enabled())
+            enable();
+        return 0;
+    case FI_ALIAS: {
+        const struct fi_alias& request = required(static_cast<struct fi_alias*>(argument), "no place for the alias");
+        require(request.fid, FI_EINVAL, "no place for the alias");
+        *request.fid = &(new Alias(*this, request.flags))->fid;
+        return 0;
+    }
+    case FI_GETOPSFLAG: {
+        uint64_t& flags = required(static_cast<uint64_t*>(argument), "no place for the flags");
+        flags = default_flags(flags);
+        return 0;
+    }
+    case FI_SETOPSFLAG: {
+        const uint64_t flags = required(static_cast<uint64_t*>(argument), "no flags");
+        uint64_t& defaults = default_flags(flags);
+        const uint64_t known = (flags & FI_TRANSMIT) != 0 ? transmit_op_flags : receive_op_flags;
+        require((flags & ~(known | FI_TRANSMIT | FI_RECV)) == 0, FI_EBADFLAGS, "unknown default flags");
+        defaults = flags & known;
+        return 0;
+    }
+    default:
+        return -FI_ENOSYS;
+    }
+}
+
+ssize_t Endpoint::cancel(void* context) {
+    require(enabled(), FI_EOPBADSTATE, "the endpoint is not enabled");
+    if (!context || domain().triggers().cancel(context))
+        return 0;
+    {
+        const std::scoped_lock lock(*path_.mutex);
+        if (!(path_.inbox && path_.inbox->mailbox->cancel(context)) && path_.outbox)
+            path_.engine->transmitter().cancel(*path_.outbox, context);
+    }
+    domain().triggers().run();
+    return 0;
+}
+
+int Endpoint::get_option(int level, int name, void* value, size_t* size) {
+    std::optional<size_t> found = fixed_size(name);
+    if (name == FI_OPT_MIN_MULTI_RECV)
+        found = min_multi_receive_;
+    if (name == FI_OPT_CM_DATA_SIZE && original().is_connection())
+        found = limits::cm_data_size;
+    if (level != FI_OPT_ENDPOINT || !found)
+        return -FI_ENOPROTOOPT;
+    return copy_out({reinterpret_cast<const char*>(&*found), sizeof *found}, value, size);
+}
+
+int Endpoint::set_option(int level, int name, const void* value, size_t size) {
+    const std::optional<size_t> limit = fixed_size(name);
+    // Weft never calls CUDA, so it keeps either setting.
+    if (level == FI_OPT_ENDPOINT && name == FI_OPT_CUDA_API_PERMITTED)
+        return value && size == sizeof(bool) ? 0 : -FI_EINVAL;
+    if (level != FI_OPT_ENDPOINT || (name != FI_OPT_MIN_MULTI_RECV && !limit))
+        return -FI_ENOPROTOOPT;
+    require(value && size == sizeof(size_t), FI_EINVAL, "the option's value must be a size_t");
+    size_t wanted = 0;
+    std::memcpy(&wanted, value, sizeof wanted);
+    if (limit)
+        require(wanted <= *limit, FI_EINVAL, "the size is over the provider's limit");
+    else
+        min_multi_receive_ = wanted;
+    return 0;
+}
+
+int Endpoint::open_transmit_context(int /*index*/, fi_tx_attr* /*attr*/, fid_ep** /*result*/, void* /*context*/) {
+    return -FI_ENOSYS;
+}
+
+int Endpoint::open_receive_context(int /*index*/, fi_rx_attr* /*attr*/, fid_ep** /*result*/, void* /*context*/) {
+    return -FI_ENOSYS;
+}
+
+int Endpoint::set_name(void* /*address*/, size_t /*size*/) {
+    return -FI_ENOSYS;
+}
+
+int Endpoint::get_name(void* /*address*/, size_t* /*size*/) {
+    return -FI_ENOSYS;
+}
+
+int Endpoint::get_peer(void* /*address*/, size_t* /*size*/) {
+    return -FI_ENOSYS;
+}
+
+int Endpoint::connect(const void* /*address*/, const void* /*data*/, size_t /*size*/) {
+    return -FI_ENOSYS;
+}
+
+int Endpoint::accept(const void* /*data*/, size_t /*size*/) {
+    return -FI_ENOSYS;
+}
+
+int Endpoint::shut_down(uint64_t /*flags*/) {
+    return -FI_ENOSYS;
+}
+
+int Endpoint::join(const void* /*address*/, uint64_t /*flags*/, fid_mc** /*group*/, void* /*context*/) {
+    return -FI_ENOSYS;
+}
+
+constexpr fi_ops_collective collective_ops{
+    sizeof(fi_ops_collective),
+    unsupported,
+    unsupported,
+    unsupported,
+    unsupported,
+    unsupported,
+    unsupported,
+    unsupported,
+    unsupported,
+    unsupported,
+    unsupported,
+    unsupported,
+};
+
+} // namespace weft

@@ -1,0 +1,132 @@
+// Every fid_ep that leads to an engine or a mailbox: an endpoint, an alias, or a context.
+#pragma once
+
+#include "prov/util/api/av.hpp"
+#include "prov/util/api/bindings.hpp"
+#include "prov/util/api/eq.hpp"
+#include "prov/util/engine/engine.hpp"
+
+#include <rdma/fi_cm.h>
+
+namespace weft {
+
+// What data calls need, worked out when the endpoint is enabled.
+struct DataPath {
+    // Null unless it can transmit.
+    Outbox* outbox = nullptr;
+    // Null unless it can receive.
+    Inbox* inbox = nullptr;
+    Engine* engine = nullptr;
+    OptionalMutex* mutex = nullptr;
+    // FI_COMPLETION, unless completions are selective or have nowhere to go.
+    uint64_t always_reported = 0;
+    // The kinds, of FI_MSG and FI_TAGGED, whose receives heed their source address.
+    uint64_t directed = 0;
+    const AddressTable* table = nullptr;
+    // A connected endpoint has no address bits: every address is its peer.
+    uint64_t address_mask = 0;
+    unsigned context_bits = 0;
+};
+
+class Endpoint : public fid_ep, public InDomain, public Usable {
+public:
+    using Fid = fid_ep;
+    static constexpr fi_log_subsys subsys = FI_LOG_EP_CTRL;
+
+    virtual ~Endpoint();
+
+    const DataPath& path() const noexcept { return path_; }
+    // For the calls that take no flags.
+    uint64_t transmit_flags() const noexcept { return transmit_flags_ | path_.always_reported; }
+    uint64_t receive_flags() const noexcept { return receive_flags_; }
+    size_t min_multi_receive() const noexcept { return min_multi_receive_; }
+
+    // An inject's completion level can only be seen through a counter.
+    uint64_t inject_flags(const Counter* counter) const noexcept {
+        constexpr uint64_t levels = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_COMMIT_COMPLETE;
+        return FI_INJECT | (counter ? transmit_flags_ & levels : 0);
+    }
+
+    // A context past the last one makes the address invalid.
+    Destination destination(fi_addr_t address) const noexcept {
+        const uint64_t context = path_.context_bits != 0 ? address >> (64 - path_.context_bits) : 0;
+        if (context >= limits::max_ep_contexts) [[unlikely]]
+            return {FI_ADDR_NOTAVAIL, 0};
+        return {address & path_.address_mask, static_cast<uint8_t>(context)};
+    }
+
+    // These return 0 or a negative error, and never throw.
+    ssize_t transmit(const Request& request) noexcept;
+    ssize_t receive(const ReceiveRequest& request) noexcept;
+    // The same, once `counter` has reached `threshold`. `handle` cancels it.
+    void transmit_when(Counter& counter, uint64_t threshold, const void* handle, Request request);
+    void receive_when(Counter& counter, uint64_t threshold, const void* handle, const ReceiveRequest& request);
+
+    virtual int bind(::fid& other, uint64_t flags);
+    int control(int command, void* argument);
+    ssize_t cancel(void* context);
+    int get_option(int level, int name, void* value, size_t* size);
+    int set_option(int level, int name, const void* value, size_t size);
+    virtual int open_transmit_context(int index, fi_tx_attr* attr, fid_ep** result, void* context);
+    virtual int open_receive_context(int index, fi_rx_attr* attr, fid_ep** result, void* context);
+
+    // Connection management. The defaults return -FI_ENOSYS.
+    virtual int set_name(void* address, size_t size);
+    virtual int get_name(void* address, size_t* size);
+    virtual int get_peer(void* address, size_t* size);
+    virtual int connect(const void* address, const void* data, size_t size);
+    virtual int accept(const void* data, size_t size);
+    virtual int shut_down(uint64_t flags);
+    virtual int join(const void* address, uint64_t flags, fid_mc** group, void* context);
+
+    // The endpoint that this is an alias of, or this one.
+    virtual Endpoint& original() noexcept { return *this; }
+
+protected:
+    Endpoint(Domain& domain, size_t fclass, void* context, uint64_t transmit_flags, uint64_t receive_flags);
+
+    virtual void enable() = 0;
+    virtual bool is_connection() const noexcept { return false; }
+    bool enabled() const noexcept { return path_.mutex != nullptr; }
+    // Also for its aliases.
+    void set_path(const DataPath& path) noexcept;
+    // Opens a transmit context, a receive context or both on an engine, and fills in the path for them.
+    void open_on(Engine& engine, DataPath path, std::optional<size_t> transmit, std::optional<size_t> receive,
+                 uint64_t caps);
+    // After this no other thread drives the engine on this endpoint's account.
+    void detach() noexcept;
+
+    Bindings bindings_;
+
+private:
+    class Alias;
+
+    uint64_t& default_flags(uint64_t direction);
+    ssize_t submit(const Request& request) noexcept;
+    ssize_t post(const ReceiveRequest& request) noexcept;
+    Counter& trigger_of(void* context, uint64_t& threshold) const;
+
+    DataPath path_;
+    uint64_t transmit_flags_;
+    uint64_t receive_flags_;
+    size_t min_multi_receive_ = limits::inject_size;
+    std::vector<Endpoint*> aliases_;
+    std::vector<Waitable::Attachment> attachments_;
+};
+
+inline constexpr uint64_t transmit_op_flags = FI_COMPLETION | FI_MORE | FI_INJECT | FI_INJECT_COMPLETE |
+                                              FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_COMMIT_COMPLETE |
+                                              FI_MATCH_COMPLETE | FI_FENCE | FI_TRIGGER;
+inline constexpr uint64_t receive_op_flags = FI_COMPLETION | FI_MULTI_RECV | FI_TRIGGER;
+
+// The kinds of receive that `caps` make directed.
+inline uint64_t directed_kinds(uint64_t caps) noexcept {
+    return ((caps & FI_DIRECTED_RECV) != 0 ? FI_MSG | FI_TAGGED : 0) |
+           ((caps & FI_TAGGED_DIRECTED_RECV) != 0 ? FI_TAGGED : 0);
+}
+
+extern const fi_ops_rma rma_ops;
+extern const fi_ops_atomic atomic_ops;
+extern const fi_ops_collective collective_ops;
+
+} // namespace weft

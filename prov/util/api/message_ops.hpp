@@ -1,0 +1,120 @@
+// The tables of fi_msg and fi_tagged. A provider instantiates them for its engine, which compiles the path of a small
+// send into each call. All else goes through the functions of message_ops.cpp.
+#pragma once
+
+#include "prov/util/api/endpoint.hpp"
+#include "prov/util/engine/engine_over.hpp"
+
+namespace weft::message_ops {
+
+// `flags` are complete, with FI_MSG or FI_TAGGED among them.
+ssize_t send_slowly(fid_ep* endpoint, const void* buffer, size_t size, fi_addr_t address, uint64_t tag, uint64_t data,
+                    uint64_t flags, void* context) noexcept;
+
+ssize_t recv(fid_ep* endpoint, void* buffer, size_t size, void* desc, fi_addr_t source, void* context) noexcept;
+ssize_t recvv(fid_ep* endpoint, const iovec* pieces, void** desc, size_t count, fi_addr_t source,
+              void* context) noexcept;
+ssize_t recvmsg(fid_ep* endpoint, const fi_msg* message, uint64_t flags) noexcept;
+ssize_t sendv(fid_ep* endpoint, const iovec* pieces, void** desc, size_t count, fi_addr_t address,
+              void* context) noexcept;
+ssize_t sendmsg(fid_ep* endpoint, const fi_msg* message, uint64_t flags) noexcept;
+ssize_t trecv(fid_ep* endpoint, void* buffer, size_t size, void* desc, fi_addr_t source, uint64_t tag, uint64_t ignore,
+              void* context) noexcept;
+ssize_t trecvv(fid_ep* endpoint, const iovec* pieces, void** desc, size_t count, fi_addr_t source, uint64_t tag,
+               uint64_t ignore, void* context) noexcept;
+ssize_t trecvmsg(fid_ep* endpoint, const fi_msg_tagged* message, uint64_t flags) noexcept;
+ssize_t tsendv(fid_ep* endpoint, const iovec* pieces, void** desc, size_t count, fi_addr_t address, uint64_t tag,
+               void* context) noexcept;
+ssize_t tsendmsg(fid_ep* endpoint, const fi_msg_tagged* message, uint64_t flags) noexcept;
+
+template <class EngineType>
+struct Tables {
+    template <bool Inject>
+    [[gnu::always_inline]] static ssize_t send(fid_ep* handle, const void* buffer, size_t size, fi_addr_t address,
+                                               uint64_t tag, uint64_t data, uint64_t flags, void* context) noexcept {
+        const Endpoint& endpoint = object_of<Endpoint>(handle);
+        const DataPath& path = endpoint.path();
+        if (!path.outbox) [[unlikely]]
+            return send_slowly(handle, buffer, size, address, tag, data, flags, context);
+        flags |= FI_SEND | (Inject ? endpoint.inject_flags(path.outbox->sends) : endpoint.transmit_flags());
+        if ((flags & (FI_FENCE | FI_TRIGGER | FI_MATCH_COMPLETE)) == 0 && (buffer || size == 0) &&
+            ((flags & FI_INJECT) == 0 || size <= limits::inject_size)) [[likely]] {
+            auto& engine = static_cast<EngineType&>(*path.engine);
+            bool sent = false;
+            try {
+                const std::scoped_lock lock(engine.mutex());
+                sent = engine.try_send(*path.outbox,
+                                       {buffer, size, endpoint.destination(address), tag, data, flags, context});
+            } catch (const std::bad_alloc&) {
+                return -log_exception(endpoint.provider(), FI_LOG_EP_DATA);
+            }
+            if (sent) [[likely]] {
+                if (path.outbox->sends) [[unlikely]]
+                    engine.triggers().run();
+                return 0;
+            }
+        }
+        return send_slowly(handle, buffer, size, address, tag, data, flags, context);
+    }
+
+    static constexpr fi_ops_msg untagged{
+        .size = sizeof(fi_ops_msg),
+        .recv = recv,
+        .recvv = recvv,
+        .recvmsg = recvmsg,
+        .send =
+            [](fid_ep* endpoint, const void* buffer, size_t size, void*, fi_addr_t address, void* context) noexcept {
+                return send<false>(endpoint, buffer, size, address, 0, 0, FI_MSG, context);
+            },
+        .sendv = sendv,
+        .sendmsg = sendmsg,
+        .inject =
+            [](fid_ep* endpoint, const void* buffer, size_t size, fi_addr_t address) noexcept {
+                return send<true>(endpoint, buffer, size, address, 0, 0, FI_MSG, nullptr);
+            },
+        .senddata =
+            [](fid_ep* endpoint, const void* buffer, size_t size, void*, uint64_t data, fi_addr_t address,
+               void* context) noexcept {
+                return send<false>(endpoint, buffer, size, address, 0, data, FI_MSG | FI_REMOTE_CQ_DATA, context);
+            },
+        .injectdata =
+            [](fid_ep* endpoint, const void* buffer, size_t size, uint64_t data, fi_addr_t address) noexcept {
+                return send<true>(endpoint, buffer, size, address, 0, data, FI_MSG | FI_REMOTE_CQ_DATA, nullptr);
+            },
+    };
+
+    static constexpr fi_ops_tagged tagged{
+        .size = sizeof(fi_ops_tagged),
+        .recv = trecv,
+        .recvv = trecvv,
+        .recvmsg = trecvmsg,
+        .send =
+            [](fid_ep* endpoint, const void* buffer, size_t size, void*, fi_addr_t address, uint64_t tag,
+               void* context) noexcept {
+                return send<false>(endpoint, buffer, size, address, tag, 0, FI_TAGGED, context);
+            },
+        .sendv = tsendv,
+        .sendmsg = tsendmsg,
+        .inject =
+            [](fid_ep* endpoint, const void* buffer, size_t size, fi_addr_t address, uint64_t tag) noexcept {
+                return send<true>(endpoint, buffer, size, address, tag, 0, FI_TAGGED, nullptr);
+            },
+        .senddata =
+            [](fid_ep* endpoint, const void* buffer, size_t size, void*, uint64_t data, fi_addr_t address, uint64_t tag,
+               void* context) noexcept {
+                return send<false>(endpoint, buffer, size, address, tag, data, FI_TAGGED | FI_REMOTE_CQ_DATA, context);
+            },
+        .injectdata =
+            [](fid_ep* endpoint, const void* buffer, size_t size, uint64_t data, fi_addr_t address,
+               uint64_t tag) noexcept {
+                return send<true>(endpoint, buffer, size, address, tag, data, FI_TAGGED | FI_REMOTE_CQ_DATA, nullptr);
+            },
+    };
+};
+
+template <class EngineType>
+MessageOps for_engine() noexcept {
+    return {&Tables<EngineType>::untagged, &Tables<EngineType>::tagged};
+}
+
+} // namespace weft::message_ops

@@ -1,0 +1,148 @@
+#include "prov/util/api/requests.hpp"
+
+namespace weft {
+namespace {
+
+// Programs often pass what they expect in the completion, or the same flags in both directions.
+constexpr uint64_t harmless_flags =
+    FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+
+void append(Buffers& buffers, const void* data, size_t size) {
+    require(data || size == 0, FI_EINVAL, "a buffer is null");
+    require(buffers.append(data, size), FI_EINVAL, "there are more buffers than iov_limit, or their sizes wrap");
+}
+
+void fill(Buffers& buffers, const iovec* pieces, size_t count) {
+    require(count <= limits::iov_limit, FI_EINVAL, "there are more buffers than iov_limit");
+    require(pieces || count == 0, FI_EINVAL, "the list of buffers is null");
+    for (const iovec& piece : std::span(pieces, count))
+        append(buffers, piece.iov_base, piece.iov_len);
+}
+
+size_t bytes_in(size_t count, size_t element) {
+    require(count <= limits::atomic_size / element, FI_EMSGSIZE, "an atomic has more elements than the limit");
+    return count * element;
+}
+
+void fill(Buffers& buffers, const fi_ioc* pieces, size_t count, size_t element) {
+    require(count <= limits::iov_limit, FI_EINVAL, "there are more buffers than iov_limit");
+    require(pieces || count == 0, FI_EINVAL, "the list of buffers is null");
+    for (const fi_ioc& piece : std::span(pieces, count))
+        append(buffers, piece.addr, bytes_in(piece.count, element));
+}
+
+void begin(Request& request, const Endpoint& endpoint, wire::Kind kind, uint64_t flags, fi_addr_t address,
+           void* context, uint64_t data) {
+    require(endpoint.path().outbox, FI_EOPBADSTATE, "the endpoint is not enabled, or can't transmit");
+    request.kind = kind;
+    request.flags = flags;
+    request.to = endpoint.destination(address);
+    request.context = context;
+    request.data = (flags & FI_REMOTE_CQ_DATA) != 0 ? data : 0;
+}
+
+void check_size(const Request& request) {
+    require(request.size() <= limits::max_msg_size, FI_EMSGSIZE, "the transfer is longer than max_msg_size");
+    require((request.flags & FI_INJECT) == 0 || request.size() <= limits::inject_size, FI_EMSGSIZE,
+            "an inject is longer than inject_size");
+}
+
+template <class Term>
+std::span<const Term> remote_terms(const Term* terms, size_t count) {
+    require(count <= limits::rma_iov_limit, FI_EINVAL, "there are more remote buffers than rma_iov_limit");
+    require(terms || count == 0, FI_EINVAL, "the list of remote buffers is null");
+    return {terms, count};
+}
+
+} // namespace
+
+uint64_t transmit_call_flags(const Endpoint& endpoint, uint64_t flags) {
+    constexpr uint64_t known = transmit_op_flags | FI_REMOTE_CQ_DATA;
+    require((flags & ~(known | harmless_flags)) == 0, FI_EBADFLAGS, "unknown flags for a transmit operation");
+    return (flags & known) | endpoint.path().always_reported;
+}
+
+uint64_t receive_call_flags(uint64_t flags, uint64_t kind) {
+    const uint64_t known = receive_op_flags | (kind == FI_TAGGED ? FI_PEEK | FI_CLAIM | FI_DISCARD : 0);
+    require((flags & ~(known | harmless_flags | transmit_op_flags | FI_REMOTE_CQ_DATA)) == 0, FI_EBADFLAGS,
+            "unknown flags for a receive");
+    const bool probing = (flags & (FI_PEEK | FI_CLAIM)) != 0;
+    require(probing || (flags & FI_DISCARD) == 0, FI_EBADFLAGS, "FI_DISCARD needs FI_PEEK or FI_CLAIM");
+    return flags & known & ~(probing ? FI_MULTI_RECV : 0);
+}
+
+Request send_request(const Endpoint& endpoint, const fi_msg_tagged& message, uint64_t kind, uint64_t flags) {
+    Request request;
+    begin(request, endpoint, wire::Kind::message, flags | kind | FI_SEND, message.addr, message.context, message.data);
+    request.tag = message.tag;
+    fill(request.local, message.msg_iov, message.iov_count);
+    check_size(request);
+    return request;
+}
+
+ReceiveRequest receive_request(const Endpoint& endpoint, const fi_msg_tagged& message, uint64_t kind, uint64_t flags) {
+    const DataPath& path = endpoint.path();
+    require(path.inbox, FI_EOPBADSTATE, "the endpoint is not enabled, or can't receive");
+    ReceiveRequest request;
+    request.filter = {message.tag, message.ignore, FI_ADDR_UNSPEC};
+    request.flags = flags | kind;
+    request.context = message.context;
+    request.min_space = endpoint.min_multi_receive();
+    const bool claiming = (flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM;
+    if ((path.directed & kind) != 0 && message.addr != FI_ADDR_UNSPEC && !claiming) {
+        request.filter.source = message.addr & path.address_mask;
+        require(!path.table || path.table->contains(request.filter.source), FI_EINVAL,
+                "the source is not in the address vector");
+    }
+    require((flags & FI_CLAIM) == 0 || message.context, FI_EINVAL, "FI_CLAIM needs a context");
+    if ((flags & (FI_PEEK | FI_DISCARD)) == 0)
+        fill(request.buffers, message.msg_iov, message.iov_count);
+    return request;
+}
+
+Request rma_request(const Endpoint& endpoint, const fi_msg_rma& message, uint64_t direction, uint64_t flags) {
+    const bool reading = direction == FI_READ;
+    Request request;
+    begin(request, endpoint, reading ? wire::Kind::read : wire::Kind::write,
+          (flags & ~(reading ? FI_INJECT | FI_REMOTE_CQ_DATA : 0)) | FI_RMA | direction, message.addr, message.context,
+          message.data);
+    fill(request.local, message.msg_iov, message.iov_count);
+    check_size(request);
+    for (const fi_rma_iov& term : remote_terms(message.rma_iov, message.rma_iov_count))
+        static_cast<void>(request.remote.append(term));
+    require(request.remote.hold(request.size()), FI_EINVAL, "the remote buffers are shorter than the local ones");
+    return request;
+}
+
+Request atomic_request(const Endpoint& endpoint, const fi_msg_atomic& message, atomic::Kind family,
+                       const AtomicArrays& arrays, uint64_t flags) {
+    const bool fetches = family != atomic::Kind::write;
+    Request request;
+    begin(request, endpoint, wire::Kind::atomic, flags | FI_ATOMIC | (fetches ? FI_READ : FI_WRITE), message.addr,
+          message.context, message.data);
+    require(atomic::valid(family, message.datatype, message.op), FI_EOPNOTSUPP,
+            "this call doesn't support that operation on that type");
+    request.code = {family, message.datatype, message.op};
+    const size_t element = atomic::datatype_size(message.datatype);
+    if (message.op != FI_ATOMIC_READ)
+        fill(request.operands, message.msg_iov, message.iov_count, element);
+    fill(request.compare, arrays.compare, arrays.compare_count, element);
+    fill(request.local, arrays.results, arrays.result_count, element);
+    const size_t size = message.op == FI_ATOMIC_READ ? request.local.size() : request.operands.size();
+    require(size <= limits::atomic_size, FI_EMSGSIZE, "an atomic has more elements than the limit");
+    require((!fetches || request.local.size() >= size) &&
+                (family != atomic::Kind::compare || request.compare.size() >= size),
+            FI_EINVAL, "an atomic has fewer results or compare values than operands");
+    if (request.local.size() > size)
+        request.local = request.local.slice(0, size);
+    if (request.compare.size() > size)
+        request.compare = request.compare.slice(0, size);
+    for (const fi_rma_ioc& term : remote_terms(message.rma_iov, message.rma_iov_count)) {
+        require(term.count <= SIZE_MAX / element, FI_EINVAL, "a remote buffer's length wraps");
+        static_cast<void>(request.remote.append({term.addr, term.count * element, term.key}));
+    }
+    require(request.remote.hold(size), FI_EINVAL, "the remote buffers are shorter than the local ones");
+    return request;
+}
+
+} // namespace weft

@@ -1,0 +1,41 @@
+// Checks a data call's arguments and turns them into a request. These throw an Error that names what is wrong.
+#pragma once
+
+#include "prov/util/api/endpoint.hpp"
+
+#include <rdma/fi_tagged.h>
+
+namespace weft {
+
+// A call's own flags, checked, with FI_COMPLETION added unless completions are selective.
+uint64_t transmit_call_flags(const Endpoint& endpoint, uint64_t flags);
+uint64_t receive_call_flags(uint64_t flags, uint64_t kind);
+
+// `kind` is FI_MSG or FI_TAGGED.
+Request send_request(const Endpoint& endpoint, const fi_msg_tagged& message, uint64_t kind, uint64_t flags);
+ReceiveRequest receive_request(const Endpoint& endpoint, const fi_msg_tagged& message, uint64_t kind, uint64_t flags);
+// `direction` is FI_READ or FI_WRITE.
+Request rma_request(const Endpoint& endpoint, const fi_msg_rma& message, uint64_t direction, uint64_t flags);
+
+struct AtomicArrays {
+    const fi_ioc* compare = nullptr;
+    size_t compare_count = 0;
+    const fi_ioc* results = nullptr;
+    size_t result_count = 0;
+};
+
+Request atomic_request(const Endpoint& endpoint, const fi_msg_atomic& message, atomic::Kind family,
+                       const AtomicArrays& arrays, uint64_t flags);
+
+inline fi_msg_tagged as_tagged(const fi_msg& message) noexcept {
+    return {message.msg_iov, message.desc, message.iov_count, message.addr, 0, 0, message.context, message.data};
+}
+
+// Runs a data call whose request `make` builds.
+template <class Make>
+ssize_t transmit(fid_ep* handle, Make make) noexcept {
+    Endpoint& endpoint = object_of<Endpoint>(handle);
+    return guarded(endpoint.provider(), FI_LOG_EP_DATA, [&] { return endpoint.transmit(make(endpoint)); });
+}
+
+} // namespace weft

@@ -1,0 +1,137 @@
+#include "prov/util/api/station.hpp"
+
+#include "prov/util/api/contexts.hpp"
+
+namespace weft {
+namespace {
+
+size_t context_count(size_t wanted) {
+    if (wanted == FI_SHARED_CONTEXT)
+        return 1;
+    require(wanted <= limits::max_ep_contexts, FI_EINVAL, "more contexts than max_ep_tx_ctx or max_ep_rx_ctx");
+    return std::max<size_t>(wanted, 1);
+}
+
+Name parse_name(const Addressing& addressing, const void* address, size_t size) {
+    require(address, FI_EINVAL, "no address");
+    Name name = addressing.parse(address, size).name;
+    require(!name.empty(), FI_EINVAL, "the endpoint's address is malformed or too long");
+    return name;
+}
+
+} // namespace
+
+Station::Station(Domain& domain, const fi_info& info, size_t fclass, void* context)
+    : Endpoint(domain, fclass, context, info.tx_attr ? info.tx_attr->op_flags : 0,
+               info.rx_attr ? info.rx_attr->op_flags : 0),
+      caps_(info.caps), wanted_name_(info.src_addr ? parse_name(domain.addressing(), info.src_addr, info.src_addrlen)
+                                                   : domain.fabric().backend().default_name(info)),
+      needs_shared_receive_(info.ep_attr->rx_ctx_cnt == FI_SHARED_CONTEXT),
+      transmit_contexts_{context_count(info.ep_attr->tx_ctx_cnt)}, receive_contexts_{
+                                                                       context_count(info.ep_attr->rx_ctx_cnt)} {
+    const size_t queue_size = info.tx_attr && info.tx_attr->size != 0 ? info.tx_attr->size : limits::default_queue_size;
+    require(queue_size <= limits::max_queue_size, FI_EINVAL, "the transmit queue is longer than the limit");
+    require((info.caps & FI_HMEM) == 0, FI_EINVAL, "device memory is not supported");
+    engine_ =
+        domain.fabric().backend().make_engine({provider(), domain.addressing(), domain.regions(), domain.triggers(),
+                                               domain.auth_key(info), queue_size, domain.locked()},
+                                              info);
+}
+
+Station::~Station() {
+    detach();
+    if (Eq* queue = event_queue())
+        queue->forget(fid);
+    const Engine::Entry entry(*engine_);
+    Inbox& inbox = engine_->receiver().inbox(0);
+    engine_->outbox(0) = {};
+    // A shared context's receives belong to no one endpoint, so those that are cut short are reported.
+    if (!shared_receive_)
+        inbox = {inbox.mailbox, inbox.receiver};
+    engine_->shut_down();
+    if (shared_receive_)
+        shared_receive_->leave(inbox);
+}
+
+int Station::bind(::fid& other, uint64_t flags) {
+    require(!enabled(), FI_EOPBADSTATE, "nothing can be bound to an endpoint once it is enabled");
+    if (Av* av = sibling<Av>(&other)) {
+        require(!av_, FI_EINVAL, "the endpoint has an address vector already");
+        av_ = Use(av);
+    } else if (Eq* queue = try_object<Eq>(&other)) {
+        require(!events_ || events_.get() == queue, FI_EINVAL, "the endpoint has an event queue already");
+        events_ = Use(queue);
+    } else if (SharedTransmit* shared = sibling<SharedTransmit>(&other)) {
+        shared_transmit_ = Use(shared);
+    } else if (other.fclass == FI_CLASS_SRX_CTX && sibling<Endpoint>(&other)) {
+        require(!shared_receive_ && !scalable(), FI_EINVAL, "this endpoint can't take a shared receive context");
+        shared_receive_ = Use(&static_cast<SharedReceive&>(object_of<Endpoint>(&other).original()));
+        engine_->mutex().share(shared_receive_->mutex());
+    } else {
+        return Endpoint::bind(other, flags);
+    }
+    return 0;
+}
+
+void Station::listen() {
+    if (engine_->name().empty())
+        engine_->listen(wanted_name_);
+}
+
+int Station::set_name(void* address, size_t size) {
+    const std::scoped_lock lock(contexts_mutex_);
+    require(!started_, FI_EOPBADSTATE, "an endpoint can't be renamed once it is enabled");
+    const Name name = parse_name(domain().addressing(), address, size);
+    if (name != engine_->name())
+        engine_->listen(name);
+    return 0;
+}
+
+int Station::get_name(void* address, size_t* size) {
+    const std::scoped_lock lock(contexts_mutex_);
+    listen();
+    return copy_out(engine_->name(), address, size);
+}
+
+DataPath Station::start() {
+    const std::scoped_lock lock(contexts_mutex_);
+    require(static_cast<bool>(av_), FI_ENOAV, "no address vector is bound");
+    if (!started_) {
+        listen();
+        engine_->start(av_->table());
+        started_ = true;
+    }
+    return {
+        .table = &av_->table(), .address_mask = UINT64_MAX >> av_->context_bits(), .context_bits = av_->context_bits()};
+}
+
+void Station::enable() {
+    if (scalable())
+        return open_on(*engine_, start(), {}, {}, caps_);
+    require(shared_receive_ || !needs_shared_receive_, FI_EOPBADSTATE, "no shared receive context is bound");
+    if (shared_receive_)
+        shared_receive_->lend_bindings(bindings_);
+    bindings_.require_queues(caps_, true, true);
+    const DataPath addresses = start();
+    if (shared_receive_) {
+        const Engine::Entry entry(*engine_);
+        Inbox& inbox = engine_->receiver().inbox(0);
+        bindings_.fill(inbox);
+        shared_receive_->join(inbox, addresses);
+    }
+    open_on(*engine_, addresses, 0, 0, caps_);
+}
+
+int Station::open_transmit_context(int index, fi_tx_attr* attr, fid_ep** result, void* context) {
+    require(scalable(), FI_ENOSYS, "only a scalable endpoint has contexts");
+    return open_object<Context>(result, *this, FI_CLASS_TX_CTX, index, attr && attr->caps != 0 ? attr->caps : caps_,
+                                attr ? attr->op_flags : transmit_flags(), context);
+}
+
+int Station::open_receive_context(int index, fi_rx_attr* attr, fid_ep** result, void* context) {
+    require(scalable(), FI_ENOSYS, "only a scalable endpoint has contexts");
+    return open_object<Context>(result, *this, FI_CLASS_RX_CTX, index, attr && attr->caps != 0 ? attr->caps : caps_,
+                                attr ? attr->op_flags : receive_flags(), context);
+}
+
+} // namespace weft

@@ -1,0 +1,58 @@
+// An endpoint that owns an engine and has a name: a plain FI_EP_RDM endpoint, or a scalable one.
+#pragma once
+
+#include "prov/util/api/endpoint.hpp"
+
+#include <bitset>
+
+namespace weft {
+
+class SharedReceive;
+class SharedTransmit;
+
+class Station : public Endpoint {
+public:
+    Station(Domain& domain, const fi_info& info, size_t fclass, void* context);
+    ~Station() override;
+
+    int bind(::fid& other, uint64_t flags) override;
+    int set_name(void* address, size_t size) override;
+    int get_name(void* address, size_t* size) override;
+    int open_transmit_context(int index, fi_tx_attr* attr, fid_ep** result, void* context) override;
+    int open_receive_context(int index, fi_rx_attr* attr, fid_ep** result, void* context) override;
+
+    Engine& engine() noexcept { return *engine_; }
+    // The endpoint's own, or else the domain's. It may be null.
+    Eq* event_queue() const noexcept { return events_ ? events_.get() : domain().event_queue(); }
+
+protected:
+    void enable() override;
+    // Listens, and gives the engine its addresses. Returns the address part of a data path. It may be called again.
+    virtual DataPath start();
+
+private:
+    friend class Context;
+
+    struct Contexts {
+        size_t count;
+        std::bitset<limits::max_ep_contexts> open;
+    };
+
+    bool scalable() const noexcept { return fid.fclass == FI_CLASS_SEP; }
+    void listen();
+
+    uint64_t caps_;
+    Name wanted_name_;
+    bool started_ = false;
+    Use<Av> av_;
+    Use<Eq> events_;
+    Use<SharedTransmit> shared_transmit_;
+    Use<SharedReceive> shared_receive_;
+    bool needs_shared_receive_;
+    std::mutex contexts_mutex_;
+    Contexts transmit_contexts_;
+    Contexts receive_contexts_;
+    std::unique_ptr<Engine> engine_;
+};
+
+} // namespace weft

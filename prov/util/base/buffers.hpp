@@ -1,0 +1,85 @@
+// A short scatter-gather list of the program's memory.
+#pragma once
+
+#include "prov/util/base/bytes.hpp"
+#include "prov/util/limits.hpp"
+
+#include <algorithm>
+#include <array>
+#include <sys/uio.h>
+
+namespace weft {
+
+class Buffers {
+public:
+    // Leaves the unused pieces unset: this is built for every operation.
+    Buffers() noexcept {} // NOLINT(*-member-init, *-use-equals-default)
+    Buffers(const void* data, size_t size) noexcept { assign(data, size); }
+
+    void assign(const void* data, size_t size) noexcept {
+        pieces_[0] = {const_cast<void*>(data), size};
+        count_ = 1;
+        size_ = size;
+    }
+
+    // Returns false if there are too many pieces, or their sum wraps.
+    [[nodiscard]] bool append(const void* data, size_t size) noexcept {
+        if (count_ == pieces_.size() || __builtin_add_overflow(size_, size, &size_))
+            return false;
+        pieces_[count_++] = {const_cast<void*>(data), size};
+        return true;
+    }
+
+    size_t size() const noexcept { return size_; }
+    std::span<const iovec> pieces() const noexcept { return {pieces_.data(), count_}; }
+    void* start() const noexcept { return count_ != 0 ? pieces_[0].iov_base : nullptr; }
+
+    // The contiguous memory from `offset` on. It is empty only past the end.
+    MutableBytes at(size_t offset) const noexcept {
+        for (const iovec& piece : pieces()) {
+            if (offset < piece.iov_len)
+                return {static_cast<std::byte*>(piece.iov_base) + offset, piece.iov_len - offset};
+            offset -= piece.iov_len;
+        }
+        return {};
+    }
+
+    // At most `size` bytes from `offset` on.
+    Buffers slice(size_t offset, size_t size) const noexcept {
+        Buffers part;
+        for (MutableBytes run; size != 0 && !(run = at(offset + part.size_)).empty();) {
+            const size_t taken = std::min(size, run.size());
+            part.pieces_[part.count_++] = {run.data(), taken};
+            part.size_ += taken;
+            size -= taken;
+        }
+        return part;
+    }
+
+    // Returns where the next thing goes.
+    std::byte* gather(std::byte* out) const noexcept {
+        for (const iovec& piece : pieces()) {
+            copy_bytes(out, piece.iov_base, piece.iov_len);
+            out += piece.iov_len;
+        }
+        return out;
+    }
+
+    // Drops what doesn't fit, and skips bytes that are in place already.
+    void scatter(size_t offset, Bytes bytes) const noexcept {
+        for (MutableBytes run; !bytes.empty() && !(run = at(offset)).empty();) {
+            const size_t size = std::min(run.size(), bytes.size());
+            if (run.data() != bytes.data())
+                copy_bytes(run.data(), bytes.data(), size);
+            bytes = bytes.subspan(size);
+            offset += size;
+        }
+    }
+
+private:
+    size_t size_ = 0;
+    size_t count_ = 0;
+    std::array<iovec, limits::iov_limit> pieces_;
+};
+
+} // namespace weft

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <span>
+
+namespace weft {
+
+using Bytes = std::span<const std::byte>;
+using MutableBytes = std::span<std::byte>;
+using OwnedBytes = std::unique_ptr<std::byte[]>;
+
+inline OwnedBytes allocate_bytes(size_t size) {
+    return std::make_unique_for_overwrite<std::byte[]>(size);
+}
+
+template <class T>
+Bytes bytes_of(const T& object) noexcept {
+    return std::as_bytes(std::span(&object, 1));
+}
+
+// memcpy with no call for the sizes that fit a cache line. Pointers may be null if the size is 0.
+[[gnu::always_inline]] inline void copy_bytes(void* to, const void* from, size_t size) noexcept {
+    auto* out = static_cast<std::byte*>(to);
+    const auto* in = static_cast<const std::byte*>(from);
+    if (size >= 8 && size <= 16) {
+        std::memcpy(out, in, 8);
+        std::memcpy(out + size - 8, in + size - 8, 8);
+    } else if (size > 16 && size <= 32) {
+        std::memcpy(out, in, 16);
+        std::memcpy(out + size - 16, in + size - 16, 16);
+    } else if (size != 0) {
+        std::memcpy(out, in, size);
+    }
+}
+
+// Copies an object off the front of `bytes`, which a peer may be rewriting: only the copy may be trusted once checked.
+template <class T>
+[[nodiscard]] bool take(Bytes& bytes, T& object) noexcept {
+    if (bytes.size() < sizeof(T))
+        return false;
+    std::memcpy(&object, bytes.data(), sizeof(T));
+    // Keeps the compiler from reading the source again in place of the copy.
+    asm volatile("" ::: "memory");
+    bytes = bytes.subspan(sizeof(T));
+    return true;
+}
+
+// Returns where the next thing goes.
+template <class T>
+std::byte* put(std::byte* out, const T& object) noexcept {
+    std::memcpy(out, &object, sizeof(T));
+    return out + sizeof(T);
+}
+
+} // namespace weft

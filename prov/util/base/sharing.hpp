@@ -1,0 +1,76 @@
+// How objects are shared: among threads, and among the objects that are bound to them.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <utility>
+
+namespace weft {
+
+// Locks nothing where the threading model leaves serialisation to the program.
+class OptionalMutex {
+public:
+    explicit OptionalMutex(bool needed) noexcept : mutex_(needed ? &own_ : nullptr) {}
+
+    bool needed() const noexcept { return mutex_ != nullptr; }
+    // From now on this is the same lock as `other`, which must outlive it.
+    void share(OptionalMutex& other) noexcept { mutex_ = other.mutex_; }
+
+    void lock() noexcept {
+        if (mutex_)
+            mutex_->lock();
+    }
+
+    void unlock() noexcept {
+        if (mutex_)
+            mutex_->unlock();
+    }
+
+private:
+    std::mutex* mutex_;
+    std::mutex own_;
+};
+
+// An object that can't be closed while a Use of it exists.
+class Usable {
+public:
+    bool in_use() const noexcept { return users_.load() != 0; }
+
+private:
+    template <class T>
+    friend class Use;
+
+    std::atomic<size_t> users_{0};
+};
+
+template <class T>
+class Use {
+public:
+    Use() = default;
+    explicit Use(T* object) noexcept : object_(object) {
+        if (object_)
+            ++object_->users_;
+    }
+    Use(const Use& other) noexcept : Use(other.object_) {}
+    Use(Use&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
+
+    Use& operator=(Use other) noexcept {
+        std::swap(object_, other.object_);
+        return *this;
+    }
+
+    ~Use() {
+        if (object_)
+            --object_->users_;
+    }
+
+    T* get() const noexcept { return object_; }
+    T* operator->() const noexcept { return object_; }
+    T& operator*() const noexcept { return *object_; }
+    explicit operator bool() const noexcept { return object_ != nullptr; }
+
+private:
+    T* object_ = nullptr;
+};
+
+} // namespace weft

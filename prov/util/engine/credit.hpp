@@ -1,0 +1,106 @@
+// Flow control for unexpected messages. A receiver lends each link the right to send it so many messages and bytes
+// that it may have to keep, so it can always go on reading.
+#pragma once
+
+#include "prov/util/engine/wire.hpp"
+
+#include <algorithm>
+
+namespace weft {
+
+inline size_t credit_cost(size_t payload) noexcept {
+    return payload <= wire::free_payload ? 0 : payload;
+}
+
+// What a sender may still use on one link.
+struct Credit {
+    uint64_t bytes = 0;
+    uint64_t messages = 0;
+
+    // Sends that could be offered instead leave some bytes for injects, which can't.
+    bool covers(size_t payload, bool inject) const noexcept {
+        constexpr size_t kept_for_injects = 2 * limits::inject_size;
+        return messages != 0 && (payload <= wire::free_payload || payload + (inject ? 0 : kept_for_injects) <= bytes);
+    }
+
+    void spend(size_t payload) noexcept {
+        bytes -= credit_cost(payload);
+        --messages;
+    }
+};
+
+// What a receiver has lent to one link, of one resource.
+struct Loan {
+    uint64_t remaining = 0;
+    // It is topped up once `remaining` is down to this.
+    uint64_t low = 0;
+    // Since the last top-up: its size then, and how much went to messages that had to be kept.
+    uint64_t lent = 0;
+    uint64_t kept = 0;
+    // The size that the link seems to need.
+    uint64_t window = 0;
+
+    bool is_low() const noexcept { return remaining <= low; }
+};
+
+// An endpoint's total of one resource. Kept and lent amounts together exceed the limit by at most a small loan per
+// link.
+class Budget {
+public:
+    Budget(uint64_t limit, uint64_t smallest_loan, uint64_t largest_loan) noexcept
+        : limit_(limit), smallest_(std::min(smallest_loan, limit)), largest_(largest_loan) {}
+
+    uint64_t limit() const noexcept { return limit_; }
+    uint64_t held() const noexcept { return held_; }
+    bool exhausted() const noexcept { return held_ >= limit_; }
+    void hold(uint64_t amount) noexcept { held_ += amount; }
+
+    // Returns whether that has ended a shortage.
+    bool release(uint64_t amount) noexcept {
+        const bool was_exhausted = exhausted();
+        held_ -= amount;
+        return was_exhausted && !exhausted();
+    }
+
+    // Returns the amount to add to the sender's credit. Loans start small and double each time they run low.
+    uint64_t top_up(Loan& loan) noexcept {
+        uint64_t target = 0;
+        if (exhausted()) {
+            // What went straight to posted receives costs nothing to lend again.
+            target = std::min(smallest_, loan.lent - std::min(loan.lent, loan.kept));
+        } else {
+            // A share of what is left, so that idle links can never have it all.
+            const uint64_t share = (limit_ - std::min(limit_, held_ + lent_ - loan.lent)) / 16;
+            loan.window = std::max(smallest_, std::min({2 * loan.window, share, largest_}));
+            target = loan.window;
+        }
+        const uint64_t grant = target - std::min(target, loan.remaining);
+        lend(loan, grant);
+        return grant;
+    }
+
+    void lend(Loan& loan, uint64_t amount) noexcept {
+        loan.remaining += amount;
+        lent_ += loan.remaining - loan.lent;
+        loan.lent = loan.remaining;
+        loan.kept = 0;
+        loan.low = loan.remaining / 2;
+    }
+
+    // Whether a loan that has just been topped up got less than it should.
+    bool is_short(const Loan& loan) const noexcept { return loan.lent < smallest_; }
+    void forget(const Loan& loan) noexcept { lent_ -= loan.lent; }
+
+private:
+    uint64_t limit_;
+    uint64_t smallest_;
+    uint64_t largest_;
+    uint64_t held_ = 0;
+    uint64_t lent_ = 0;
+};
+
+// Both ends of a link that skips the handshake start with these.
+inline constexpr uint64_t smallest_byte_loan = 64 << 10;
+inline constexpr uint64_t smallest_message_loan = 1024;
+
+} // namespace weft

@@ -1,0 +1,196 @@
+// The protocol engine of one endpoint. It owns the progress loop, and hands what the transport reports to its parts:
+// Connector, Transmitter, Receiver and Target. EngineOver<Transport> completes it.
+#pragma once
+
+#include "prov/util/base/error.hpp"
+#include "prov/util/engine/connector.hpp"
+#include "prov/util/engine/explanation.hpp"
+#include "prov/util/engine/peers.hpp"
+#include "prov/util/engine/receiver.hpp"
+#include "prov/util/engine/target.hpp"
+#include "prov/util/engine/transmitter.hpp"
+#include "prov/util/os/reactor.hpp"
+
+namespace weft {
+
+struct EngineSetup {
+    const fi_provider* provider;
+    const Addressing& addressing;
+    RegionTable& regions;
+    Triggers& triggers;
+    // Empty if peers need none.
+    std::string key;
+    // How many requests may wait for one peer.
+    size_t queue_size;
+    bool locked;
+};
+
+// Something built on an engine that needs a turn whenever the engine has done work. It is called with the lock held.
+class Follower {
+public:
+    virtual void follow() noexcept {}
+    // The last link to a peer has ended.
+    virtual void on_peer_gone(Peer& /*peer*/, const Failure& /*failure*/) noexcept {}
+
+protected:
+    ~Follower() = default;
+};
+
+class Engine : public Pollable {
+public:
+    // Holds the lock for a call that does more than post a receive or send one frame.
+    class Entry {
+    public:
+        explicit Entry(Engine& engine) noexcept : engine_(engine) { engine.mutex().lock(); }
+        Entry(const Entry&) = delete;
+        Entry& operator=(const Entry&) = delete;
+
+        ~Entry() {
+            engine_.target_.release();
+            engine_.mutex().unlock();
+        }
+
+    private:
+        Engine& engine_;
+    };
+
+    // These need an Entry, or that no other thread knows of the engine yet.
+    void listen(const Name& wanted) { name_ = dialler().listen(wanted); }
+    // Comes before the first progress.
+    void start(const AddressTable& table) { peers_.emplace(table, addressing_); }
+    void add_follower(Follower& follower) { followers_.push_back(&follower); }
+    void remove_follower(Follower& follower) noexcept { std::erase(followers_, &follower); }
+    Outbox& outbox(size_t index) noexcept { return outboxes_[index]; }
+    // Returns 0 or a negative error.
+    ssize_t submit(Outbox& outbox, const Request& request);
+    // These drop a context's unfinished operations unreported, and end the links that still use their buffers.
+    void close(Outbox& outbox) noexcept;
+    void close(Inbox& inbox) noexcept;
+    // Says goodbye on every link, and ends all operations.
+    void disconnect() noexcept;
+    // The same for good: it also waits for the transport to drain, and drops unexpected messages.
+    virtual void shut_down() noexcept = 0;
+
+    const Name& name() const noexcept { return name_; }
+    Triggers& triggers() noexcept { return triggers_; }
+    int fd() const noexcept final { return reactor_.fd(); }
+
+    // For transports.
+    const fi_provider* provider() const noexcept { return provider_; }
+    Reactor& reactor() noexcept { return reactor_; }
+    void on_accepted(std::unique_ptr<Link> link) { connector_.accept(std::move(link)); }
+    void on_connected(Link& link) noexcept { connector_.on_connected(*link.session); }
+    // The frame is borrowed, and may be in memory that the peer can write. False means "not now, for want of memory,
+    // or because the link is ending": stop reading, and give the same frame again at the next poll.
+    bool on_frame(Link& link, Bytes frame) noexcept;
+    // Where the next bytes of a stream may be put before on_bulk() is called with them. It may be short or empty.
+    MutableBytes landing(Link& link, wire::Stream stream) noexcept;
+    bool on_bulk(Link& link, wire::Stream stream, Bytes bytes) noexcept;
+    void on_acknowledged(Link& link, uint32_t count) noexcept;
+    void on_fetched(Link& link, bool succeeded) noexcept { receiver_.on_fetched(*link.session, succeeded); }
+    // Everything that had come has been read. FI_ESHUTDOWN follows the peer's goodbye, FI_ECONNRESET a hang-up.
+    void on_down(Link& link, int error, const char* cause) noexcept { fail(*link.session, error, cause); }
+
+    // For the parts.
+    Peers& peers() noexcept { return *peers_; }
+    Connector& connector() noexcept { return connector_; }
+    Transmitter& transmitter() noexcept { return transmitter_; }
+    Receiver& receiver() noexcept { return receiver_; }
+    Target& target() noexcept { return target_; }
+    const Addressing& addressing() const noexcept { return addressing_; }
+    virtual Dialler& dialler() noexcept = 0;
+
+    // The session will be served at the end of this poll, or in the next.
+    void mark_busy(Session& session) noexcept {
+        busy_.include(session);
+        disturb();
+    }
+
+    // There is work that a sleeper has not armed for.
+    void disturb() noexcept {
+        if (armed_) [[unlikely]] {
+            armed_ = false;
+            wake_watchers();
+        }
+    }
+
+    void owe_ack(Session& session) noexcept {
+        ++session.acks_owed;
+        mark_busy(session);
+    }
+
+    void resume_requests(Session& session) noexcept {
+        if (!session.peer->requests.empty())
+            mark_busy(session);
+    }
+
+    void control(Session& session, wire::Kind kind, uint64_t first, uint64_t second = 0) noexcept;
+    void pump(Session& session, Urgency urgency) noexcept;
+    // For a receive call, which has no Entry.
+    void answer_now(Session& session) noexcept;
+    // The session is torn down once the transport has returned. The first cause stands.
+    void fail(Session& session, int error, const char* cause) noexcept;
+    void violation(Session& session, const char* cause) noexcept { fail(session, FI_ECONNABORTED, cause); }
+    void on_peer_gone(Peer& peer, const Failure& failure) noexcept;
+
+protected:
+    explicit Engine(const EngineSetup& setup);
+
+    // One round of progress, with the lock held. Returns whether anything happened.
+    virtual bool drive() noexcept = 0;
+
+    // Whether this poll should look at the Reactor.
+    bool reactor_due(bool worked) noexcept {
+        idle_polls_ = worked ? 0 : idle_polls_ + 1;
+        if (++polls_ >= patience_.total || idle_polls_ >= patience_.idle || armed_)
+            return true;
+        // Even the coarse clock is too dear to read for every message.
+        return (worked ? polls_ % 16 == 0 : idle_polls_ % 8 == 1) && coarse_now() != last_tick_;
+    }
+
+    // Returns whether the clock has moved.
+    bool tick(Time now) noexcept;
+    void set_patience(Patience patience, Time now) noexcept;
+    bool has_aftermath(bool worked) const noexcept {
+        return !busy_.empty() || (worked && (armed_ || !followers_.empty()));
+    }
+    bool settle(bool worked) noexcept;
+    // Returns false if there is work.
+    bool prepare_to_sleep() noexcept;
+    // The transport's last look may have found work.
+    bool sleep_stands() const noexcept { return armed_; }
+    void say_goodbye() noexcept;
+    void end_sessions() noexcept;
+    // In a forked child the links are the parent's, and must be left as they are.
+    bool inherited() const noexcept { return birthplace_.inherited(); }
+
+private:
+    void dispatch(Session& session, wire::Header header, Bytes frame);
+    void dispatch_request(Session& session, wire::Header header, Bytes frame);
+    void dispatch_control(Session& session, const wire::Control& control) noexcept;
+    bool serve(Session& session, bool idle) noexcept;
+    void tear_down_failed() noexcept;
+
+    List<Session, BusyTag> busy_;
+    // Whether somebody may be asleep on the strength of arm().
+    bool armed_ = false;
+    Patience patience_{1, 1};
+    unsigned polls_ = 0;
+    unsigned idle_polls_ = 0;
+    Time last_tick_;
+    std::optional<Peers> peers_;
+    std::vector<Follower*> followers_;
+    const fi_provider* provider_;
+    const Addressing& addressing_;
+    Triggers& triggers_;
+    Name name_;
+    Birthplace birthplace_;
+    Reactor reactor_;
+    std::array<Outbox, limits::max_ep_contexts + 1> outboxes_;
+    Target target_;
+    Receiver receiver_;
+    Connector connector_;
+    Transmitter transmitter_;
+};
+
+} // namespace weft

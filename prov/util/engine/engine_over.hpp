@@ -1,0 +1,82 @@
+// An engine with its transport. Only the poll loop and the path of a small send know the transport's type.
+#pragma once
+
+#include "prov/util/engine/engine.hpp"
+
+namespace weft {
+
+// `Links` are the kinds of link that get a small send without a virtual call.
+template <Transport T, class... Links>
+class EngineOver final : public Engine {
+public:
+    template <class... Arguments>
+    explicit EngineOver(const EngineSetup& setup, Arguments&&... arguments)
+        : Engine(setup), transport_(*this, std::forward<Arguments>(arguments)...) {}
+
+    ~EngineOver() override { shut_down(); }
+
+    void shut_down() noexcept override {
+        if (std::exchange(ended_, true))
+            return;
+        if (!inherited()) {
+            say_goodbye();
+            transport_.drain();
+        }
+        end_sessions();
+    }
+
+    T& transport() noexcept { return transport_; }
+    Dialler& dialler() noexcept override { return transport_; }
+    void allow_sleep() override {
+        const Entry entry(*this);
+        reactor().allow_sleep();
+        transport_.allow_sleep();
+    }
+
+    // Needs the lock. Returns false, having done nothing, if the send must go through submit().
+    [[gnu::always_inline]] bool try_send(Outbox& outbox, const SimpleSend& send) {
+        Peer* peer = peers().cached(send.to.address);
+        return peer && (transmitter().template try_send<Links>(*peer, outbox, send) || ...);
+    }
+
+    void progress() noexcept override {
+        {
+            const Entry entry(*this);
+            drive();
+        }
+        triggers().run();
+    }
+
+    bool arm() noexcept override {
+        bool idle = false;
+        {
+            const Entry entry(*this);
+            idle = prepare_to_sleep() && transport_.arm() && sleep_stands();
+        }
+        idle = idle && !triggers().due();
+        triggers().run();
+        return idle;
+    }
+
+private:
+    [[gnu::always_inline]] bool drive() noexcept override {
+        bool worked = transport_.poll();
+        if (reactor_due(worked)) [[unlikely]]
+            worked |= attend();
+        return has_aftermath(worked) ? settle(worked) : worked;
+    }
+
+    [[gnu::noinline]] bool attend() noexcept {
+        const bool worked = reactor().dispatch();
+        const Time now = coarse_now();
+        if (tick(now))
+            transport_.tick(now);
+        set_patience(transport_.patience(), now);
+        return worked;
+    }
+
+    T transport_;
+    bool ended_ = false;
+};
+
+} // namespace weft

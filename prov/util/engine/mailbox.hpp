@@ -1,0 +1,111 @@
+// A receive context's queues, and the receive calls' rules: peek, claim, discard, cancel, multi-receive, truncation.
+#pragma once
+
+#include "prov/util/base/pool.hpp"
+#include "prov/util/engine/match.hpp"
+
+#include <map>
+
+namespace weft {
+
+class Mailbox;
+class Receiver;
+
+// Where messages to one receive context of one engine are matched and reported. Any queue or counter may be null.
+struct Inbox {
+    // Several inboxes have the same mailbox when they share a receive context.
+    Mailbox* mailbox = nullptr;
+    // Null for the shared context itself, which takes receives but no messages.
+    Receiver* receiver = nullptr;
+    CompletionQueue* queue = nullptr;
+    Counter* receives = nullptr;
+    Counter* remote_reads = nullptr;
+    Counter* remote_writes = nullptr;
+    bool selective = false;
+    bool source_errors = false;
+};
+
+class Mailbox {
+public:
+    struct Queues {
+        PostedQueue posted;
+        UnexpectedQueue unexpected;
+    };
+
+    Mailbox() = default;
+    Mailbox(const Mailbox&) = delete;
+    Mailbox& operator=(const Mailbox&) = delete;
+    // Every inbox must have been purged.
+    ~Mailbox() { drop_receives(); }
+
+    Queues& queues(uint64_t flags) noexcept { return queues_[(flags & FI_TAGGED) != 0 ? 1 : 0]; }
+
+    // The common case, which needs no ReceiveRequest.
+    void post(Inbox& inbox, void* buffer, size_t size, const Filter& filter, uint64_t flags, void* context) {
+        Receive& receive = receives_.make();
+        receive.filter = filter;
+        receive.flags = flags;
+        receive.context = context;
+        receive.buffers.assign(buffer, size);
+        receive.inbox = &inbox;
+        if (queues(flags).unexpected.empty())
+            queues(flags).posted.push(receive);
+        else
+            match_or_post(receive);
+    }
+
+    void post(Inbox& inbox, const ReceiveRequest& request);
+    bool cancel(void* context) noexcept;
+    void fail_directed(fi_addr_t source, const Failure& failure) noexcept;
+    void fail_all(const Failure& failure) noexcept;
+    void drop_receives() noexcept;
+    // Drops the unexpected messages that came through an inbox.
+    void purge(const Inbox& inbox) noexcept;
+
+    // Takes a posted receive, or a piece of it, for a message. If it throws, nothing has changed.
+    Receive& take(Receive& posted, size_t size) {
+        if ((posted.flags & FI_MULTI_RECV) != 0) [[unlikely]]
+            return take_piece(posted, size);
+        queues(posted.flags).posted.remove(posted);
+        return posted;
+    }
+
+    // The message has landed. Frees the receive.
+    void finish(Receive& receive, const Envelope& envelope) noexcept {
+        const Inbox& inbox = *envelope.inbox;
+        if (envelope.size > receive.buffers.size() || receive.whole || receive.counter || inbox.source_errors ||
+            inbox.receives || !inbox.queue) [[unlikely]]
+            return end(receive, envelope, nullptr);
+        if (!inbox.selective || (receive.flags & FI_COMPLETION) != 0)
+            inbox.queue->push(completion_of(receive.context, receive.buffers.start(), envelope));
+        receives_.free(receive);
+    }
+
+    // Ends a matched receive in any way. Frees it.
+    void end(Receive& receive, const Envelope& envelope, const Failure* failure) noexcept;
+
+    static Completion completion_of(void* context, void* buffer, const Envelope& envelope) noexcept {
+        return {{context, FI_RECV | envelope.flags, envelope.size, buffer, envelope.data, envelope.tag},
+                envelope.peer->entry.user_id};
+    }
+
+private:
+    Pool<Receive>::Owned make_receive(Inbox& inbox, const ReceiveRequest& request);
+    void match_or_post(Receive& receive) noexcept;
+    void post_multi(Receive& whole) noexcept;
+    Receive& take_piece(Receive& whole, size_t size);
+    void release_whole(Receive& whole, const Inbox& inbox) noexcept;
+    void peek(Inbox& inbox, const ReceiveRequest& request);
+    void claim(Inbox& inbox, const ReceiveRequest& request);
+    void fail_posted(Receive& receive, const Failure& failure) noexcept;
+
+    Pool<Receive> receives_;
+    std::array<Queues, 2> queues_;
+    // By context alone: Open MPI passes no true address or tag with FI_CLAIM.
+    std::multimap<void*, Arrival*> claims_;
+};
+
+// Tells the program that a receive ended without a message.
+void report_unmatched(const Inbox& inbox, const ReceiveRequest& request, const Failure& failure) noexcept;
+
+} // namespace weft

@@ -1,0 +1,57 @@
+#include "prov/util/engine/peers.hpp"
+
+#include "prov/util/base/error.hpp"
+
+namespace weft {
+
+Peer& Peers::at(fi_addr_t address) {
+    if (Peer* peer = cached(address))
+        return *peer;
+    const Name name = table_.name_of(address);
+    require(!name.empty(), FI_EINVAL, "the destination is not in the address vector");
+    Peer& peer = named(name);
+    const size_t page = address / page_size;
+    if (page >= routes_.size())
+        routes_.resize(page + 1);
+    if (!routes_[page])
+        routes_[page] = std::make_unique<Page>();
+    unroute(peer);
+    (*routes_[page])[address % page_size] = &peer;
+    peer.route = address;
+    peer.in_table();
+    return peer;
+}
+
+Peer& Peers::named(const Name& name) {
+    if (const auto known = by_name_.find(name); known != by_name_.end())
+        return known->second;
+    Name own_name = name;
+    std::string label = addressing_.print(name);
+    Peer& peer = by_name_[name];
+    peer.table = &table_;
+    peer.name = std::move(own_name);
+    peer.label = std::move(label);
+    may_be_idle(peer);
+    return peer;
+}
+
+void Peers::unroute(Peer& peer) noexcept {
+    if (peer.route == FI_ADDR_NOTAVAIL)
+        return;
+    Peer*& slot = (*routes_[peer.route / page_size])[peer.route % page_size];
+    if (slot == &peer)
+        slot = nullptr;
+}
+
+void Peers::sweep() noexcept {
+    while (!idle_.empty()) {
+        Peer& peer = idle_.pop_front();
+        if (peer.sessions.empty() && peer.requests.empty() && peer.arrivals == 0 && peer.dial_error == 0 &&
+            !List<Peer, RedialTag>::holds(peer)) {
+            unroute(peer);
+            by_name_.erase(by_name_.find(peer.name));
+        }
+    }
+}
+
+} // namespace weft

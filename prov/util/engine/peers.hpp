@@ -1,0 +1,49 @@
+// The peers that an endpoint is in touch with, by name and by fi_addr_t.
+#pragma once
+
+#include "prov/util/engine/session.hpp"
+
+namespace weft {
+
+class Peers {
+public:
+    Peers(const AddressTable& table, const Addressing& addressing) noexcept : table_(table), addressing_(addressing) {}
+
+    // Null if at() must be asked.
+    Peer* cached(fi_addr_t address) const noexcept {
+        const size_t page = address / page_size;
+        if (page >= routes_.size() || !routes_[page])
+            return nullptr;
+        Peer* peer = (*routes_[page])[address % page_size];
+        return peer && peer->generation == table_.generation() && peer->entry.address == address ? peer : nullptr;
+    }
+
+    // Throws if the address is not in the table.
+    Peer& at(fi_addr_t address);
+    Peer& named(const Name& name);
+
+    // The peer may have become unused. It stays valid until the next sweep().
+    void may_be_idle(Peer& peer) noexcept { idle_.include(peer); }
+    void sweep() noexcept;
+
+    template <class Visit>
+    void for_each(Visit visit) {
+        for (auto& [name, peer] : by_name_)
+            visit(peer);
+    }
+
+private:
+    // Pages keep the cache small when a few addresses of a large table are used.
+    static constexpr size_t page_size = 512;
+    using Page = std::array<Peer*, page_size>;
+
+    void unroute(Peer& peer) noexcept;
+
+    const AddressTable& table_;
+    std::vector<std::unique_ptr<Page>> routes_;
+    const Addressing& addressing_;
+    std::unordered_map<Name, Peer> by_name_;
+    List<Peer, IdleTag> idle_;
+};
+
+} // namespace weft

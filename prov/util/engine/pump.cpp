@@ -1,0 +1,278 @@
+// Turns a session's queues into frames. Control frames go first; requests and replies take turns.
+#include "prov/util/engine/engine.hpp"
+
+namespace weft {
+namespace {
+
+// One pump sends about this much, so that a fast reader can't keep the sender from its own input.
+constexpr size_t pump_budget = 512 << 10;
+constexpr size_t frame_cost = 256;
+
+void spend(size_t& budget, size_t amount) noexcept {
+    budget -= std::min(budget, amount);
+}
+
+// Sends `fixed`, then what `fill` adds.
+template <class Fixed, class Fill>
+bool send_frame(Link& link, const Fixed& fixed, size_t more, Fill fill) noexcept {
+    std::byte* out = link.reserve(sizeof fixed + more);
+    if (!out)
+        return false;
+    fill(put(out, fixed));
+    link.commit(sizeof fixed + more);
+    return true;
+}
+
+template <class Fixed>
+bool send_frame(Link& link, const Fixed& fixed) noexcept {
+    return send_frame(link, fixed, 0, [](std::byte*) {});
+}
+
+void begin_streaming(Operation& operation) noexcept {
+    operation.stage = Operation::Stage::streaming;
+    operation.sent = 0;
+    operation.to_send = operation.size;
+}
+
+// Whether every earlier request has completed, as FI_FENCE demands.
+bool is_quiet(const Session& session) noexcept {
+    return session.offers.empty() && session.reads_outstanding == 0 && session.unacknowledged.empty() &&
+           session.departing.empty();
+}
+
+} // namespace
+
+Transmitter::Backlog Transmitter::pump(Session& session, Urgency urgency, bool& worked) noexcept {
+    Link& link = *session.link;
+    bool wrote = std::exchange(session.needs_push, false);
+    bool full = send_controls(session, wrote) == Step::link_full;
+    size_t budget = pump_budget;
+    while (!full && budget != 0) {
+        const bool replies_first = session.replies_first = !session.replies_first;
+        Step step = replies_first ? advance_reply(session, budget) : advance_request(session, budget);
+        if (step == Step::idle)
+            step = replies_first ? advance_request(session, budget) : advance_reply(session, budget);
+        if (step == Step::idle)
+            break;
+        full = step == Step::link_full;
+        wrote |= !full;
+    }
+
+    // An acknowledgement must not overtake a rejection.
+    const bool acknowledging = session.acks_sent != session.acks_owed && session.rejects_queued == 0;
+    if (acknowledging)
+        link.acknowledge(session.acks_sent = session.acks_owed);
+    if (wrote || acknowledging)
+        link.push(wrote ? urgency : Urgency::relaxed);
+
+    bool departed = false;
+    while (!session.departing.empty() && link.departed() >= session.departing.front().mark) {
+        complete(session.departing.pop_front());
+        departed = true;
+    }
+    worked |= wrote || acknowledging || departed;
+    // A fence may have been waiting for the departure.
+    if (budget == 0 || (departed && !full && !session.peer->requests.empty()))
+        return Backlog::ready;
+    return full || !session.departing.empty() ? Backlog::blocked : Backlog::none;
+}
+
+Transmitter::Step Transmitter::send_controls(Session& session, bool& wrote) noexcept {
+    for (; !session.controls.empty(); session.controls.pop()) {
+        const wire::Control& control = session.controls.front();
+        if (!send_frame(*session.link, control))
+            return Step::link_full;
+        if (control.header.kind == wire::Kind::reject)
+            --session.rejects_queued;
+        wrote = true;
+    }
+    return Step::idle;
+}
+
+Transmitter::Step Transmitter::advance_request(Session& session, size_t& budget) noexcept {
+    Peer& peer = *session.peer;
+    if (peer.primary != &session || peer.requests.empty())
+        return Step::idle;
+    Operation& operation = peer.requests.front();
+    if (operation.stage == Operation::Stage::streaming) {
+        const Step step = stream(session, operation, wire::Stream::request, budget);
+        if (operation.sent == operation.to_send) {
+            dequeue(peer, operation);
+            retire(session, operation);
+        }
+        return step;
+    }
+    spend(budget, frame_cost + std::min<size_t>(operation.size, limits::inject_size));
+    try {
+        return start(session, operation);
+    } catch (const std::bad_alloc&) {
+        const Failure failure{log_exception(engine_.provider(), FI_LOG_EP_DATA), "out of memory"};
+        dequeue(peer, operation);
+        complete(operation, &failure);
+        return Step::sent;
+    }
+}
+
+Transmitter::Step Transmitter::start(Session& session, Operation& operation) {
+    if (((operation.flags & FI_FENCE) != 0 && !is_quiet(session)) ||
+        session.unacknowledged_count >= wire::max_unacknowledged)
+        return Step::idle;
+    if (operation.header.kind == wire::Kind::message)
+        return start_message(session, operation);
+    const bool answered = (operation.flags & FI_READ) != 0;
+    return answered ? start_question(session, operation) : start_write(session, operation);
+}
+
+Transmitter::Step Transmitter::start_message(Session& session, Operation& operation) {
+    Link& link = *session.link;
+    if (session.credit.messages == 0)
+        return Step::idle;
+    if (wants_ack(operation.flags, link.traits))
+        operation.header.flags |= wire::wants_ack;
+    const bool inject = (operation.flags & FI_INJECT) != 0;
+    const bool until_matched = (operation.flags & FI_MATCH_COMPLETE) != 0;
+    if (until_matched || operation.size > link.traits.eager_limit || !session.credit.covers(operation.size, inject)) {
+        // An inject can be offered only once it has its own copy of the payload.
+        return inject && !operation.copy ? Step::idle : start_offer(session, operation);
+    }
+
+    wire::Message message{operation.header, operation.tag, operation.data};
+    const bool whole = operation.size <= link.traits.inline_limit;
+    message.header.kind = whole ? wire::Kind::message : wire::Kind::long_message;
+    if (whole ? !send_frame(link, message, operation.size, [&](std::byte* out) { operation.local.gather(out); })
+              : !send_frame(link, wire::LongMessage{message, operation.size}))
+        return Step::link_full;
+    session.credit.spend(operation.size);
+    if (whole) {
+        dequeue(*session.peer, operation);
+        retire(session, operation);
+    } else {
+        begin_streaming(operation);
+    }
+    return Step::sent;
+}
+
+Transmitter::Step Transmitter::start_offer(Session& session, Operation& operation) {
+    Link& link = *session.link;
+    if (operation.size > link.traits.inline_limit && !operation.exposure)
+        operation.exposure = link.expose(operation.local);
+    const wire::Terms terms = operation.exposure ? operation.exposure->terms : wire::Terms();
+    wire::Offer offer{{operation.header, operation.tag, operation.data}, operation.size, session.next_offer_id};
+    offer.message.header.kind = wire::Kind::offer;
+    offer.message.header.term_count = terms.count();
+    if ((operation.flags & FI_MATCH_COMPLETE) != 0)
+        offer.message.header.flags |= wire::until_matched;
+
+    const auto entry = session.offers.emplace(offer.id, &operation).first;
+    if (!send_frame(link, offer, terms.wire_size(), [&](std::byte* out) { terms.write(out); })) {
+        session.offers.erase(entry);
+        // The request may yet move to another link.
+        operation.exposure.reset();
+        return Step::link_full;
+    }
+    session.credit.spend(0);
+    operation.stage = Operation::Stage::offered;
+    operation.mark = session.next_offer_id++;
+    dequeue(*session.peer, operation);
+    session.offered.push_back(operation);
+    return Step::sent;
+}
+
+// An RMA write, or an atomic that fetches nothing.
+Transmitter::Step Transmitter::start_write(Session& session, Operation& operation) noexcept {
+    Link& link = *session.link;
+    operation.header.flags |= wire::wants_ack;
+    const bool atomic = operation.header.kind == wire::Kind::atomic;
+    const bool whole = atomic || operation.size <= link.traits.inline_limit;
+    const Buffers payload =
+        atomic ? Buffers(operation.operands.data(), operation.operands.size()) : (whole ? operation.local : Buffers());
+    const size_t more = operation.remote.wire_size() + payload.size();
+    const auto fill = [&](std::byte* out) { payload.gather(operation.remote.write(out)); };
+    if (atomic ? !send_frame(link, wire::Atomic{operation.header, operation.data}, more, fill)
+               : !send_frame(link, wire::Access{operation.header, operation.data, operation.size}, more, fill))
+        return Step::link_full;
+    if (whole) {
+        dequeue(*session.peer, operation);
+        retire(session, operation);
+    } else {
+        begin_streaming(operation);
+    }
+    return Step::sent;
+}
+
+// An RMA read, or an atomic that fetches. Its Inbound holds it until the answer has come.
+Transmitter::Step Transmitter::start_question(Session& session, Operation& operation) {
+    if (session.reads_outstanding == wire::max_reads)
+        return Step::idle;
+    Link& link = *session.link;
+    auto answer = engine_.receiver().expect(session, operation);
+    const size_t more = operation.remote.wire_size() + operation.operands.size();
+    const auto fill = [&](std::byte* out) {
+        copy_bytes(operation.remote.write(out), operation.operands.data(), operation.operands.size());
+    };
+    if (operation.header.kind == wire::Kind::atomic
+            ? !send_frame(link, wire::Atomic{operation.header, operation.data}, more, fill)
+            : !send_frame(link, wire::Access{operation.header, operation.data, operation.size}, more, fill))
+        return Step::link_full;
+    dequeue(*session.peer, operation);
+    ++session.reads_outstanding;
+    session.awaiting.push_back(*answer.release());
+    return Step::sent;
+}
+
+Transmitter::Step Transmitter::advance_reply(Session& session, size_t& budget) noexcept {
+    if (session.replies.empty())
+        return Step::idle;
+    Operation& operation = session.replies.front();
+    const bool offer = operation.header.kind != wire::Kind::reply;
+    spend(budget, frame_cost);
+    if (operation.stage == Operation::Stage::streaming) {
+        const Step step = stream(session, operation, wire::Stream::reply, budget);
+        if (operation.sent == operation.to_send)
+            end_reply(session, operation);
+        return step;
+    }
+    const auto fill = [&](std::byte* out) { copy_bytes(out, operation.copy.get(), operation.size); };
+    if (operation.stage == Operation::Stage::queued
+            ? !send_frame(*session.link, operation.header, operation.size, fill)
+            : !send_frame(*session.link, wire::Control{{wire::Kind::abort}, offer ? 0 : operation.mark, 0}))
+        return Step::link_full;
+    end_reply(session, operation);
+    return Step::sent;
+}
+
+void Transmitter::end_reply(Session& session, Operation& operation) noexcept {
+    List<Operation>::remove(operation);
+    const bool streamed = operation.stage == Operation::Stage::streaming;
+    if (operation.header.kind == wire::Kind::reply) {
+        --session.reads_owed;
+        if (streamed)
+            engine_.target().on_read_served(operation.header, operation.remote, operation.size);
+        return operations_.free(operation);
+    }
+    session.offers.erase(operation.mark);
+    if (streamed)
+        retire(session, operation);
+    else
+        complete(operation);
+}
+
+Transmitter::Step Transmitter::stream(Session& session, Operation& operation, wire::Stream stream,
+                                      size_t& budget) noexcept {
+    Bytes bytes;
+    if (operation.header.kind != wire::Kind::reply) {
+        bytes = operation.local.at(operation.sent);
+    } else if (bytes = engine_.target().memory_at(operation.remote, operation.sent, FI_REMOTE_READ); bytes.empty()) {
+        // The region has been closed since the read began.
+        operation.stage = Operation::Stage::aborting;
+        operation.mark = FI_ENOKEY;
+        return Step::sent;
+    }
+    bytes = bytes.first(std::min<size_t>(bytes.size(), operation.to_send - operation.sent));
+    const size_t sent = session.link->send_bulk(stream, bytes, operation.to_send);
+    operation.sent += sent;
+    spend(budget, sent);
+    return sent != 0 ? Step::sent : Step::link_full;
+}
+
+} // namespace weft

@@ -1,0 +1,95 @@
+// The receiving half of messages: matching what arrives, keeping what is unexpected, lending credit, and landing
+// payloads. Its on_...() calls change nothing if they throw std::bad_alloc.
+#pragma once
+
+#include "prov/util/engine/mailbox.hpp"
+
+namespace weft {
+
+class Engine;
+
+class Receiver {
+public:
+    explicit Receiver(Engine& engine);
+
+    // Made on first use, since a message may come before its context is opened.
+    Inbox& inbox(size_t index) { return index == 0 ? first_.inbox : other_inbox(index); }
+
+    template <class Visit>
+    void for_each_inbox(Visit visit) {
+        visit(first_.inbox);
+        for (const auto& context : others_)
+            if (context)
+                visit(context->inbox);
+    }
+
+    void on_message(Session& session, const wire::Message& message, Bytes payload);
+    void on_long_message(Session& session, const wire::LongMessage& message);
+    void on_offer(Session& session, const wire::Offer& offer, Bytes terms);
+
+    // Where the next bytes of a stream belong, if anywhere.
+    MutableBytes landing(Session& session, wire::Stream stream) noexcept;
+    void on_bulk(Session& session, wire::Stream stream, Bytes bytes) noexcept;
+    void on_abort(Session& session, int error) noexcept;
+    void on_fetched(Session& session, bool succeeded) noexcept;
+
+    // Prepares for the answer to a read or a fetching atomic. Push it on `awaiting` once the request has been sent.
+    Pool<Inbound>::Owned expect(Session& session, Operation& operation);
+
+    // These consume an arrival that is off its queue.
+    void deliver(Arrival& arrival, Receive& receive) noexcept;
+    void discard(Arrival& arrival) noexcept;
+
+    // Returns what to add to the peer's credit.
+    Credit lend(Session& session) noexcept;
+    // For a link that skips the handshake.
+    void assume_first_loan(Session& session) noexcept;
+    // Pulls offers made by `offered_by` that nobody has matched, while the budget allows, so that a program may send
+    // before its peer receives. Returns whether there were any.
+    bool pull_unmatched(Time offered_by) noexcept;
+    // Returns whether it has finished a receive.
+    bool steal_if_stalled(Session& session) noexcept;
+    static bool may_steal(const Session& session) noexcept;
+
+    // Ends all that was coming from a session.
+    void abandon(Session& session, const Failure& failure) noexcept;
+    // Whether a payload from the session is bound for a receive of this inbox.
+    static bool lands_in(Session& session, const Inbox& inbox) noexcept;
+
+private:
+    struct Context {
+        explicit Context(Receiver& receiver) noexcept : inbox{&mailbox, &receiver} {}
+        Mailbox mailbox;
+        Inbox inbox;
+    };
+
+    // Arrivals with no more payload than this are recycled.
+    static constexpr size_t small_payload = 32;
+
+    Inbox& other_inbox(size_t index);
+    Envelope open(Session& session, const wire::Message& message, uint64_t size);
+    bool overdraws(Session& session, size_t payload) noexcept;
+    void charge(Session& session, size_t payload) noexcept;
+    Arrival& keep(Session& session, const Envelope& envelope, size_t room);
+    void release(Arrival& arrival) noexcept;
+    void feed_hungry() noexcept;
+    void pull(Inbound& inbound) noexcept;
+    void request_payload(Inbound& inbound) noexcept;
+    void finish(Inbound& inbound) noexcept;
+    void fail(Inbound& inbound, const Failure& failure) noexcept;
+
+    Engine& engine_;
+    BlockCache<sizeof(Arrival) + small_payload> small_arrivals_;
+    Pool<Inbound> inbounds_;
+    Context first_;
+    std::array<std::unique_ptr<Context>, wire::collective_context> others_;
+    Budget bytes_;
+    Budget messages_;
+    // Sessions that got less credit than they need.
+    List<Session, HungryTag> hungry_;
+    // Unmatched offers, oldest first: those that may be pulled early, and the rest.
+    List<Inbound> offers_;
+    List<Inbound> offers_to_leave_;
+};
+
+} // namespace weft

@@ -1,0 +1,153 @@
+// The engine's state for one link, and for one peer.
+#pragma once
+
+#include "prov/util/base/fifo.hpp"
+#include "prov/util/engine/credit.hpp"
+#include "prov/util/engine/operation.hpp"
+#include "prov/util/state/address_table.hpp"
+
+#include <unordered_map>
+
+namespace weft {
+
+struct Arrival;
+struct Peer;
+struct Receive;
+
+// Data that has been offered, or is on its way. It lands in at most one of the three places; with none it is dropped.
+struct Inbound : Hook<> {
+    Session* session = nullptr;
+    Receive* receive = nullptr;
+    Arrival* arrival = nullptr;
+    Operation* operation = nullptr;
+    uint64_t size = 0;
+    uint64_t done = 0;
+    uint64_t offer_id = 0;
+    Time offered_at;
+    // The sender's buffers, if it has exposed them.
+    std::unique_ptr<wire::Terms> exposed;
+    bool wants_ack = false;
+    // Whether the sender is still waiting to be asked.
+    bool only_offered = false;
+};
+
+// A peer's RMA write whose payload is still coming.
+struct InboundWrite {
+    wire::Access access{};
+    wire::Terms terms;
+    uint64_t done = 0;
+    int error = 0;
+
+    bool active() const noexcept { return done != access.size; }
+};
+
+struct BusyTag;
+struct HungryTag;
+struct PeerTag;
+struct UnprovenTag;
+
+struct Session : Hook<>, Hook<BusyTag>, Hook<HungryTag>, Hook<PeerTag>, Hook<UnprovenTag> {
+    enum class State : uint8_t {
+        // The dialling side.
+        connecting,
+        greeting,
+        // The accepting side. A parked link waits for the outcome of a dial in the other direction.
+        listening,
+        challenging,
+        parked,
+        up,
+    };
+
+    std::unique_ptr<Link> link;
+    Peer* peer = nullptr;
+    State state = State::connecting;
+    // Set once the link is to be torn down. FI_ESHUTDOWN is an orderly end.
+    int error = 0;
+
+    // Sending.
+    Credit credit;
+    size_t unacknowledged_count = 0;
+    // These wait for the acknowledgement, or for the link's departed().
+    List<Operation> unacknowledged;
+    List<Operation> departing;
+    uint32_t acks_seen = 0;
+    size_t reads_outstanding = 0;
+    // Offers that are not yet pulled are on `offered`; all unfinished ones are in `offers`.
+    List<Operation> offered;
+    std::unordered_map<uint64_t, Operation*> offers;
+    uint64_t next_offer_id = 0;
+
+    // Answering.
+    Fifo<wire::Control> controls;
+    size_t rejects_queued = 0;
+    List<Operation> replies;
+    size_t reads_owed = 0;
+    bool replies_first = false;
+    // Frames were committed outside a pump.
+    bool needs_push = false;
+    uint32_t acks_owed = 0;
+    uint32_t acks_sent = 0;
+
+    // Receiving.
+    Loan byte_loan;
+    Loan message_loan;
+    // The long message that is coming in, if any.
+    List<Inbound> body;
+    InboundWrite write;
+    // In the order of their answers.
+    List<Inbound> awaiting;
+    List<Inbound> fetching;
+    // When answers were first seen to have stopped.
+    Time stalled_since;
+
+    // The handshake.
+    Time opened_at;
+    wire::Greeting own_greeting{};
+    wire::Greeting peer_greeting{};
+    Name claimed_name;
+    bool challenged = false;
+    std::array<char, 160> cause{};
+
+    bool mid_request() const noexcept { return !body.empty() || write.active(); }
+};
+
+struct IdleTag;
+struct RedialTag;
+
+// Another endpoint, known by its name. It need not be in the address vector.
+struct Peer : Hook<IdleTag>, Hook<RedialTag> {
+    // The session that carries new requests. It is up.
+    Session* primary = nullptr;
+    // In order. Only the first may have started.
+    List<Operation> requests;
+    size_t request_count = 0;
+
+    const AddressTable* table = nullptr;
+    uint64_t generation = 0;
+    AddressTable::Entry entry;
+    // The place in the route cache that points here.
+    fi_addr_t route = FI_ADDR_NOTAVAIL;
+
+    Name name;
+    // The name as text.
+    std::string label;
+    List<Session, PeerTag> sessions;
+    // Our own attempt to connect.
+    Session* dial = nullptr;
+    unsigned dropped_dials = 0;
+    Time redial_at;
+    // An inject is being retried, and can only learn of a failed dial through `dial_error`.
+    bool inject_waiting = false;
+    int dial_error = 0;
+    size_t arrivals = 0;
+
+    const AddressTable::Entry& in_table() noexcept {
+        if (const uint64_t now = table->generation(); now != generation) [[unlikely]] {
+            entry = table->find(name);
+            generation = now;
+        }
+        return entry;
+    }
+};
+
+} // namespace weft

@@ -1,0 +1,52 @@
+// Serves peers' RMA and atomics. Key, access and range are checked for every term before any byte is touched.
+// Its on_...() calls change nothing if they throw std::bad_alloc.
+#pragma once
+
+#include "prov/util/engine/mailbox.hpp"
+#include "prov/util/state/region_table.hpp"
+
+namespace weft {
+
+class Engine;
+
+class Target {
+public:
+    Target(Engine& engine, RegionTable& regions) noexcept
+        : engine_(engine), regions_(regions), held_(regions.mutex(), std::defer_lock) {}
+
+    void on_write(Session& session, const wire::Access& access, Bytes rest);
+    void on_read(Session& session, const wire::Access& access, Bytes rest);
+    void on_atomic(Session& session, const wire::Atomic& request, Bytes rest);
+
+    // For the write that is coming in.
+    MutableBytes landing(Session& session) noexcept;
+    void on_bulk(Session& session, Bytes bytes) noexcept;
+
+    // The contiguous memory at an offset into the terms. It is looked up anew each time, and is empty if the region
+    // has gone. It stays valid until release().
+    MutableBytes memory_at(const wire::Terms& terms, uint64_t offset, uint64_t access) noexcept;
+    void on_read_served(const wire::Header& header, const wire::Terms& terms, size_t size) noexcept;
+
+    // Lets regions be closed again. Call it before leaving the engine.
+    void release() noexcept {
+        if (held_) [[unlikely]]
+            held_.unlock();
+    }
+
+private:
+    const Region* find(uint64_t key) noexcept;
+    int check(const wire::Terms& terms, uint64_t access) noexcept;
+    bool splits_element(const wire::Terms& terms, size_t size, size_t element) noexcept;
+    void store(InboundWrite& write, Bytes bytes) noexcept;
+    void finish_write(Session& session) noexcept;
+    void count(const wire::Header& header, const wire::Terms& terms, size_t size, bool read) noexcept;
+    void report_data(Session& session, const wire::Header& header, uint64_t data, size_t size, uint64_t flags) noexcept;
+    void reject(Session& session, int error) noexcept;
+
+    Engine& engine_;
+    RegionTable& regions_;
+    // Taken at the first access of a poll.
+    std::shared_lock<std::shared_mutex> held_;
+};
+
+} // namespace weft

@@ -1,0 +1,267 @@
+// The life of an operation: how it is accepted, and how it ends.
+#include "prov/util/engine/engine.hpp"
+
+namespace weft {
+
+ssize_t Transmitter::submit(Peer& peer, Outbox& outbox, const Request& request) {
+    const bool may_refuse = (request.flags & flag_triggered) == 0;
+    // Nothing will bring the program back to finish an inject, so it leaves now or not at all.
+    const bool inject = may_refuse && (request.flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT;
+    if (inject && !peer.primary) {
+        if (peer.dial_error == 0) {
+            peer.inject_waiting = true;
+            engine_.connector().dial(peer);
+        }
+        engine_.peers().may_be_idle(peer);
+        return peer.dial_error != 0 ? -std::exchange(peer.dial_error, 0) : -FI_EAGAIN;
+    }
+    if (may_refuse && (inject ? !peer.requests.empty() : peer.request_count >= queue_size_))
+        return -FI_EAGAIN;
+
+    Operation& operation = enqueue(peer, outbox, request);
+    if (peer.primary)
+        engine_.pump(*peer.primary, urgency_of(request.flags));
+    // It was the last in, so it is the last out.
+    if (peer.requests.empty())
+        return 0;
+    if (inject) {
+        dequeue(peer, operation);
+        operations_.free(operation);
+        return -FI_EAGAIN;
+    }
+    try {
+        detach_from_program(operation);
+    } catch (...) {
+        dequeue(peer, operation);
+        operations_.free(operation);
+        throw;
+    }
+    if (!peer.primary)
+        engine_.connector().dial(peer);
+    return 0;
+}
+
+Operation& Transmitter::enqueue(Peer& peer, Outbox& outbox, const Request& request) {
+    auto owned = operations_.make_owned();
+    Operation& operation = *owned;
+    operation.header = {request.kind, wire_flags(request.flags), request.to.context, request.remote.count()};
+    operation.flags = request.flags;
+    operation.context = request.context;
+    operation.outbox = &outbox;
+    if (request.counter)
+        operation.counter = request.counter;
+    operation.tag = request.tag;
+    operation.data = request.data;
+    operation.size = request.size();
+    operation.local = request.local;
+    operation.remote = request.remote;
+    if (request.kind == wire::Kind::atomic) {
+        operation.header.datatype = static_cast<uint8_t>(request.code.datatype);
+        operation.header.op = static_cast<uint8_t>(request.code.op);
+        operation.header.size = operation.size & 0x3fff;
+        operation.header.family = static_cast<unsigned>(request.code.family) & 3;
+        operation.operands = {operands_.data(), request.compare.gather(request.operands.gather(operands_.data()))};
+    } else if (request.kind == wire::Kind::message && (request.flags & FI_INJECT) != 0 &&
+               (request.flags & FI_MATCH_COMPLETE) != 0) {
+        // An offer leaves the queue with its payload still to send.
+        detach_from_program(operation);
+    }
+    peer.requests.push_back(operation);
+    ++peer.request_count;
+    return *owned.release();
+}
+
+void Transmitter::dequeue(Peer& peer, Operation& operation) noexcept {
+    List<Operation>::remove(operation);
+    --peer.request_count;
+}
+
+// Copies what the program, or the next submit, may overwrite.
+void Transmitter::detach_from_program(Operation& operation) {
+    if (operation.copy)
+        return;
+    if (operation.header.kind == wire::Kind::atomic) {
+        operation.copy = allocate_bytes(operation.operands.size());
+        copy_bytes(operation.copy.get(), operation.operands.data(), operation.operands.size());
+        operation.operands = {operation.copy.get(), operation.operands.size()};
+    } else if ((operation.flags & FI_INJECT) != 0 && operation.header.kind != wire::Kind::read) {
+        operation.copy = allocate_bytes(operation.size);
+        operation.local.gather(operation.copy.get());
+        operation.local.assign(operation.copy.get(), operation.size);
+    }
+}
+
+bool Transmitter::cancel(const Outbox& outbox, void* context) noexcept {
+    bool found = false;
+    engine_.peers().for_each([&](Peer& peer) {
+        for (Operation& operation : peer.requests) {
+            if (found || operation.context != context || operation.outbox != &outbox ||
+                operation.stage != Operation::Stage::queued)
+                continue;
+            const Failure cancelled{FI_ECANCELED, {}};
+            dequeue(peer, operation);
+            complete(operation, &cancelled);
+            if (peer.primary)
+                engine_.mark_busy(*peer.primary);
+            found = true;
+        }
+    });
+    return found;
+}
+
+Operation& Transmitter::queue_reply(Session& session, Operation::Stage stage, size_t size) {
+    Operation& operation = operations_.make();
+    operation.header = {wire::Kind::reply};
+    operation.stage = stage;
+    operation.outbox = nullptr;
+    operation.size = size;
+    operation.sent = 0;
+    operation.to_send = size;
+    session.replies.push_back(operation);
+    ++session.reads_owed;
+    return operation;
+}
+
+void Transmitter::reply_from_memory(Session& session, const wire::Access& access, const wire::Terms& terms) {
+    Operation& operation = queue_reply(session, Operation::Stage::streaming, access.size);
+    operation.header = access.header;
+    operation.header.kind = wire::Kind::reply;
+    operation.remote = terms;
+}
+
+void Transmitter::reply_with_error(Session& session, int error) {
+    queue_reply(session, Operation::Stage::aborting, 0).mark = static_cast<uint64_t>(error);
+}
+
+void Transmitter::retire(Session& session, Operation& operation) noexcept {
+    if ((operation.header.flags & wire::wants_ack) != 0) {
+        session.unacknowledged.push_back(operation);
+        ++session.unacknowledged_count;
+        return;
+    }
+    operation.mark = session.link->position();
+    if (session.departing.empty() && session.link->departed() >= operation.mark)
+        return complete(operation);
+    session.departing.push_back(operation);
+    engine_.mark_busy(session);
+}
+
+void Transmitter::complete(Operation& operation, const Failure* failure) noexcept {
+    if (operation.outbox)
+        report(*operation.outbox, operation.flags, operation.context, operation.size, operation.counter.get(), failure);
+    operations_.free(operation);
+}
+
+void Transmitter::on_acknowledged(Session& session, uint32_t count) noexcept {
+    // A count can lag behind a rejection.
+    const auto newly = static_cast<int32_t>(count - session.acks_seen);
+    if (newly <= 0)
+        return;
+    if (static_cast<size_t>(newly) > session.unacknowledged_count)
+        return engine_.violation(session, "it acknowledged more than was sent");
+    session.unacknowledged_count -= static_cast<size_t>(newly);
+    for (; session.acks_seen != count; ++session.acks_seen)
+        complete(session.unacknowledged.pop_front());
+    engine_.resume_requests(session);
+}
+
+void Transmitter::on_rejected(Session& session, uint32_t number, int error) noexcept {
+    on_acknowledged(session, number - 1);
+    if (session.acks_seen != number - 1 || session.unacknowledged.empty())
+        return engine_.violation(session, "it rejected a request that was never sent");
+    ++session.acks_seen;
+    --session.unacknowledged_count;
+    const Explanation text(*session.peer, describe_access_error(error));
+    const Failure failure{error, text};
+    complete(session.unacknowledged.pop_front(), &failure);
+    engine_.resume_requests(session);
+}
+
+void Transmitter::on_pull(Session& session, uint64_t id, uint64_t size) noexcept {
+    const auto found = session.offers.find(id);
+    Operation* operation = found != session.offers.end() ? found->second : nullptr;
+    if (!operation || operation->stage != Operation::Stage::offered || size == 0 || size > operation->size)
+        return engine_.violation(session, "it pulled data that was not on offer");
+    operation->stage = Operation::Stage::streaming;
+    operation->sent = 0;
+    operation->to_send = size;
+    List<Operation>::remove(*operation);
+    session.replies.push_back(*operation);
+    engine_.mark_busy(session);
+}
+
+void Transmitter::on_taken(Session& session, uint64_t id) noexcept {
+    // The payload may have been streamed in full while the peer was stealing it.
+    const auto found = session.offers.find(id);
+    if (found == session.offers.end())
+        return;
+    Operation& operation = *found->second;
+    if (operation.stage == Operation::Stage::offered) {
+        session.offers.erase(found);
+        List<Operation>::remove(operation);
+        complete(operation);
+    } else {
+        operation.stage = Operation::Stage::aborting;
+    }
+    engine_.mark_busy(session);
+    engine_.resume_requests(session);
+}
+
+void Transmitter::on_answered(Session& session, Operation& operation, const Failure* failure) noexcept {
+    --session.reads_outstanding;
+    complete(operation, failure);
+    engine_.resume_requests(session);
+}
+
+void Transmitter::abandon(Session& session, const Failure& failure) noexcept {
+    const uint64_t departed = session.link->departed();
+    while (!session.departing.empty()) {
+        Operation& operation = session.departing.pop_front();
+        complete(operation, departed >= operation.mark ? nullptr : &failure);
+    }
+    for (List<Operation>* list : {&session.unacknowledged, &session.replies, &session.offered}) {
+        while (!list->empty()) {
+            Operation& operation = list->pop_front();
+            // The peer had taken all of an aborted offer.
+            const bool taken = list == &session.replies && operation.stage == Operation::Stage::aborting;
+            complete(operation, taken ? nullptr : &failure);
+        }
+    }
+}
+
+void Transmitter::fail_requests(Peer& peer, const Failure& failure) noexcept {
+    for (Operation& operation : peer.requests) {
+        dequeue(peer, operation);
+        complete(operation, &failure);
+    }
+}
+
+void Transmitter::fail_started_request(Peer& peer, const Failure& failure) noexcept {
+    if (peer.requests.empty() || peer.requests.front().stage == Operation::Stage::queued)
+        return;
+    Operation& operation = peer.requests.front();
+    dequeue(peer, operation);
+    complete(operation, &failure);
+}
+
+void Transmitter::drop_requests(Peer& peer, const Outbox& outbox) noexcept {
+    for (Operation& operation : peer.requests) {
+        if (operation.outbox == &outbox && operation.stage == Operation::Stage::queued) {
+            dequeue(peer, operation);
+            operations_.free(operation);
+        }
+    }
+}
+
+bool Transmitter::borrows_from(Session& session, const Outbox& outbox) noexcept {
+    for (List<Operation>* list : {&session.offered, &session.replies, &session.peer->requests})
+        for (const Operation& operation : *list)
+            if (operation.outbox == &outbox)
+                return true;
+    for (const Inbound& inbound : session.awaiting)
+        if (inbound.operation && inbound.operation->outbox == &outbox)
+            return true;
+    return false;
+}
+
+} // namespace weft

@@ -1,0 +1,173 @@
+// All that an engine sends: the program's requests, replies to the peer's, control frames and acknowledgements.
+#pragma once
+
+#include "prov/util/base/pool.hpp"
+#include "prov/util/engine/session.hpp"
+
+namespace weft {
+
+class Engine;
+
+class Transmitter {
+public:
+    // What a pump left undone.
+    enum class Backlog : uint8_t {
+        // Nothing, or only what waits for a frame from the peer.
+        none,
+        // It waits for room on the link, or for bytes to depart.
+        blocked,
+        // It stopped to let input be read.
+        ready,
+    };
+
+    Transmitter(Engine& engine, size_t queue_size) noexcept : engine_(engine), queue_size_(queue_size) {}
+
+    // Sends a message that fits one frame, if nothing is in its way. Returns false, having done nothing, otherwise.
+    template <class LinkType>
+    [[gnu::always_inline]] bool try_send(Peer& peer, Outbox& outbox, const SimpleSend& send) {
+        constexpr Link::Traits traits = LinkType::link_traits;
+        Session* session = peer.primary;
+        if (!session || &session->link->traits != &LinkType::link_traits || !peer.requests.empty() ||
+            send.size > traits.inline_limit || !session->credit.covers(send.size, (send.flags & FI_INJECT) != 0))
+            return false;
+        const bool acknowledged = wants_ack(send.flags, traits);
+        const bool watched = (send.flags & FI_COMPLETION) != 0 || outbox.sends;
+        Operation* operation = nullptr;
+        if (acknowledged || (watched && !traits.commit_delivers)) {
+            if (session->unacknowledged_count >= wire::max_unacknowledged)
+                return false;
+            operation = &operations_.make();
+        }
+
+        auto& link = static_cast<LinkType&>(*session->link);
+        const size_t frame_size = sizeof(wire::Message) + send.size;
+        std::byte* out = link.reserve(frame_size);
+        if (!out) [[unlikely]] {
+            if (operation)
+                operations_.free(*operation);
+            return false;
+        }
+        const auto flags = static_cast<uint8_t>(wire_flags(send.flags) | (acknowledged ? wire::wants_ack : 0));
+        const wire::Header header{wire::Kind::message, flags, send.to.context};
+        copy_bytes(put(put(put(out, header), send.tag), send.data), send.buffer, send.size);
+        link.commit(frame_size);
+        link.push(urgency_of(send.flags));
+        session->credit.spend(send.size);
+
+        if (operation) {
+            operation->header = header;
+            operation->flags = send.flags;
+            operation->context = send.context;
+            operation->outbox = &outbox;
+            operation->size = send.size;
+            retire(*session, *operation);
+        } else if (watched) {
+            report(outbox, send.flags, send.context, send.size, nullptr);
+        }
+        return true;
+    }
+
+    // Returns 0 or a negative error.
+    ssize_t submit(Peer& peer, Outbox& outbox, const Request& request);
+    // Only a request that hasn't started can be cancelled.
+    bool cancel(const Outbox& outbox, void* context) noexcept;
+
+    // Sends what it can. `worked` is set if it did anything.
+    Backlog pump(Session& session, Urgency urgency, bool& worked) noexcept;
+
+    // Answers a read or atomic with `size` bytes, which `fill` writes. If it throws, `fill` has not been called.
+    template <class Fill>
+    void reply(Session& session, size_t size, Fill fill) {
+        const size_t frame_size = sizeof(wire::Header) + size;
+        if (std::byte* out = session.replies.empty() ? session.link->reserve(frame_size) : nullptr) {
+            fill(put(out, wire::Header{wire::Kind::reply}));
+            session.link->commit(frame_size);
+            session.needs_push = true;
+        } else {
+            OwnedBytes copy = allocate_bytes(size);
+            Operation& operation = queue_reply(session, Operation::Stage::queued, size);
+            fill(copy.get());
+            operation.copy = std::move(copy);
+        }
+    }
+
+    void reply_from_memory(Session& session, const wire::Access& access, const wire::Terms& terms);
+    void reply_with_error(Session& session, int error);
+
+    void on_acknowledged(Session& session, uint32_t count) noexcept;
+    void on_rejected(Session& session, uint32_t number, int error) noexcept;
+    void on_pull(Session& session, uint64_t id, uint64_t size) noexcept;
+    void on_taken(Session& session, uint64_t id) noexcept;
+    // A read or a fetching atomic has ended.
+    void on_answered(Session& session, Operation& operation, const Failure* failure) noexcept;
+
+    // Ends all that has started on a session.
+    void abandon(Session& session, const Failure& failure) noexcept;
+    void fail_requests(Peer& peer, const Failure& failure) noexcept;
+    void fail_started_request(Peer& peer, const Failure& failure) noexcept;
+    // For closing a transmit context: drops its queued requests, and tells whether a session still uses its buffers.
+    void drop_requests(Peer& peer, const Outbox& outbox) noexcept;
+    static bool borrows_from(Session& session, const Outbox& outbox) noexcept;
+
+    // `failure` is null for success.
+    static void report(const Outbox& outbox, uint64_t flags, void* context, size_t size, Counter* extra,
+                       const Failure* failure = nullptr) noexcept {
+        constexpr uint64_t kinds = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_READ | FI_WRITE;
+        const Completion completion{{context, flags & kinds, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL};
+        if (outbox.queue && failure)
+            outbox.queue->push(completion, *failure);
+        else if (outbox.queue && (flags & FI_COMPLETION) != 0)
+            outbox.queue->push(completion);
+        Counter* counter = (flags & FI_SEND) != 0   ? outbox.sends
+                           : (flags & FI_READ) != 0 ? outbox.reads
+                                                    : outbox.writes;
+        if (counter && counter != extra && (flags & flag_uncounted) == 0)
+            counter->count(!failure, size);
+        if (extra)
+            extra->count(!failure, size);
+    }
+
+private:
+    enum class Step : uint8_t { sent, link_full, idle };
+
+    static bool wants_ack(uint64_t flags, const Link::Traits& traits) noexcept {
+        return (flags & (FI_DELIVERY_COMPLETE | FI_COMMIT_COMPLETE | FI_MATCH_COMPLETE)) != 0 ||
+               ((flags & FI_TRANSMIT_COMPLETE) != 0 && !traits.commit_delivers);
+    }
+
+    static uint8_t wire_flags(uint64_t flags) noexcept {
+        return ((flags & FI_TAGGED) != 0 ? wire::tagged : 0) | ((flags & FI_REMOTE_CQ_DATA) != 0 ? wire::has_data : 0);
+    }
+
+    static Urgency urgency_of(uint64_t flags) noexcept {
+        return (flags & FI_MORE) != 0 ? Urgency::relaxed : Urgency::prompt;
+    }
+
+    Operation& enqueue(Peer& peer, Outbox& outbox, const Request& request);
+    static void dequeue(Peer& peer, Operation& operation) noexcept;
+    static void detach_from_program(Operation& operation);
+    Operation& queue_reply(Session& session, Operation::Stage stage, size_t size);
+
+    static Step send_controls(Session& session, bool& wrote) noexcept;
+    Step advance_request(Session& session, size_t& budget) noexcept;
+    Step start(Session& session, Operation& operation);
+    Step start_message(Session& session, Operation& operation);
+    Step start_offer(Session& session, Operation& operation);
+    Step start_write(Session& session, Operation& operation) noexcept;
+    Step start_question(Session& session, Operation& operation);
+    Step advance_reply(Session& session, size_t& budget) noexcept;
+    Step stream(Session& session, Operation& operation, wire::Stream stream, size_t& budget) noexcept;
+    void end_reply(Session& session, Operation& operation) noexcept;
+
+    // The operation's last byte has been committed.
+    void retire(Session& session, Operation& operation) noexcept;
+    void complete(Operation& operation, const Failure* failure = nullptr) noexcept;
+
+    Engine& engine_;
+    size_t queue_size_;
+    Pool<Operation> operations_;
+    // An atomic's operands, gathered while it is being submitted.
+    std::array<std::byte, 2 * limits::atomic_size> operands_; // NOLINT(*-member-init)
+};
+
+} // namespace weft

@@ -1,0 +1,120 @@
+// What a transport gives the engine: reliable, ordered links that carry frames and bulk data. It neither matches nor
+// completes. It reports to the engine's on_...() calls, and only from poll(), tick() or a Reactor handler.
+#pragma once
+
+#include "prov/util/base/buffers.hpp"
+#include "prov/util/engine/wire.hpp"
+#include "prov/util/os/clock.hpp"
+#include "prov/util/state/addressing.hpp"
+
+#include <concepts>
+#include <memory>
+
+namespace weft {
+
+struct Session;
+
+// When committed frames must leave.
+enum class Urgency : uint8_t {
+    // They may wait for company, as long as they leave unaided soon.
+    relaxed,
+    // At once, unless they continue a burst of sends.
+    prompt,
+    now,
+};
+
+// Lets the peer read a send's buffers for as long as it lives.
+struct Exposure {
+    virtual ~Exposure() = default;
+    wire::Terms terms;
+};
+
+// One end of a connection. The engine owns it, and destroys it only outside the transport's calls.
+class Link {
+public:
+    struct Traits {
+        // Payloads up to this size, at least limits::inject_size and at most wire::max_frame, travel inside a frame.
+        size_t inline_limit;
+        // Larger messages are offered first.
+        size_t eager_limit;
+        // Whether a committed frame is with the peer already.
+        bool commit_delivers;
+    };
+
+    explicit Link(const Traits& link_traits) noexcept : traits(link_traits) {}
+    Link(const Link&) = delete;
+    Link& operator=(const Link&) = delete;
+    virtual ~Link() = default;
+
+    // Whether a link that has just been dialled can take frames. If not, on_connected() follows.
+    virtual bool connected() const noexcept { return true; }
+    // Who is at the other end, for the log.
+    virtual std::array<char, 64> origin() const noexcept = 0;
+
+    // Room for one frame, or null if the link is full. commit() of the same size must come next.
+    virtual std::byte* reserve(size_t size) noexcept = 0;
+    virtual void commit(size_t size) noexcept = 0;
+    // Sends the start of `bytes`, which are part of `total`, in order with frames. Returns how many it took, after
+    // which it doesn't refer to them; 0 if the link is full. The peer may get them in other pieces.
+    virtual size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept = 0;
+    // Tells the peer a count, after the frames so far. It is never refused, and a later count may replace it.
+    virtual void acknowledge(uint32_t count) noexcept = 0;
+    // Follows each batch of the calls above.
+    virtual void push(Urgency urgency) noexcept = 0;
+
+    // What was sent up to some position() would reach the peer even if this process died, once departed() is there.
+    virtual uint64_t position() const noexcept { return 0; }
+    virtual uint64_t departed() const noexcept { return 0; }
+
+    // Marks the coming end of the link as orderly. Nothing is sent after it.
+    virtual void say_goodbye() noexcept = 0;
+
+    // One-sided copies are optional. Null means that the peer must pull.
+    virtual std::unique_ptr<Exposure> expose(const Buffers& /*buffers*/) noexcept { return nullptr; }
+    // Starts to read exposed memory into all of `to`. Each read that starts gets an on_fetched(), in order.
+    virtual bool fetch(const wire::Terms& /*from*/, const Buffers& /*to*/) noexcept { return false; }
+    // Reads exposed memory at once, for a pull that the peer is too busy to answer. It fails if anything has come
+    // from the peer meanwhile, because the peer may then have finished and reused the memory.
+    virtual bool steal(const wire::Terms::Term& /*from*/, MutableBytes /*to*/) noexcept { return false; }
+
+    const Traits& traits;
+    Session* session = nullptr;
+};
+
+// How many polls may pass between looks at the Reactor, which cost a system call. It is also looked at on every tick
+// of the coarse clock.
+struct Patience {
+    // Polls in a row that find nothing.
+    unsigned idle;
+    unsigned total;
+};
+
+// The calls that are made rarely. Each transport also has the poll() of the concept below.
+class Dialler {
+public:
+    // Binds `wanted`, or a name of its choice where that leaves one, and returns it. A later call replaces the first.
+    virtual Name listen(const Name& wanted) = 0;
+    // Never blocks. `attempt` counts the links to this peer that were dropped in their handshake. Throws an Error, with
+    // FI_EAGAIN to be called again later.
+    virtual std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) = 0;
+
+protected:
+    ~Dialler() = default;
+};
+
+template <class T>
+concept Transport = std::derived_from<T, Dialler> && requires(T transport, Time now) {
+    // Flushes, then reads the busy links. Returns whether anything happened.
+    { transport.poll() } -> std::same_as<bool>;
+    // Called when the coarse clock has moved.
+    transport.tick(now);
+    { transport.patience() } -> std::same_as<Patience>;
+    // Called before the first arm(), and before any link exists if the endpoint can sleep at all.
+    transport.allow_sleep();
+    // Makes new input, and room on a link that was full, wake the Reactor. Returns false if there is some already.
+    { transport.arm() } -> std::same_as<bool>;
+    // Every link has said goodbye: stop listening, and wait a second at most for what is still to leave.
+    transport.drain();
+};
+
+} // namespace weft

@@ -1,0 +1,187 @@
+// The frames that engines exchange. A transport delivers them whole and in order, and says how long each is.
+#pragma once
+
+#include "prov/util/base/bytes.hpp"
+#include "prov/util/limits.hpp"
+
+#include <array>
+#include <bit>
+#include <rdma/fi_rma.h>
+
+namespace weft::wire {
+
+static_assert(std::endian::native == std::endian::little, "frames are copied as they lie in memory");
+
+inline constexpr uint32_t version = 1;
+
+enum class Kind : uint8_t {
+    // Requests, which the target runs in order. Bulk data of Stream::request may follow one, but no other request
+    // starts until that has all come.
+    message = 1,  // Message, payload
+    long_message, // LongMessage; the payload is bulk data
+    offer,        // Offer, terms; the sender keeps the payload until it is pulled or taken
+    write,        // Access, terms, and the payload unless that is bulk data
+    read,         // Access, terms
+    atomic,       // Atomic, terms, operands, compare values
+    // Answers. Pulls, reads and fetching atomics are answered in order, each by one `reply`, or by bulk data of
+    // Stream::reply that an `abort` may cut short.
+    reply, // Header, payload
+    abort, // Control: `first` is the error, or 0 for a payload that was taken meanwhile
+    // Control frames, which need no credit and may come at any time.
+    pull,   // Control: the offer's id, and how many bytes to send
+    taken,  // Control: the offer's id; the sender is released
+    reject, // Control: the number of an acknowledged request, and its error
+    credit, // Control: more bytes, more messages
+    // The handshake: hello, [challenge, proof,] then welcome or refusal.
+    hello,     // Greeting, name
+    challenge, // Greeting
+    proof,     // Header, Mac
+    welcome,   // Greeting, and a Mac if there is a key
+    refusal,   // Control: a Refusal
+};
+
+enum class Stream : uint8_t { request, reply };
+
+enum Flag : uint8_t {
+    tagged = 1,
+    has_data = 2,
+    // Counts towards the link's cumulative acknowledgement once its last byte has been handled. Writes and atomics
+    // that fetch nothing always do.
+    wants_ack = 4,
+    // An offer that may not be pulled until it is matched.
+    until_matched = 8,
+    has_key = 16,
+};
+
+enum class Refusal : uint8_t { version, key };
+
+// The receive context that carries collectives.
+inline constexpr uint8_t collective_context = limits::max_ep_contexts;
+
+// Payloads up to this size need no credit for their bytes, so that a barrier gets past a full budget.
+inline constexpr size_t free_payload = 64;
+// What a sender may have outstanding on one link.
+inline constexpr size_t max_unacknowledged = 65536;
+inline constexpr size_t max_reads = 1024;
+
+struct Header {
+    Kind kind;
+    uint8_t flags;
+    uint8_t context;
+    uint8_t term_count;
+    // For atomics.
+    uint8_t datatype;
+    uint8_t op;
+    uint16_t size : 14;
+    uint16_t family : 2;
+};
+
+struct Message {
+    Header header;
+    uint64_t tag;
+    uint64_t data;
+};
+
+struct LongMessage {
+    Message message;
+    uint64_t size;
+};
+
+struct Offer {
+    Message message;
+    uint64_t size;
+    uint64_t id;
+};
+
+struct Access {
+    Header header;
+    uint64_t data;
+    uint64_t size;
+};
+
+struct Atomic {
+    Header header;
+    uint64_t data;
+};
+
+struct Control {
+    Header header;
+    uint64_t first;
+    uint64_t second;
+};
+
+using Nonce = std::array<uint8_t, 16>;
+using Mac = std::array<uint8_t, 32>;
+
+// `header` and `version` stay first in every version.
+struct Greeting {
+    Header header;
+    uint32_t version;
+    uint32_t reserved;
+    // Random, and new for each endpoint: it tells a restarted peer from the old one.
+    uint64_t incarnation;
+    // The first loan.
+    uint64_t bytes;
+    uint64_t messages;
+    Nonce nonce;
+};
+
+// Where remote memory is: a short list of address, length and key.
+class Terms {
+public:
+    using Term = fi_rma_iov;
+
+    Terms() noexcept {} // NOLINT(*-member-init, *-use-equals-default)
+
+    [[nodiscard]] bool append(const Term& term) noexcept {
+        if (count_ == terms_.size())
+            return false;
+        terms_[count_++] = term;
+        return true;
+    }
+
+    std::span<const Term> all() const noexcept { return {terms_.data(), count_}; }
+    uint8_t count() const noexcept { return static_cast<uint8_t>(count_); }
+    size_t wire_size() const noexcept { return count_ * sizeof(Term); }
+
+    bool hold(uint64_t size) const noexcept {
+        for (const Term& term : all())
+            size -= std::min<uint64_t>(size, term.len);
+        return size == 0;
+    }
+
+    // The rest of the term that `offset` falls in. It is empty only past the end.
+    Term at(uint64_t offset) const noexcept {
+        for (const Term& term : all()) {
+            if (offset < term.len)
+                return {term.addr + offset, term.len - offset, term.key};
+            offset -= term.len;
+        }
+        return {};
+    }
+
+    std::byte* write(std::byte* out) const noexcept {
+        for (const Term& term : all())
+            out = put(out, term);
+        return out;
+    }
+
+    [[nodiscard]] bool read(Bytes& bytes, size_t count) noexcept {
+        for (count_ = 0; count_ < count; ++count_)
+            if (count_ == terms_.size() || !take(bytes, terms_[count_]))
+                return false;
+        return true;
+    }
+
+private:
+    size_t count_ = 0;
+    std::array<Term, limits::rma_iov_limit> terms_;
+};
+
+// Every transport takes frames of this size.
+inline constexpr size_t max_frame = sizeof(Access) + sizeof(Terms) + 2 * limits::atomic_size;
+
+static_assert(sizeof(Header) == 8 && sizeof(Message) == 24 && sizeof(Terms::Term) == 24 && sizeof(Greeting) == 56);
+static_assert(limits::atomic_size < (1 << 14) && limits::inject_size <= 2 * limits::atomic_size);
+
+} // namespace weft::wire

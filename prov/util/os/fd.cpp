@@ -1,0 +1,85 @@
+#include "prov/util/os/fd.hpp"
+
+#include "prov/util/base/error.hpp"
+
+#include <fcntl.h>
+#include <mutex>
+#include <pthread.h>
+#include <set>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+namespace weft {
+namespace {
+
+std::mutex registry_mutex;
+// Exists only while it has members, and has no destructor: endpoints may still be closed during exit.
+std::set<int>* registry = nullptr;
+bool fork_handled = false;
+unsigned forks = 0;
+
+void disown_in_child() noexcept {
+    ++forks;
+    if (registry) {
+        // Closing one first leaves room for the dummy even at the limit on open files.
+        close(*registry->begin());
+        const int dummy = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+        for (const int fd : *registry)
+            if (fd != dummy)
+                dup3(dummy, fd, O_CLOEXEC);
+        if (!registry->contains(dummy))
+            close(dummy);
+    }
+    registry_mutex.unlock();
+}
+
+void enrol(int fd) {
+    if (!fork_handled) {
+        // glibc forgets the handlers when the library is unloaded.
+        if (pthread_atfork([] { registry_mutex.lock(); }, [] { registry_mutex.unlock(); }, disown_in_child) != 0)
+            throw std::bad_alloc();
+        fork_handled = true;
+    }
+    if (registry)
+        registry->insert(fd);
+    else
+        registry = new std::set<int>{fd};
+}
+
+} // namespace
+
+Fd::Fd(int result, const char* action) {
+    checked(result, action);
+    try {
+        const std::scoped_lock lock(registry_mutex);
+        enrol(result);
+    } catch (...) {
+        close(result);
+        throw;
+    }
+    fd_ = result;
+}
+
+Fd::~Fd() {
+    if (fd_ < 0)
+        return;
+    const int saved_errno = errno;
+    const std::scoped_lock lock(registry_mutex);
+    registry->erase(fd_);
+    if (registry->empty())
+        delete std::exchange(registry, nullptr);
+    close(fd_);
+    errno = saved_errno;
+}
+
+std::mutex& fork_mutex() noexcept {
+    return registry_mutex;
+}
+
+Birthplace::Birthplace() noexcept : forks_(forks) {}
+
+bool Birthplace::inherited() const noexcept {
+    return forks_ != forks;
+}
+
+} // namespace weft

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <mutex>
+#include <utility>
+
+namespace weft {
+
+// Owns a descriptor. In a forked child the number refers to a dummy, so that the child can't keep the parent's
+// connections alive or disturb them.
+class Fd {
+public:
+    Fd() = default;
+    // Takes the result of a call that makes a descriptor, and throws its errno if it failed.
+    Fd(int result, const char* action);
+    Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+
+    Fd& operator=(Fd other) noexcept {
+        std::swap(fd_, other.fd_);
+        return *this;
+    }
+
+    ~Fd();
+
+    int get() const noexcept { return fd_; }
+    explicit operator bool() const noexcept { return fd_ >= 0; }
+
+private:
+    int fd_ = -1;
+};
+
+// Held across fork once any Fd has existed, so a child never finds what it guards half changed. No Fd may be made or
+// destroyed under it.
+std::mutex& fork_mutex() noexcept;
+
+// Tells an object whether it was made by this process or inherited through fork.
+class Birthplace {
+public:
+    Birthplace() noexcept;
+    bool inherited() const noexcept;
+
+private:
+    unsigned forks_;
+};
+
+} // namespace weft

@@ -1,0 +1,95 @@
+#include "prov/util/state/completion_queue.hpp"
+
+#include "prov/util/base/error.hpp"
+#include "src/log.hpp"
+
+namespace weft {
+namespace {
+
+size_t entry_size(fi_cq_format format) {
+    switch (format) {
+    case FI_CQ_FORMAT_UNSPEC:
+    case FI_CQ_FORMAT_CONTEXT:
+        return sizeof(fi_cq_entry);
+    case FI_CQ_FORMAT_MSG:
+        return sizeof(fi_cq_msg_entry);
+    case FI_CQ_FORMAT_DATA:
+        return sizeof(fi_cq_data_entry);
+    case FI_CQ_FORMAT_TAGGED:
+        return sizeof(fi_cq_tagged_entry);
+    }
+    refuse(FI_EINVAL, "unknown completion format");
+}
+
+} // namespace
+
+CompletionQueue::CompletionQueue(fi_cq_format format, fi_wait_obj kind, Waitable* set, bool locked)
+    : Waitable(kind, set, locked), mutex_(locked), entry_size_(entry_size(format)) {
+    if (!entries_.reserve(4 * headroom))
+        throw std::bad_alloc();
+    join_set();
+}
+
+bool CompletionQueue::use_headroom() noexcept {
+    if (entries_.room() != 0)
+        return true;
+    notice(nullptr, FI_LOG_CQ, "out of memory: a completion queue has overrun");
+    overrun_ = true;
+    return false;
+}
+
+void CompletionQueue::push(const Completion& completion, const Failure& failure) noexcept {
+    {
+        const std::scoped_lock lock(mutex_);
+        if (make_room()) {
+            Entry& entry = entries_.push() = {completion, failure.error, false, failure.overflow};
+            try {
+                if (!failure.detail.empty())
+                    details_.emplace_back(failure.detail.substr(0, last_detail_.size() - 1));
+                entry.has_detail = !failure.detail.empty();
+            } catch (const std::bad_alloc&) {
+                // The code alone will have to do.
+            }
+        }
+    }
+    wake();
+}
+
+ssize_t CompletionQueue::read_error(fi_cq_err_entry& out, uint32_t api_version) noexcept {
+    const std::scoped_lock lock(mutex_);
+    Entry failed{{{}, FI_ADDR_NOTAVAIL}, FI_EOVERRUN, false, 0};
+    if (!entries_.empty() && entries_.front().error != 0) {
+        failed = entries_.front();
+        entries_.pop();
+    } else if (!entries_.empty() || !std::exchange(overrun_, false)) {
+        return -FI_EAGAIN;
+    }
+    std::memcpy(&out, &failed.completion.entry, sizeof failed.completion.entry);
+    out.olen = failed.overflow;
+    out.err = failed.error;
+    out.prov_errno = failed.error;
+    if (api_version >= FI_VERSION(1, 20))
+        out.src_addr = failed.completion.source;
+
+    const bool sized = api_version >= FI_VERSION(1, 5);
+    const bool own_buffer = sized && out.err_data_size != 0 && out.err_data;
+    char* detail = own_buffer ? static_cast<char*>(out.err_data) : last_detail_.data();
+    const size_t room = own_buffer ? out.err_data_size : last_detail_.size();
+    size_t size = 0;
+    if (failed.has_detail) {
+        const size_t terminator = failed.error == FI_EADDRNOTAVAIL ? 0 : 1;
+        size = details_.front().copy(detail, room - terminator);
+        details_.pop_front();
+        if (terminator != 0)
+            detail[size++] = '\0';
+    } else {
+        detail[0] = '\0';
+    }
+    if (!own_buffer)
+        out.err_data = size != 0 ? detail : nullptr;
+    if (sized)
+        out.err_data_size = size;
+    return 1;
+}
+
+} // namespace weft

@@ -1,0 +1,34 @@
+// FI_PROGRESS_AUTO: a thread that sleeps until one of its sources has work.
+#pragma once
+
+#include "prov/util/os/thread.hpp"
+#include "prov/util/state/waitable.hpp"
+
+namespace weft {
+
+class ProgressThread final : public Waitable {
+public:
+    ProgressThread()
+        : Waitable(FI_WAIT_UNSPEC, nullptr, true),
+          thread_(start_thread("weft-progress", [this] { wait(-1, [this] { return pending(); }); })) {}
+
+    static void stop(std::unique_ptr<ProgressThread> thread) noexcept {
+        if (!thread)
+            return;
+        // A forked child has no thread to join, and a std::thread can't be destroyed unjoined.
+        if (thread->birthplace_.inherited())
+            return static_cast<void>(thread.release());
+        thread->stopping_ = true;
+        thread->wake();
+        thread->thread_.join();
+    }
+
+    bool pending() noexcept override { return stopping_; }
+
+private:
+    std::atomic<bool> stopping_{false};
+    Birthplace birthplace_;
+    std::thread thread_;
+};
+
+} // namespace weft
