@@ -73,12 +73,12 @@ void check_forbidden_accesses(int mr_mode) {
             {"a range that starts before the start", open.at(-8)},
             {"a range that wraps", {uint64_t{0} - 8, open.key}},
             {"a range that wraps into the region", open.at(uint64_t{0} - size_of(access))}};
-        for (const auto& [what, remote] : attempts) {
-            note("access %d with %s", access, what);
+        for (const auto& forbidden : attempts) {
+            note("access %d with %s", access, forbidden.first);
             Op ops[3];
             after.blank();
             n.write(&ops[0], before, good.peer);
-            POST(attempt(n, access, &ops[1], local, remote));
+            POST(attempt(n, access, &ops[1], local, forbidden.second));
             n.read(&ops[2], after, good.peer);
             failure(&ops[1]);
             success(&ops[0]);

@@ -14,8 +14,8 @@ constexpr size_t block_size = 2048;
 // Calls `use` with each block of the pattern's bytes [offset, offset + size). The pattern is the same on every host
 // of one byte order. Sanitizers would spend most of the suite's time in this loop.
 template <typename Use>
-[[gnu::no_sanitize("address", "undefined", "thread")]] void generate(uint64_t seed, size_t offset, size_t size,
-                                                                     Use use) {
+__attribute__((no_sanitize("address", "undefined", "thread"))) void generate(uint64_t seed, size_t offset, size_t size,
+                                                                             Use use) {
     constexpr size_t word = sizeof(uint64_t);
     uint64_t words[block_size / word + 1];
     for (size_t done = 0; done < size; done += block_size) {
