@@ -82,6 +82,7 @@ include fabtests/Makefile.include
 include tests/Makefile.include
 include tests/abi/Makefile.include
 include tests/tools/Makefile.include
+include fabtests/core/Makefile.include
 include fabtests/mpi/Makefile.include
 include packaging/Makefile.include
 include tests/fuzz/Makefile.include

@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 #include <random>
+#include <rdma/fi_domain.h>
 #include <string>
 #include <thread>
 #include <vector>
@@ -39,6 +40,26 @@ Test(hints, a_hidden_provider_opens_by_name_and_keeps_the_version) {
     cr_expect_eq(fabric->api_version, FI_VERSION(1, 9));
     cr_expect_eq(fabric->fid.context, name);
     cr_expect_eq(fi_close(&fabric->fid), 0);
+}
+
+Test(hints, open_objects_are_reported_and_narrow_the_search) {
+    const Info hints = hints_for("tcp");
+    const Info info = find(hints);
+    fid_fabric* fabric = nullptr;
+    fid_domain* domain = nullptr;
+    cr_assert(fi_fabric(info->fabric_attr, &fabric, nullptr) == 0 &&
+              fi_domain(fabric, info.get(), &domain, nullptr) == 0);
+    const Info again = find(hints);
+    cr_expect(again->fabric_attr->fabric == fabric && again->domain_attr->domain == domain);
+
+    const Info by_handle(fi_allocinfo());
+    by_handle->domain_attr->domain = domain;
+    const Info narrowed = find(by_handle);
+    cr_assert(narrowed);
+    for (const fi_info* entry = narrowed.get(); entry; entry = entry->next)
+        cr_expect(entry->domain_attr->domain == domain && strcmp(entry->fabric_attr->prov_name, "tcp") == 0);
+    cr_assert(fi_close(&domain->fid) == 0 && fi_close(&fabric->fid) == 0);
+    cr_expect_null(find(hints)->fabric_attr->fabric);
 }
 
 Test(hints, may_lack_any_structure) {

@@ -135,10 +135,18 @@ def test_intel_mpis_plugins_load_and_replace_nothing():
     assert field(intel(*INTEL_API, "-d", "lo", "-t", "msg", FI_PROVIDER_PATH=INTEL), "version") == ours
 
 
-@pytest.mark.parametrize(
-    "files, provider", [(["tcp"], "tcp"), (["tcp", "rxm"], "tcp;ofi_rxm"), (["rxm"], "tcp;ofi_rxm")]
-)
-def test_intel_mpis_plugins_carry_a_message_when_preferred(files, provider):
-    path = ":".join(f"+{INTEL}/lib{name}-fi.so" for name in files)
-    assert field(intel(*INTEL_API, "-p", provider, FI_PROVIDER_PATH=path), "version") != field(fi_info(), "version")
-    assert f"{provider}: ok" in intel(*INTEL_API, "--check", "-p", provider, FI_PROVIDER_PATH=path).stdout
+def test_intel_mpis_rxm_layers_over_our_tcp():
+    done = intel(*INTEL_API, "-v", "-p", "tcp;ofi_rxm", FI_PROVIDER_PATH=f"+{INTEL}/librxm-fi.so")
+    assert field(done, "protocol") == ["FI_PROTO_RXM"] and field(done, "state") == ["FI_LINK_UP"]
+
+
+@pytest.mark.parametrize("files, provider", [(["tcp"], "tcp"), (["tcp", "rxm"], "tcp;ofi_rxm")])
+def test_intel_mpis_plugins_carry_a_ping_pong_when_preferred(monkeypatch, files, provider):
+    path = ":".join(f"+{need(INTEL / f'lib{name}-fi.so')}" for name in files)
+    monkeypatch.syspath_prepend(ROOT / "tests/tools")
+    from test_pingpong import DEBIAN, play
+
+    monkeypatch.setenv("FI_PROVIDER_PATH", path)
+    monkeypatch.setenv("FI_LOG_LEVEL", "info")
+    for done in play(DEBIAN, DEBIAN, ["-p", provider, "-e", "rdm", "-c", "-S", "65536"]):
+        assert f"lib{files[-1]}-fi.so provides" in done.stderr and "64k" in done.stdout
