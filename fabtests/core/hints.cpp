@@ -62,6 +62,15 @@ Test(hints, open_objects_are_reported_and_narrow_the_search) {
     cr_expect_null(find(hints)->fabric_attr->fabric);
 }
 
+Test(hints, the_object_inside_a_hook_is_not_reported) {
+    setenv("FI_HOOK", "trace", 1);
+    const Info info = find(hints_for("shm"));
+    fid_fabric* fabric = nullptr;
+    cr_assert_eq(fi_fabric(info->fabric_attr, &fabric, nullptr), 0);
+    cr_expect_null(find(hints_for("shm"))->fabric_attr->fabric);
+    fi_close(&fabric->fid);
+}
+
 Test(hints, may_lack_any_structure) {
     fi_info bare{.caps = FI_TAGGED};
     fi_info* list = nullptr;

@@ -3,10 +3,19 @@
 #include "prov/util/info/open_object.hpp"
 #include "src/builtin.hpp"
 #include "src/log.hpp"
+#include "src/settings.hpp"
 #include "src/spelling.hpp"
 #include "src/text.hpp"
 
 namespace weft {
+namespace {
+
+// Under a hook the program holds wrappers. It must not get the objects inside them, which it would use and close.
+fid* first_open(const OpenObject::Name& name) {
+    return settings::hook.given() ? nullptr : OpenObject::first_named(name);
+}
+
+} // namespace
 
 Query::Query(const char* provider, uint32_t version, const char* node, const char* service, uint64_t flags,
              const fi_info* hints)
@@ -84,9 +93,9 @@ fi_info& Query::add(const Offer& offer, const Site& site) {
 
     // Each of these structures starts with its fid.
     OpenObject::Name name{provider, std::string(site.fabric), ""};
-    entry->fabric_attr->fabric = fabric_ ? fabric_ : reinterpret_cast<fid_fabric*>(OpenObject::first_named(name));
+    entry->fabric_attr->fabric = fabric_ ? fabric_ : reinterpret_cast<fid_fabric*>(first_open(name));
     name.domain = site.domain;
-    entry->domain_attr->domain = domain_ ? domain_ : reinterpret_cast<fid_domain*>(OpenObject::first_named(name));
+    entry->domain_attr->domain = domain_ ? domain_ : reinterpret_cast<fid_domain*>(first_open(name));
 
     fi_info& added = *entry;
     found_.append(std::move(entry));
