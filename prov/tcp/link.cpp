@@ -173,9 +173,9 @@ bool TcpLink::check(Time now, milliseconds timeout) noexcept {
             engine_.on_down(*this, FI_ETIMEDOUT, "connecting timed out (FI_PEER_TIMEOUT_MS); packets may be dropped");
         return true;
     }
-    const Health health = check_health(socket_, timeout);
-    // Once may be just an answer in flight.
-    if (std::exchange(was_silent_, health == Health::silent) && was_silent_)
+    using Health = Vigil::Health;
+    const Health health = vigil_.check(socket_, now, timeout);
+    if (health == Health::lost)
         engine_.on_down(*this, FI_ETIMEDOUT, "the network has been silent for too long (FI_PEER_TIMEOUT_MS)");
     const std::scoped_lock turn(output_);
     if (health == Health::idle)

@@ -79,7 +79,7 @@ private:
     Reactor::Watch watch_;
     Stage stage_;
     bool waiting_for_room_ = false;
-    bool was_silent_ = false;
+    Vigil vigil_;
     // When it last wrote: in which poll, and by the coarse clock.
     uint64_t burst_ = 0;
     Time burst_time_;

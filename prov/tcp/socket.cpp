@@ -6,7 +6,7 @@
 
 #include <algorithm>
 #include <linux/sockios.h>
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 
@@ -108,17 +108,28 @@ SockAddr peer_address(const Fd& socket) noexcept {
     return ask_address(socket, getpeername);
 }
 
-Health check_health(const Fd& socket, milliseconds timeout) noexcept {
+Vigil::Health Vigil::check(const Fd& socket, Time now, milliseconds timeout) noexcept {
     int queued = 0;
     tcp_info info{};
     socklen_t size = sizeof info;
     if (ioctl(socket.get(), SIOCOUTQ, &queued) != 0 || queued == 0 ||
-        getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0)
+        getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0) {
+        *this = {};
         return Health::idle;
-    // Any answer resets the count of probes.
+    }
+    // This also finds packets that vanish in one direction only. Before Linux 5.4 the window reads as 0.
+    const bool moved = std::exchange(bytes_acknowledged_, info.tcpi_bytes_acked) != info.tcpi_bytes_acked;
+    if (info.tcpi_unacked == 0 || info.tcpi_snd_wnd < info.tcpi_snd_mss)
+        stuck_since_.reset();
+    else if (moved || !stuck_since_)
+        stuck_since_ = now;
+
+    // Any answer resets the count of probes. Silence at one check may be just an answer in flight.
     const bool unanswered =
         info.tcpi_probes != 0 || (info.tcpi_unacked != 0 && info.tcpi_last_data_sent < info.tcpi_last_ack_recv);
-    return unanswered && milliseconds(info.tcpi_last_ack_recv) >= timeout ? Health::silent : Health::busy;
+    const bool silent = unanswered && milliseconds(info.tcpi_last_ack_recv) >= timeout;
+    const bool silent_twice = std::exchange(was_silent_, silent) && silent;
+    return silent_twice || (stuck_since_ && now - *stuck_since_ >= timeout) ? Health::lost : Health::busy;
 }
 
 size_t bytes_at_risk(const Fd& socket) noexcept {

@@ -29,15 +29,24 @@ int connect_result(const Fd& socket) noexcept;
 SockAddr local_address(const Fd& socket) noexcept;
 SockAddr peer_address(const Fd& socket) noexcept;
 
-enum class Health : uint8_t {
-    // Nothing is waiting in the kernel, and keep-alive probes watch over the rest.
-    idle,
-    busy,
-    // The peer's kernel owes an answer, and has been silent for the whole timeout. A stopped program's still answers.
-    silent,
-};
+// Tells a silent network from a peer that has merely stopped reading, whose kernel still answers.
+class Vigil {
+public:
+    enum class Health : uint8_t {
+        // Nothing is waiting in the kernel, and keep-alive probes watch over the rest.
+        idle,
+        busy,
+        lost,
+    };
 
-Health check_health(const Fd& socket, milliseconds timeout) noexcept;
+    Health check(const Fd& socket, Time now, milliseconds timeout) noexcept;
+
+private:
+    uint64_t bytes_acknowledged_ = 0;
+    // Since when the peer has had room for data, and acknowledged none.
+    std::optional<Time> stuck_since_;
+    bool was_silent_ = false;
+};
 
 // Bytes that closing the socket now might lose.
 size_t bytes_at_risk(const Fd& socket) noexcept;

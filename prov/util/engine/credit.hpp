@@ -5,6 +5,7 @@
 #include "prov/util/engine/wire.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace weft {
 
@@ -55,25 +56,20 @@ public:
     bool exhausted() const noexcept { return held_ >= limit_; }
     void hold(uint64_t amount) noexcept { held_ += amount; }
 
-    // Returns whether that has ended a shortage.
+    // Returns whether short loans are worth topping up now: there is some room again, or room for a whole one.
     bool release(uint64_t amount) noexcept {
-        const bool was_exhausted = exhausted();
-        held_ -= amount;
-        return was_exhausted && !exhausted();
+        const uint64_t before = std::exchange(held_, held_ - amount);
+        return (before >= limit_ && !exhausted()) || (before > limit_ - smallest_ && held_ <= limit_ - smallest_);
     }
 
     // Returns the amount to add to the sender's credit. Loans start small and double each time they run low.
     uint64_t top_up(Loan& loan) noexcept {
-        uint64_t target = 0;
-        if (exhausted()) {
-            // What went straight to posted receives costs nothing to lend again.
-            target = std::min(smallest_, loan.lent - std::min(loan.lent, loan.kept));
-        } else {
-            // A share of what is left, so that idle links can never have it all.
-            const uint64_t share = (limit_ - std::min(limit_, held_ + lent_ - loan.lent)) / 16;
-            loan.window = std::max(smallest_, std::min({2 * loan.window, share, largest_}));
-            target = loan.window;
-        }
+        // A share of what is left, so that idle links can never have it all.
+        const uint64_t share = (limit_ - std::min(limit_, held_ + lent_ - loan.lent)) / 16;
+        loan.window = std::max(smallest_, std::min({2 * loan.window, share, largest_}));
+        // What went straight to posted receives costs nothing to lend again, however full the budget is.
+        const uint64_t unspent = std::min(smallest_, loan.lent - std::min(loan.lent, loan.kept));
+        const uint64_t target = std::max(unspent, std::min(loan.window, limit_ - std::min(limit_, held_)));
         const uint64_t grant = target - std::min(target, loan.remaining);
         lend(loan, grant);
         return grant;
