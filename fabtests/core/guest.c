@@ -126,6 +126,8 @@ static void exit_with_a_thread_inside(void) {
     pthread_t thread;
     REQUIRE((library = dlopen(library_path, RTLD_NOW)));
     REQUIRE(use_library() == 0);
+    /* This is read once, so it shows only if exit takes the core's state from under the thread. */
+    setenv("FI_PROVIDER", "nothing", 1);
     REQUIRE(pthread_create(&thread, NULL, keep_asking, &rounds) == 0);
     fputc('.', fopencookie(NULL, "w", (cookie_io_functions_t){.write = wait_for_more_rounds}));
     exit(0);
