@@ -162,6 +162,16 @@ Test(hook, trace_names_calls_arguments_and_results) {
     cr_expect_eq(m.log.find("fi_tsend("), m.log.rfind("fi_tsend("));
 }
 
+Test(hook, perf_reports_once_on_a_fabric_that_is_open_at_exit) {
+    Mock m({perf});
+    fi_tsend(m.ep, nullptr, 8, nullptr, 0, 0, nullptr);
+    perf->cleanup();
+    m.expect_logged("fi_tsend: calls=1 bytes=8 ");
+    m.log.clear();
+    m.close();
+    cr_expect(m.log.empty());
+}
+
 Test(hook, perf_reports_when_the_fabric_closes) {
     Mock m({perf});
     for (const size_t size : {0UL, 8UL, 15UL, 1UL << 40})

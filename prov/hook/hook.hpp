@@ -9,7 +9,7 @@ namespace weft::hook {
 // Logs every call with its arguments and result, under FI_LOG_LEVEL=trace.
 extern fi_provider trace_provider;
 
-// Counts calls, bytes and -FI_EAGAIN, and logs the totals when the fabric is closed.
+// Counts calls, bytes and -FI_EAGAIN, and logs the totals when the fabric is closed, or else at exit.
 extern fi_provider perf_provider;
 
 } // namespace weft::hook

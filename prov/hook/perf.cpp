@@ -3,10 +3,12 @@
 #include <bit>
 #include <cinttypes>
 #include <cstring>
+#include <unistd.h>
 #include <utility>
 
 #include "prov/hook/hook.hpp"
 #include "prov/hook/wrapper.hpp"
+#include "prov/util/base/list.hpp"
 #include "src/log.hpp"
 #include "src/text.hpp"
 #include "src/tostr/writer.hpp"
@@ -52,9 +54,23 @@ void write_totals(tostr::Writer& out, const Totals& totals) noexcept {
     }
 }
 
-class Profiler final : public Observer {
+class Profiler final : public Observer, public Hook<> {
 public:
-    using Observer::Observer;
+    explicit Profiler(const fi_provider* provider) noexcept : Observer(provider) {
+        const std::lock_guard lock(mutex_);
+        unreported_.push_back(*this);
+    }
+
+    ~Profiler() override { withdraw(); }
+
+    // Some programs, Open MPI 5 among them, never close their fabric.
+    static void report_open_fabrics() noexcept {
+        // A forked child inherits the profilers, and perhaps the mutex of a thread that it doesn't have.
+        const std::unique_lock lock(mutex_, std::try_to_lock);
+        while (lock && !unreported_.empty())
+            if (Profiler& profiler = unreported_.pop_front(); profiler.process_ == getpid())
+                profiler.report();
+    }
 
     void called(const Call& call) noexcept override {
         Totals& totals = totals_of(call.signature);
@@ -67,8 +83,22 @@ public:
         }
     }
 
-    // The user asked for this with FI_HOOK, so no log level holds it back.
     void fabric_closed() noexcept override {
+        if (withdraw())
+            report();
+    }
+
+private:
+    // Returns whether its totals were still to be reported.
+    bool withdraw() noexcept {
+        const std::lock_guard lock(mutex_);
+        const bool was_listed = linked();
+        unreported_.exclude(*this);
+        return was_listed;
+    }
+
+    // The user asked for this with FI_HOOK, so no log level holds it back.
+    void report() noexcept {
         std::array<const Totals*, slots> used{};
         size_t count = 0;
         for (const Totals& totals : table_)
@@ -84,7 +114,6 @@ public:
         }
     }
 
-private:
     // A prime well above the number of functions in the API, so that a search ends soon.
     static constexpr size_t slots = 257;
 
@@ -97,11 +126,15 @@ private:
         }
     }
 
+    static inline std::mutex mutex_;
+    static inline List<Profiler> unreported_;
+
     std::array<Totals, slots> table_;
+    pid_t process_ = getpid();
 };
 
 } // namespace
 
-constinit fi_provider perf_provider = hook_provider<Profiler>("ofi_hook_perf");
+constinit fi_provider perf_provider = hook_provider<Profiler>("ofi_hook_perf", Profiler::report_open_fabrics);
 
 } // namespace weft::hook

@@ -88,8 +88,12 @@ int open_fabric(fi_fabric_attr* attr, fid_fabric** wrapped, void* provider) noex
 }
 
 template <typename HookObserver>
-constexpr fi_provider hook_provider(const char* name) noexcept {
-    return {.version = api_version, .fi_version = api_version, .name = name, .fabric = open_fabric<HookObserver>};
+constexpr fi_provider hook_provider(const char* name, void (*cleanup)() = nullptr) noexcept {
+    return {.version = api_version,
+            .fi_version = api_version,
+            .name = name,
+            .fabric = open_fabric<HookObserver>,
+            .cleanup = cleanup};
 }
 
 } // namespace weft::hook
