@@ -136,7 +136,7 @@ CASE(cq_error_entry_of_old_api) {
     fi_cq_tagged_entry entry{};
     RETURNS(TRY(fi_cq_read(n.cq, &entry, 1)), -FI_EAVAIL);
     fi_cq_err_entry error{.src_addr = 0x600d};
-    RETURNS(fi_cq_readerr(n.cq, &error, 0), 1);
+    RETURNS(n.cq->ops->readerr(n.cq, &error, 0), 1); // as old headers do: today's inline call sets src_addr itself
     CHECK(error.op_context == &op);
     CHECK_EQ(error.src_addr, 0x600d);
 }

@@ -19,6 +19,8 @@ void run_guest(const char* mode) {
     Dl_info library{};
     CHECK(dladdr(dlsym(RTLD_NEXT, "fi_version"), &library));
     const std::string program = guest_program(), type = std::to_string(job().type);
+    // A cached stack keeps its dead thread's thread-local blocks, which would look like leaks.
+    set_variable("GLIBC_TUNABLES", "glibc.pthread.stack_cache_size=0");
     const int status =
         Child([&] {
             execl(program.c_str(), "fi_guest", mode, library.dli_fname, job().provider.c_str(), type.c_str(), nullptr);

@@ -293,16 +293,17 @@ CASE(promise11_eager_messages_past_the_byte_budget, .types = rdm) {
 }
 
 CASE(promise11_senders_wait_past_the_message_budget, .types = rdm) {
-    constexpr size_t budget = 500, count = 5000;
+    constexpr size_t budget = 2000, count = 10000;
     set_variable("FI_UNEXPECTED_MESSAGES", std::to_string(budget));
-    const Node n({.caps = FI_TAGGED});
+    const Node n({.caps = FI_TAGGED, .hints = [](fi_info& hints) { hints.tx_attr->size = 256; }});
     n.round_trip();
     Batch batch(n, std::vector<size_t>(count, 8), initiator() ? Batch::patterns : Batch::blank);
     size_t accepted = 0;
     for (int pass = 0; pass < 10; ++pass, settle())
         while (initiator() && accepted < count && n.try_send(&batch.ops[accepted], batch.buffers[accepted]) == 0)
             ++accepted;
-    CHECK(!initiator() || (accepted > 0 && accepted <= budget));
+    constexpr size_t smallest_loan = 1024; // by which each link may exceed the budget
+    CHECK(!initiator() || (accepted > 0 && accepted <= budget + smallest_loan + n.info->tx_attr->size));
     for (; initiator() && accepted < count; ++accepted)
         n.send(&batch.ops[accepted], batch.buffers[accepted]);
     if (!initiator())

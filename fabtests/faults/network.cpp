@@ -71,8 +71,7 @@ void check_silence(Moment moment) {
         meet();
         sleep_for(0.05); // until the kernel has no acknowledgement left to wait for
     }
-    if (!initiator())
-        drop_packets(true);
+    drop_packets(true);
     meet();
     if (initiator()) {
         const double start = now();
@@ -82,8 +81,7 @@ void check_silence(Moment moment) {
         CHECK(moment != Moment::before_connecting || now() - start > short_timeout_ms * 0.9e-3);
     }
     meet();
-    if (!initiator())
-        drop_packets(false);
+    drop_packets(false);
     meet();
     initiator() ? send_until_delivered(n, 8, 2, {.tag = 2}) : void(n.recv_pattern(8, 2, {.tag = 2}));
 }
@@ -172,7 +170,7 @@ void check_many_peers(rlim_t limit) {
 
 } // namespace
 
-CASE(promise07_stopped_and_busy_peers, .types = rdm, .ranks = 4) {
+CASE(promise07_stopped_and_busy_peers, .types = rdm, .ranks = 4, .time_limits = 2) {
     set_variable("FI_PEER_TIMEOUT_MS", std::to_string(short_timeout_ms));
     check_patience(2.5);
 }

@@ -91,8 +91,10 @@ void visit_cleanly(const Plan& plan) {
         broken("%s gave %ld, and nothing was made to fail", ending.step, ending.error);
 }
 
-// libc keeps a few things for good the first time that it loads a library or starts a thread.
+// libc keeps a few things for good the first time that it loads a library or starts a thread. It also keeps
+// an unloaded library's thread-local block, which an error path may be the first to touch, until the next one comes.
 void warm_up(Plan plan) {
+    plan.misuse = true;
     for (const fi_progress progress : {FI_PROGRESS_AUTO, FI_PROGRESS_MANUAL}) {
         plan.progress = progress;
         visit_cleanly(plan);

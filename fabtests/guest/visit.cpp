@@ -44,8 +44,11 @@ public:
     }
 
     Ending run() {
-        if (open_domain() && (plan_.type == FI_EP_MSG ? connect() : introduce()) && messages() && one_sided() &&
-            plan_.in_use)
+        if (!open_domain() || !(plan_.type == FI_EP_MSG ? connect() : introduce()) || !messages() || !one_sided())
+            return ending_;
+        if (plan_.misuse && fi_close(&domain_->fid) != -FI_EBUSY)
+            broken("a domain in use could be closed");
+        if (plan_.in_use)
             plan_.in_use();
         return ending_;
     }

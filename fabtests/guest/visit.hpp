@@ -10,6 +10,7 @@ struct Plan {
     const char* provider;
     fi_ep_type type;
     fi_progress progress = FI_PROGRESS_MANUAL;
+    bool misuse = false;         // also makes one call that must be refused
     void (*loaded)() = nullptr;  // runs after dlopen
     void (*in_use)() = nullptr;  // runs after the traffic, with everything open
     void (*stalled)() = nullptr; // runs again and again during a long wait
