@@ -78,22 +78,13 @@ int queue_work(Wrapper& domain, fi_deferred_work& work) noexcept {
     return status;
 }
 
-// Providers differ on whether the counter is named directly or by a request.
-int flush_work(Wrapper& domain, void* arg) noexcept {
-    if (is_wrapper(arg))
-        return call_inner(domain, &fi_ops::control, FI_FLUSH_WORK, unwrapped(arg));
-    auto work = *static_cast<fi_deferred_work*>(arg);
-    work.triggering_cntr = unwrapped(work.triggering_cntr);
-    return call_inner(domain, &fi_ops::control, FI_FLUSH_WORK, &work);
-}
-
 int run_command(Wrapper& wrapper, int command, void* arg) noexcept {
     if (arg && command == FI_ALIAS)
         return open_alias(wrapper, *static_cast<struct fi_alias*>(arg));
     if (arg && command == FI_QUEUE_WORK)
         return queue_work(wrapper, *static_cast<fi_deferred_work*>(arg));
-    if (arg && command == FI_FLUSH_WORK)
-        return flush_work(wrapper, arg);
+    if (command == FI_FLUSH_WORK)
+        return call_inner(wrapper, &fi_ops::control, command, unwrapped(arg));
     const int status = call_inner(wrapper, &fi_ops::control, command, arg);
     if (arg && command == FI_SETOPSFLAG && status == 0)
         wrapper.set_default_flags(*static_cast<uint64_t*>(arg));
@@ -145,6 +136,13 @@ int try_wait(fid_fabric* self, fid** fids, int count) noexcept {
     }
     const int status = call_inner(fabric, &fi_ops_fabric::trywait, inner ? inner.get() : fids, count);
     return report(fabric, "fi_trywait(fabric, fids, count)", status, {}, fids, count);
+}
+
+// fi_poll reports a member's context, which the program may have changed since it opened it.
+int add_to_poll_set(fid_poll* self, fid* member, uint64_t flags) noexcept {
+    if (is_wrapper(member))
+        unwrapped(member)->context = member->context;
+    return plain<"fi_poll_add(set, member, flags)", &fi_ops_poll::poll_add>(self, member, flags);
 }
 
 int join_group(fid_ep* self, const void* name, uint64_t flags, fid_mc** mc, void* context) noexcept {

@@ -112,7 +112,7 @@ constexpr fi_ops_wait wait_table = {
 constexpr fi_ops_poll poll_table = {
     .size = sizeof(fi_ops_poll),
     .poll = plain<"fi_poll(set, contexts, count)", &fi_ops_poll::poll>,
-    .poll_add = plain<"fi_poll_add(set, member, flags)", &fi_ops_poll::poll_add>,
+    .poll_add = add_to_poll_set,
     .poll_del = plain<"fi_poll_del(set, member, flags)", &fi_ops_poll::poll_del>,
 };
 

@@ -64,3 +64,19 @@ def test_the_epoll_server_outlives_its_clients(example):
             assert run(*client, f"client {number}", env=on("tcp")).stdout == f"CLIENT {number}\n"
         server.send_signal(signal.SIGTERM)
         finish(server)
+
+
+@pytest.mark.parametrize("provider", ["shm", "tcp"])
+def test_the_hooks_report_what_an_example_does(example, provider):
+    def log(**settings):
+        done = run(example("tagged"), env=on(provider) | settings)
+        assert "first" in done.stdout
+        return done.stderr
+
+    assert "fi_tinject" not in log(FI_LOG_LEVEL="trace") + log(FI_HOOK="trace")
+    trace = log(FI_HOOK="trace", FI_LOG_LEVEL="trace")
+    assert re.search(rf":{provider}:ep_data:.* fi_tinject\(ep=0x.*, len=7, dest=0, tag=0x22\) = 0, 7 bytes", trace)
+    calls, retries = re.search(
+        r"fi_tinject: calls=(\d+) bytes=13 eagain=(\d+) sizes: 4-7=2\n", log(FI_HOOK="perf")
+    ).groups()
+    assert int(calls) - int(retries) == 2
