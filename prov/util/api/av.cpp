@@ -1,5 +1,6 @@
 #include "prov/util/api/av.hpp"
 
+#include "prov/util/collective/av_set.hpp"
 #include "src/log.hpp"
 
 #include <charconv>
@@ -17,7 +18,7 @@ constexpr fi_ops_av av_ops{
     .lookup = Method<&Av::look_up>::call,
     .straddr = [](fid_av* av, const void* address, char* buffer,
                   size_t* size) noexcept { return object_of<Av>(av).print(address, buffer, size); },
-    .av_set = unsupported,
+    .av_set = open_av_set,
     .insert_auth_key = unsupported,
     .lookup_auth_key = unsupported,
     .set_user_id = Method<&Av::set_user_id>::call,

@@ -5,6 +5,7 @@
 #include "prov/util/api/deferred.hpp"
 #include "prov/util/api/mr.hpp"
 #include "prov/util/api/sets.hpp"
+#include "prov/util/collective/membership.hpp"
 #include "prov/util/state/progress_thread.hpp"
 #include "src/settings.hpp"
 
@@ -26,7 +27,7 @@ constexpr fi_ops_domain domain_ops{
     .stx_ctx = Method<&Domain::open_shared_transmit>::call,
     .srx_ctx = Method<&Domain::open_shared_receive>::call,
     .query_atomic = Method<&Domain::query_atomic>::call,
-    .query_collective = unsupported,
+    .query_collective = query_collective,
     .endpoint2 = Method<&Domain::open_endpoint_with_flags>::call,
 };
 

@@ -247,19 +247,4 @@ int Endpoint::join(const void* /*address*/, uint64_t /*flags*/, fid_mc** /*group
     return -FI_ENOSYS;
 }
 
-constexpr fi_ops_collective collective_ops{
-    sizeof(fi_ops_collective),
-    unsupported,
-    unsupported,
-    unsupported,
-    unsupported,
-    unsupported,
-    unsupported,
-    unsupported,
-    unsupported,
-    unsupported,
-    unsupported,
-    unsupported,
-};
-
 } // namespace weft

@@ -10,6 +10,10 @@
 
 namespace weft {
 
+namespace collective {
+class Collectives;
+}
+
 // What data calls need, worked out when the endpoint is enabled.
 struct DataPath {
     // Null unless it can transmit.
@@ -81,6 +85,8 @@ public:
 
     // The endpoint that this is an alias of, or this one.
     virtual Endpoint& original() noexcept { return *this; }
+    // Null until a group is joined. Needs the engine's lock.
+    virtual collective::Collectives* collectives() noexcept { return nullptr; }
 
 protected:
     Endpoint(Domain& domain, size_t fclass, void* context, uint64_t transmit_flags, uint64_t receive_flags);

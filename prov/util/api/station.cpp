@@ -1,6 +1,7 @@
 #include "prov/util/api/station.hpp"
 
 #include "prov/util/api/contexts.hpp"
+#include "prov/util/collective/collectives.hpp"
 
 namespace weft {
 namespace {
@@ -40,6 +41,7 @@ Station::Station(Domain& domain, const fi_info& info, size_t fclass, void* conte
 
 Station::~Station() {
     detach();
+    driven_by_events_.reset();
     if (Eq* queue = event_queue())
         queue->forget(fid);
     const Engine::Entry entry(*engine_);

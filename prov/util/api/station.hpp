@@ -18,6 +18,9 @@ public:
     int bind(::fid& other, uint64_t flags) override;
     int set_name(void* address, size_t size) override;
     int get_name(void* address, size_t* size) override;
+    // In collective/membership.cpp.
+    int join(const void* address, uint64_t flags, fid_mc** group, void* context) override;
+    collective::Collectives* collectives() noexcept override { return collectives_.get(); }
     int open_transmit_context(int index, fi_tx_attr* attr, fid_ep** result, void* context) override;
     int open_receive_context(int index, fi_rx_attr* attr, fid_ep** result, void* context) override;
 
@@ -53,6 +56,9 @@ private:
     Contexts transmit_contexts_;
     Contexts receive_contexts_;
     std::unique_ptr<Engine> engine_;
+    // From the first join on.
+    std::unique_ptr<collective::Collectives> collectives_;
+    std::optional<Waitable::Attachment> driven_by_events_;
 };
 
 } // namespace weft

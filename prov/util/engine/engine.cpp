@@ -47,6 +47,8 @@ void Engine::pump(Session& session, Urgency urgency) noexcept {
     bool worked = false;
     if (session.error == 0 && transmitter_.pump(session, urgency, worked) != Transmitter::Backlog::none)
         mark_busy(session);
+    else if (worked && !followers_.empty())
+        disturb();
 }
 
 void Engine::answer_now(Session& session) noexcept {
@@ -94,6 +96,7 @@ bool Engine::settle(bool worked) noexcept {
         batch.push_back(busy_.pop_front());
     while (!batch.empty())
         worked |= serve(batch.pop_front(), idle);
+    worked = worked || std::ranges::any_of(followers_, &Follower::has_news);
     if (worked) {
         for (Follower* follower : followers_)
             follower->follow();

@@ -29,6 +29,8 @@ struct EngineSetup {
 class Follower {
 public:
     virtual void follow() noexcept {}
+    // Whether it needs a turn anyway: operations also end in timers, and in calls that don't poll.
+    virtual bool has_news() noexcept { return false; }
     // The last link to a peer has ended.
     virtual void on_peer_gone(Peer& /*peer*/, const Failure& /*failure*/) noexcept {}
 
@@ -152,7 +154,7 @@ protected:
     bool tick(Time now) noexcept;
     void set_patience(Patience patience, Time now) noexcept;
     bool has_aftermath(bool worked) const noexcept {
-        return !busy_.empty() || (worked && (armed_ || !followers_.empty()));
+        return !busy_.empty() || !followers_.empty() || (worked && armed_);
     }
     bool settle(bool worked) noexcept;
     // Returns false if there is work.

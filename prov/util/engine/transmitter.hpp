@@ -112,7 +112,8 @@ public:
     // `failure` is null for success.
     static void report(const Outbox& outbox, uint64_t flags, void* context, size_t size, Counter* extra,
                        const Failure* failure = nullptr) noexcept {
-        constexpr uint64_t kinds = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_READ | FI_WRITE;
+        constexpr uint64_t kinds =
+            FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_COLLECTIVE | FI_SEND | FI_READ | FI_WRITE;
         const Completion completion{{context, flags & kinds, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL};
         if (outbox.queue && failure)
             outbox.queue->push(completion, *failure);

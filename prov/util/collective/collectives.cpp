@@ -1,0 +1,265 @@
+#include "prov/util/collective/collectives.hpp"
+
+#include "prov/util/os/random.hpp"
+#include "src/builtin.hpp"
+
+#include <sodium/crypto_hash_sha256.h>
+
+namespace weft::collective {
+namespace {
+
+// No address vector reaches this far.
+constexpr fi_addr_t first_group_address = fi_addr_t{1} << 48;
+constexpr uint64_t join_bit = uint64_t{1} << 63;
+
+// Members share nothing before they have joined but their names.
+uint64_t join_tag(const AddressTable& table, const std::vector<fi_addr_t>& members) {
+    crypto_hash_sha256_state state;
+    crypto_hash_sha256_init(&state);
+    for (const fi_addr_t member : members) {
+        const Name name = table.name_of(member);
+        require(!name.empty(), FI_EINVAL, "a member of the set has been removed from the address vector");
+        crypto_hash_sha256_update(&state, reinterpret_cast<const unsigned char*>(name.data()), name.size());
+    }
+    std::array<uint64_t, crypto_hash_sha256_BYTES / sizeof(uint64_t)> digest{};
+    crypto_hash_sha256_final(&state, reinterpret_cast<unsigned char*>(digest.data()));
+    return digest[0] | join_bit;
+}
+
+bool overlap(const Buffers& a, const Buffers& b) noexcept {
+    const auto first = reinterpret_cast<uintptr_t>(a.start());
+    const auto second = reinterpret_cast<uintptr_t>(b.start());
+    return first < second + b.size() && second < first + a.size();
+}
+
+Request request_to(fi_addr_t member, wire::Kind kind, uint64_t flags, void* context) noexcept {
+    Request request;
+    request.kind = kind;
+    request.flags = flags | FI_COMPLETION | flag_triggered;
+    request.to = {member, wire::collective_context};
+    request.context = context;
+    return request;
+}
+
+} // namespace
+
+Collectives::Collectives(Engine& engine, const AddressTable& table)
+    : engine_(engine), table_(table), queue_(FI_CQ_FORMAT_TAGGED, FI_WAIT_NONE, nullptr, false),
+      outbox_(engine.outbox(wire::collective_context)), inbox_(engine.receiver().inbox(wire::collective_context)),
+      next_address_(first_group_address) {
+    engine.add_follower(*this);
+    outbox_.queue = &queue_;
+    inbox_.queue = &queue_;
+}
+
+// A join is an allreduce of random numbers, whose result keeps the group's messages apart from all others.
+fi_addr_t Collectives::join(std::vector<fi_addr_t> members, JoinListener& listener) {
+    const auto group = std::make_shared<Group>();
+    group->me = static_cast<size_t>(std::ranges::find(members, table_.find(engine_.name()).address) - members.begin());
+    require(group->me != members.size(), FI_EINVAL, "the endpoint's own address is not in the set");
+    const uint64_t tag = join_tag(table_, members);
+    group->lost.resize(members.size());
+    group->members = std::move(members);
+    group->id = random_value<uint64_t>();
+    group->listener = &listener;
+
+    const Buffers id(&group->id, sizeof group->id);
+    const Call call{{FI_ALLREDUCE, group->members.size(), group->me, 0, id.size()}, FI_UINT64, FI_BXOR, id, id};
+    // Joins of the same members have the same tag, so they take turns.
+    const bool has_turn = std::ranges::find(runs_, tag, &Run::tag) == runs_.end();
+    Run& run = add_run(group, call, nullptr, tag);
+    try {
+        groups_.emplace(next_address_, group);
+    } catch (...) {
+        runs_.pop_back();
+        throw;
+    }
+    if (has_turn)
+        advance(run);
+    follow();
+    return next_address_++;
+}
+
+void Collectives::leave(fi_addr_t address) noexcept {
+    groups_.extract(address).mapped()->listener = nullptr;
+}
+
+const std::shared_ptr<Group>& Collectives::group(fi_addr_t address) const {
+    const auto found = groups_.find(address);
+    require(found != groups_.end(), FI_EINVAL, "the address is not that of a group which this endpoint has joined");
+    require(found->second->joined, FI_EOPBADSTATE, "the group's join has not succeeded");
+    return found->second;
+}
+
+void Collectives::start(const std::shared_ptr<Group>& group, const Call& call, const Outbox& outbox) {
+    Run& run = add_run(group, call, &outbox, (group->id + group->calls) & ~join_bit);
+    ++group->calls;
+    advance(run);
+    follow();
+}
+
+Collectives::Run& Collectives::add_run(const std::shared_ptr<Group>& group, const Call& call, const Outbox* outbox,
+                                       uint64_t tag) {
+    std::list<Run> added(1);
+    Run& run = added.front();
+    run.group = group;
+    run.call = call;
+    run.outbox = outbox;
+    run.tag = tag;
+    run.position = added.begin();
+    if (call.input.pieces().size() > 1 || (call.flags & FI_INJECT) != 0 || overlap(call.input, call.output)) {
+        run.input = allocate_bytes(call.input.size());
+        call.input.gather(run.input.get());
+    }
+    if (call.output.pieces().size() > 1)
+        run.output = allocate_bytes(call.output.size());
+    run.schedule = plan(call.shape, run.input ? run.input.get() : static_cast<std::byte*>(call.input.start()),
+                        run.output ? run.output.get() : static_cast<std::byte*>(call.output.start()));
+    run.transfers.resize(run.schedule.steps.size());
+    runs_.splice(runs_.end(), added);
+    return run;
+}
+
+void Collectives::advance(Run& run) noexcept {
+    for (; run.next != run.schedule.steps.size(); ++run.next) {
+        const Step& step = run.schedule.steps[run.next];
+        if (step.kind == Step::Kind::send || step.kind == Step::Kind::receive)
+            begin(run.transfers[run.next] = {&run, &step, false});
+        else if (step.kind == Step::Kind::wait && run.unfinished != 0)
+            return;
+        else if (step.kind == Step::Kind::copy && run.error == 0)
+            copy_bytes(step.to, step.from, step.size);
+        else if (step.kind == Step::Kind::reduce && run.error == 0)
+            atomic::reduce(run.call.datatype, run.call.op, step.to, step.from,
+                           step.size / atomic::datatype_size(run.call.datatype));
+    }
+    finish(run);
+}
+
+void Collectives::finish(Run& run) noexcept {
+    const Call& call = run.call;
+    const Failure failure{run.error, run.cause.data()};
+    const Failure* outcome = run.error != 0 ? &failure : nullptr;
+    if (run.outbox) {
+        if (run.output && !outcome)
+            call.output.scatter(0, {run.output.get(), call.output.size()});
+        Transmitter::report(*run.outbox, call.flags, call.context, call.shape.slice, nullptr, outcome);
+        runs_.erase(run.position);
+        return;
+    }
+    run.group->joined = !outcome;
+    if (run.group->listener)
+        run.group->listener->on_joined(outcome);
+    const uint64_t tag = run.tag;
+    runs_.erase(run.position);
+    if (const auto next = std::ranges::find(runs_, tag, &Run::tag); next != runs_.end())
+        advance(*next);
+}
+
+void Collectives::fail(Run& run, int error, const char* cause) noexcept {
+    if (run.error != 0)
+        return;
+    run.error = error;
+    std::snprintf(run.cause.data(), run.cause.size(), "%s", cause);
+}
+
+// The other member is counting on this transfer, so one that finds no memory is tried once more, without its data.
+void Collectives::begin(Transfer& transfer) noexcept {
+    try {
+        if (transfer.step->kind == Step::Kind::send)
+            send(transfer);
+        else
+            receive(transfer);
+        ++transfer.run->unfinished;
+    } catch (const std::exception& error) {
+        fail(*transfer.run, log_exception(engine_.provider(), FI_LOG_EP_DATA), error.what());
+        if (!std::exchange(transfer.repeated, true))
+            begin(transfer);
+    }
+}
+
+void Collectives::send(Transfer& transfer) {
+    Run& run = *transfer.run;
+    const Step& step = *transfer.step;
+    const fi_addr_t member = run.group->members[step.member];
+    Peer& peer = engine_.peers().at(member);
+    if (run.group->lost[step.member])
+        fail(run, FI_ECONNRESET, Explanation(peer, "it has left the group").c_str());
+    Request request = request_to(member, wire::Kind::message, FI_TAGGED | FI_SEND | FI_REMOTE_CQ_DATA, &transfer);
+    request.tag = run.tag;
+    request.data = run.error != 0 ? 1 : 0;
+    request.local.assign(step.from, run.error != 0 ? 0 : step.size);
+    engine_.transmitter().submit(peer, outbox_, request);
+}
+
+void Collectives::receive(Transfer& transfer) {
+    Run& run = *transfer.run;
+    const Step& step = *transfer.step;
+    const fi_addr_t member = run.group->members[step.member];
+    Peer& peer = engine_.peers().at(member);
+    const bool lost = run.group->lost[step.member];
+    // Only a link can tell of a member's death, so an empty write asks for one.
+    if (!lost && !peer.primary) {
+        void* context = std::bit_cast<void*>(static_cast<uintptr_t>(member));
+        engine_.transmitter().submit(peer, outbox_, request_to(member, wire::Kind::write, FI_RMA | FI_WRITE, context));
+    }
+    inbox_.mailbox->post(inbox_, step.to, step.size, {run.tag, 0, member}, FI_TAGGED, &transfer);
+    // What it sent before it left still counts.
+    if (lost && inbox_.mailbox->cancel(&transfer))
+        fail(run, FI_ECONNRESET, Explanation(peer, "it has left the group").c_str());
+}
+
+void Collectives::follow() noexcept {
+    for (;;) {
+        fi_cq_tagged_entry done{};
+        fi_cq_err_entry entry{};
+        if (queue_.read(&done, 1, nullptr) == 1)
+            entry = {.op_context = done.op_context, .flags = done.flags, .len = done.len, .data = done.data};
+        else if (queue_.read_error(entry, api_version) != 1)
+            return;
+        if (entry.err != FI_EOVERRUN)
+            on_ended(entry);
+    }
+}
+
+void Collectives::on_ended(const fi_cq_err_entry& entry) noexcept {
+    const char* cause = entry.err_data ? static_cast<const char*>(entry.err_data) : "";
+    if ((entry.flags & FI_RMA) != 0) {
+        if (entry.err != 0)
+            lose(reinterpret_cast<uintptr_t>(entry.op_context), {entry.err, cause});
+        return;
+    }
+    Transfer& transfer = *static_cast<Transfer*>(entry.op_context);
+    Run& run = *transfer.run;
+    const bool received = transfer.step->kind == Step::Kind::receive;
+    if (entry.err != 0 && entry.err != FI_ETRUNC)
+        fail(run, entry.err, cause);
+    else if (received && entry.data != 0)
+        fail(run, FI_EREMOTEIO, "the collective has failed at another member");
+    else if (received && (entry.err != 0 || entry.len != transfer.step->size))
+        fail(run, FI_EINVAL, "the members disagree on the collective or on its size");
+    if (!received && entry.err == FI_ENOMEM && !std::exchange(transfer.repeated, true))
+        begin(transfer);
+    if (--run.unfinished == 0)
+        advance(run);
+}
+
+void Collectives::on_peer_gone(Peer& peer, const Failure& failure) noexcept {
+    if (const fi_addr_t address = peer.in_table().address; address != FI_ADDR_NOTAVAIL)
+        lose(address, failure);
+}
+
+void Collectives::lose(fi_addr_t member, const Failure& failure) noexcept {
+    const auto mark = [&](Group& group) {
+        if (const auto found = std::ranges::find(group.members, member); found != group.members.end())
+            group.lost[static_cast<size_t>(found - group.members.begin())] = true;
+    };
+    for (const auto& [address, group] : groups_)
+        mark(*group);
+    for (const Run& run : runs_)
+        if (!run.group->listener)
+            mark(*run.group);
+    inbox_.mailbox->fail_directed(member, failure);
+}
+
+} // namespace weft::collective
