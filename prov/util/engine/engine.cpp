@@ -190,6 +190,7 @@ void Engine::say_goodbye() noexcept {
 
 void Engine::disconnect() noexcept {
     say_goodbye();
+    drain();
     for (Session& session : connector_.sessions())
         fail(session, FI_ESHUTDOWN, "this side has ended the connection");
     tear_down_failed();

@@ -68,9 +68,9 @@ public:
     // These drop a context's unfinished operations unreported, and end the links that still use their buffers.
     void close(Outbox& outbox) noexcept;
     void close(Inbox& inbox) noexcept;
-    // Says goodbye on every link, and ends all operations.
+    // Says goodbye on every link, waits for the transport to drain, and ends all operations.
     void disconnect() noexcept;
-    // The same for good: it also waits for the transport to drain, and drops unexpected messages.
+    // The same for good: it also drops unexpected messages.
     virtual void shut_down() noexcept = 0;
 
     const Name& name() const noexcept { return name_; }
@@ -140,6 +140,7 @@ protected:
 
     // One round of progress, with the lock held. Returns whether anything happened.
     virtual bool drive() noexcept = 0;
+    virtual void drain() noexcept = 0;
 
     // Whether this poll should look at the Reactor.
     bool reactor_due(bool worked) noexcept {

@@ -66,6 +66,8 @@ private:
         return has_aftermath(worked) ? settle(worked) : worked;
     }
 
+    void drain() noexcept override { transport_.drain(); }
+
     [[gnu::noinline]] bool attend() noexcept {
         const bool worked = reactor().dispatch();
         const Time now = coarse_now();
