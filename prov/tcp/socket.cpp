@@ -17,22 +17,6 @@ void set_option(const Fd& socket, int level, int name, int value) {
     checked(setsockopt(socket.get(), level, name, &value, sizeof value), "set a socket option");
 }
 
-Fd make_socket(int family) {
-    Fd socket(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "create a socket");
-    set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-    // A dead endpoint's port can be taken at once, even one that it had only dialled from.
-    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-    // TCP_USER_TIMEOUT would be simpler, but it also ends a link whose peer has merely stopped reading.
-    const auto part = [](int divisor) {
-        return static_cast<int>(std::clamp<int64_t>(peer_timeout().count() / 1000 / divisor, 1, INT16_MAX));
-    };
-    set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, part(2));
-    set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, part(6));
-    set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 3);
-    return socket;
-}
-
 SockAddr ask_address(const Fd& socket, decltype(getsockname) ask) noexcept {
     sockaddr_storage address{};
     socklen_t size = sizeof address;
@@ -54,6 +38,22 @@ std::pair<int, int> port_range(const SockAddr& address) {
 
 milliseconds peer_timeout() noexcept {
     return milliseconds(settings::peer_timeout_ms.get());
+}
+
+Fd make_socket(int family) {
+    Fd socket(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "create a socket");
+    set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+    // A dead endpoint's port can be taken at once, even one that it had only dialled from.
+    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    // TCP_USER_TIMEOUT would be simpler, but it also ends a link whose peer has merely stopped reading.
+    const auto part = [](int divisor) {
+        return static_cast<int>(std::clamp<int64_t>(peer_timeout().count() / 1000 / divisor, 1, INT16_MAX));
+    };
+    set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, part(2));
+    set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, part(6));
+    set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 3);
+    return socket;
 }
 
 Bound bind_listener(SockAddr address) {

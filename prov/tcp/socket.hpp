@@ -9,6 +9,9 @@ namespace weft::tcp {
 
 milliseconds peer_timeout() noexcept;
 
+// Non-blocking, and neither bound nor connected.
+Fd make_socket(int family);
+
 struct Bound {
     Fd socket;
     // What peers should dial: never the wildcard address.

@@ -16,6 +16,13 @@ int family_of(const fi_info& info) noexcept {
 
 } // namespace
 
+Name parse_name(const Addressing& addressing, const void* address, size_t size) {
+    require(address, FI_EINVAL, "no address");
+    Name name = addressing.parse(address, size).name;
+    require(!name.empty(), FI_EINVAL, "the endpoint's address is malformed or too long");
+    return name;
+}
+
 int Backend::open_fabric(fi_fabric_attr* attr, fid_fabric** fabric, void* context) const noexcept {
     return guarded(core(), FI_LOG_FABRIC,
                    [&] { return open_object<Fabric>(fabric, *this, required(attr, "no attributes"), context); });
@@ -37,6 +44,10 @@ std::unique_ptr<Engine> Backend::make_engine(const EngineSetup& /*setup*/, const
 
 MessageOps Backend::message_ops() const {
     refuse(FI_ENOSYS, "this provider has no reliable endpoints");
+}
+
+Name Backend::source_name(const fi_info& info) const {
+    return info.src_addr ? parse_name(addressing(info), info.src_addr, info.src_addrlen) : default_name(info);
 }
 
 const Addressing& IpBackend::addressing(const fi_info& info) const {

@@ -41,6 +41,8 @@ public:
     virtual MessageOps message_ops() const;
     // What to listen on if the info has no source address.
     virtual Name default_name(const fi_info& info) const = 0;
+    // The info's source address, or else the default.
+    Name source_name(const fi_info& info) const;
 
 protected:
     ~Backend() = default;
@@ -48,6 +50,9 @@ protected:
 private:
     const fi_provider* core_;
 };
+
+// Throws unless the program has given a whole address.
+Name parse_name(const Addressing& addressing, const void* address, size_t size);
 
 template <const auto& backend>
 constexpr fi_provider describe_provider(const char* name, decltype(fi_provider::getinfo) getinfo,

@@ -38,6 +38,13 @@ std::string key_from(const uint8_t* key, size_t size) {
     return {reinterpret_cast<const char*>(key), size};
 }
 
+std::string choose_key(const fi_info& endpoint, const std::string& domain_key) {
+    std::string key = endpoint.ep_attr ? key_from(endpoint.ep_attr->auth_key, endpoint.ep_attr->auth_key_size) : "";
+    if (key.empty())
+        key = domain_key;
+    return key.empty() ? settings::auth_key.get() : key;
+}
+
 const fi_info& endpoint_info(const fi_info* info) {
     require(info && info->ep_attr, FI_EINVAL, "an endpoint needs an fi_info with endpoint attributes");
     return *info;
@@ -63,10 +70,12 @@ Domain::~Domain() {
 }
 
 std::string Domain::auth_key(const fi_info& endpoint) const {
-    std::string key = endpoint.ep_attr ? key_from(endpoint.ep_attr->auth_key, endpoint.ep_attr->auth_key_size) : "";
-    if (key.empty())
-        key = auth_key_;
-    return key.empty() ? settings::auth_key.get() : key;
+    return choose_key(endpoint, auth_key_);
+}
+
+std::string auth_key_of(const fi_info& info) {
+    const fi_domain_attr* domain = info.domain_attr;
+    return choose_key(info, domain ? key_from(domain->auth_key, domain->auth_key_size) : "");
 }
 
 Waitable* Domain::progress_thread() {

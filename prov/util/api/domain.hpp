@@ -70,6 +70,9 @@ private:
     OpenObject listed_;
 };
 
+// For an endpoint outside any domain: the key of its attributes, else that of the domain's, else FI_AUTH_KEY.
+std::string auth_key_of(const fi_info& info);
+
 // The base of an object that lives in a domain.
 class InDomain {
 public:

@@ -93,6 +93,8 @@ protected:
 
     virtual void enable() = 0;
     virtual bool is_connection() const noexcept { return false; }
+    // With the lock held: why nothing can be transmitted now, or 0.
+    virtual int transmit_error() const noexcept { return 0; }
     bool enabled() const noexcept { return path_.mutex != nullptr; }
     // Also for its aliases.
     void set_path(const DataPath& path) noexcept;

@@ -76,6 +76,12 @@ void Eq::forget(const ::fid& source) noexcept {
     std::erase_if(events_, [&](const Event& event) { return event.source == &source; });
 }
 
+bool Eq::holds_request(const ::fid& handle) noexcept {
+    const std::scoped_lock lock(mutex_);
+    return std::ranges::any_of(events_,
+                               [&](const Event& event) { return event.info && event.info->handle == &handle; });
+}
+
 ssize_t Eq::take(uint32_t* type, void* buffer, size_t size, uint64_t flags) noexcept {
     const std::scoped_lock lock(mutex_);
     if (events_.empty())

@@ -24,6 +24,11 @@ Fabric::Fabric(const Backend& backend, const fi_fabric_attr& attr, void* context
     : fid_fabric{make_fid<Fabric>(FI_CLASS_FABRIC, context), abi_table(fabric_ops), attr.api_version},
       backend_(backend), name_(attr.name ? attr.name : ""), listed_(&fid, {provider()->name, name_, ""}) {}
 
+void Fabric::keep_alive(std::shared_ptr<void> object) {
+    const std::scoped_lock lock(orphans_mutex_);
+    orphans_.push_back(std::move(object));
+}
+
 int Fabric::open_domain(fi_info* info, fid_domain** domain, void* context) {
     require(info && info->domain_attr, FI_EINVAL, "a domain needs an fi_info with domain attributes");
     return open_object<Domain>(domain, *this, *info, context);

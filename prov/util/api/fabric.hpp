@@ -19,6 +19,9 @@ public:
 
     const std::string& name() const noexcept { return name_; }
 
+    // For an object whose handle the program may still use after its owner has closed.
+    void keep_alive(std::shared_ptr<void> object);
+
     int open_domain(fi_info* info, fid_domain** domain, void* context);
     int open_domain_with_flags(fi_info* info, fid_domain** domain, uint64_t flags, void* context);
     int open_passive_endpoint(fi_info* info, fid_pep** endpoint, void* context);
@@ -29,6 +32,8 @@ public:
 private:
     const Backend& backend_;
     std::string name_;
+    std::mutex orphans_mutex_;
+    std::vector<std::shared_ptr<void>> orphans_;
     OpenObject listed_;
 };
 

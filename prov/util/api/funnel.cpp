@@ -16,6 +16,8 @@ Counter& Endpoint::trigger_of(void* context, uint64_t& threshold) const {
 ssize_t Endpoint::submit(const Request& request) noexcept {
     return guarded(provider(), FI_LOG_EP_DATA, [&] {
         const Engine::Entry entry(*path_.engine);
+        if (const int error = path_.address_mask == 0 ? original().transmit_error() : 0)
+            return ssize_t{-error};
         return path_.engine->submit(*path_.outbox, request);
     });
 }

@@ -13,20 +13,12 @@ size_t context_count(size_t wanted) {
     return std::max<size_t>(wanted, 1);
 }
 
-Name parse_name(const Addressing& addressing, const void* address, size_t size) {
-    require(address, FI_EINVAL, "no address");
-    Name name = addressing.parse(address, size).name;
-    require(!name.empty(), FI_EINVAL, "the endpoint's address is malformed or too long");
-    return name;
-}
-
 } // namespace
 
 Station::Station(Domain& domain, const fi_info& info, size_t fclass, void* context)
     : Endpoint(domain, fclass, context, info.tx_attr ? info.tx_attr->op_flags : 0,
                info.rx_attr ? info.rx_attr->op_flags : 0),
-      caps_(info.caps), wanted_name_(info.src_addr ? parse_name(domain.addressing(), info.src_addr, info.src_addrlen)
-                                                   : domain.fabric().backend().default_name(info)),
+      caps_(info.caps), wanted_name_(domain.fabric().backend().source_name(info)),
       needs_shared_receive_(info.ep_attr->rx_ctx_cnt == FI_SHARED_CONTEXT),
       transmit_contexts_{context_count(info.ep_attr->tx_ctx_cnt)}, receive_contexts_{
                                                                        context_count(info.ep_attr->rx_ctx_cnt)} {

@@ -32,6 +32,8 @@ protected:
     void enable() override;
     // Listens, and gives the engine its addresses. Returns the address part of a data path. It may be called again.
     virtual DataPath start();
+    const Name& wanted_name() const noexcept { return wanted_name_; }
+    bool shares_receives() const noexcept { return static_cast<bool>(shared_receive_); }
 
 private:
     friend class Context;
