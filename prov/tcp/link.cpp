@@ -1,6 +1,5 @@
 #include "prov/tcp/transport.hpp"
 
-#include <arpa/inet.h>
 #include <sys/epoll.h>
 
 namespace weft::tcp {
@@ -26,10 +25,7 @@ TcpLink::~TcpLink() {
 }
 
 std::array<char, 64> TcpLink::origin() const noexcept {
-    std::array<char, 64> text{"an unknown address"};
-    if (const SockAddr peer = peer_address(socket_); peer.family() != AF_UNSPEC)
-        inet_ntop(peer.family(), peer.host().data(), text.data(), text.size());
-    return text;
+    return peer_host(socket_);
 }
 
 bool TcpLink::write() noexcept {

@@ -5,6 +5,7 @@
 #include "src/settings.hpp"
 
 #include <algorithm>
+#include <arpa/inet.h>
 #include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <poll.h>
@@ -106,6 +107,13 @@ SockAddr local_address(const Fd& socket) noexcept {
 
 SockAddr peer_address(const Fd& socket) noexcept {
     return ask_address(socket, getpeername);
+}
+
+std::array<char, 64> peer_host(const Fd& socket) noexcept {
+    std::array<char, 64> text{"an unknown address"};
+    if (const SockAddr peer = peer_address(socket); peer.family() != AF_UNSPEC)
+        inet_ntop(peer.family(), peer.host().data(), text.data(), text.size());
+    return text;
 }
 
 Vigil::Health Vigil::check(const Fd& socket, Time now, milliseconds timeout) noexcept {

@@ -5,6 +5,8 @@
 #include "prov/util/os/clock.hpp"
 #include "prov/util/os/fd.hpp"
 
+#include <array>
+
 namespace weft::tcp {
 
 milliseconds peer_timeout() noexcept;
@@ -31,6 +33,8 @@ int connect_result(const Fd& socket) noexcept;
 // Of family AF_UNSPEC if there is none.
 SockAddr local_address(const Fd& socket) noexcept;
 SockAddr peer_address(const Fd& socket) noexcept;
+// For the log. It needs no allocation.
+std::array<char, 64> peer_host(const Fd& socket) noexcept;
 
 // Tells a silent network from a peer that has merely stopped reading, whose kernel still answers.
 class Vigil {
