@@ -2,8 +2,11 @@
 
 import contextlib
 import json
+import os
 import shlex
+import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -21,6 +24,15 @@ class Namespace:
             pytest.skip(f"can't make namespaces here: {holder.stderr.read().strip()}")
         self.pid = holder.pid
         self.enter = ["nsenter", f"--target={self.pid}", "--net", "--uts", "--mount"]
+        stack.callback(self._end_processes, os.readlink(f"/proc/{self.pid}/ns/net"))
+
+    @staticmethod
+    def _end_processes(network):
+        """A launcher's daemons leave its process group, and outlive it when their host is cut off."""
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if os.readlink(process / "ns/net") == network:
+                    os.kill(int(process.name), signal.SIGKILL)
 
     def ip(self, *commands):
         run(*self.enter, "sh", "-ec", "\n".join(f"ip {command}" for command in commands))

@@ -37,12 +37,12 @@ class Mpi:
             run(*self.compiler, *flags, *SOURCES.glob("*.c"), *self.libraries, env=ENVIRONMENT)
         return program
 
-    def command(self, provider, ranks, *words, options=(), weft_run=WEFT_RUN):
+    def command(self, provider, ranks, *words, options=("--report",), weft_run=WEFT_RUN):
         """With no provider, the library chooses."""
         choice = ["-p", need_provider(provider)] if provider else []
-        return [weft_run, "--report", "--oversubscribe", *choice, *options, need(self.launcher), "-n", ranks, *words]
+        return [weft_run, "--oversubscribe", *choice, *options, need(self.launcher), "-n", ranks, *words]
 
-    def run(self, provider, ranks, *words, options=(), env=None, **more):
+    def run(self, provider, ranks, *words, options=("--report",), env=None, **more):
         env = {**ENVIRONMENT, **sanitizer_environment(), **(env or {})}
         return run(*self.command(provider, ranks, *words, options=options), env=env, **more)
 

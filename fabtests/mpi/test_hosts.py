@@ -78,7 +78,9 @@ def test_a_host_that_is_cut_off_ends_the_job_and_is_named(cluster, mpi):
     cluster.add_network("eth0", IPV4 + "/24")
     cluster.add_network("wg0", MANAGEMENT + "/24")
     cluster.name_hosts(MANAGEMENT)
-    with launch(cluster, mpi, "forever", env={"FI_PEER_TIMEOUT_MS": 2000}) as job:
+    # The launchers keep to the second network, or they would wait for the lost host themselves.
+    env = {"FI_PEER_TIMEOUT_MS": 2000, "PRTE_MCA_prte_if_include": "wg0"}
+    with launch(cluster, mpi, "forever", env=env) as job:
         assert "circling\n" in job.stdout
         cluster.unplug("eth0", 3)
         done = finish(job, status=None)

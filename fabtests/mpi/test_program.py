@@ -5,6 +5,7 @@ import os
 import pytest
 
 from mpis import ALL, INTEL, MPICH, OPEN_MPI_4, OPEN_MPI_5, bytes_received, carried, check_passed
+from support import LIBRARY
 
 MIB = 1 << 20
 MESSAGE_SECTIONS, WINDOW_SECTIONS = 14, 4
@@ -50,7 +51,9 @@ def test_windows(mpi, provider):
 def test_windows_on_the_btl_with_osc_rdma(mpi, provider):
     # Open MPI 4.1 dereferences a null handle in compare-and-swap, before it calls the library.
     omitted = ["^cas"] if mpi == OPEN_MPI_4 else []
-    done = mpi.run(provider, 4, mpi.program(), "windows", *omitted, options=["--btl"], env={"OMPI_MCA_osc": "rdma"})
+    done = mpi.run(
+        provider, 4, mpi.program(), "windows", *omitted, options=["--report", "--btl"], env={"OMPI_MCA_osc": "rdma"}
+    )
     check_passed(done, WINDOW_SECTIONS - len(omitted), 4)
     assert carried(done, provider, 4) > 4 * WINDOW_BYTES
 
@@ -62,9 +65,20 @@ def test_threads(mpi):
     assert carried(done, "auto", 2) > MIB
 
 
-@pytest.mark.sanitized
-@pytest.mark.parametrize("provider", ["shm", "tcp"])
-def test_all_sections_in_one_job_of_three(provider):
-    done = MPICH.run(provider, 3, MPICH.program(), seconds=120)
+@pytest.mark.parametrize(
+    ("mpi", "provider"),
+    [
+        pytest.param(MPICH, "shm", marks=pytest.mark.sanitized),
+        pytest.param(MPICH, "tcp", marks=pytest.mark.sanitized),
+        pytest.param(OPEN_MPI_5, "auto", marks=pytest.mark.sanitized),
+        (OPEN_MPI_4, "auto"),
+        (INTEL, "auto"),
+    ],
+    ids=str,
+)
+def test_all_sections_with_no_hook(mpi, provider):
+    """The report's hook changes what runs: only without it does Open MPI 5 share one domain among its parts."""
+    done = mpi.run(provider, 3, mpi.program(), options=[], seconds=120)
     check_passed(done, MESSAGE_SECTIONS + WINDOW_SECTIONS, 3)
-    assert carried(done, provider, 3) > 3 * MESSAGE_BYTES
+    assert f"loaded {LIBRARY.resolve()}\n" in done.stdout
+    assert done.stderr == ""

@@ -63,7 +63,7 @@ public:
 
     ~Profiler() override { withdraw(); }
 
-    // Some programs, Open MPI 5 among them, never close their fabric.
+    // Many programs exit without closing their fabric.
     static void report_open_fabrics() noexcept {
         // A forked child inherits the profilers, and perhaps the mutex of a thread that it doesn't have.
         const std::unique_lock lock(mutex_, std::try_to_lock);
