@@ -55,7 +55,7 @@ void drop_packets(bool drop) {
                : "nft delete table inet t");
 }
 
-enum class Moment { before_connecting, before_sending, while_awaiting_a_reply };
+enum class Moment { before_connecting, before_sending, before_sending_one_way, while_awaiting_a_reply };
 
 void check_silence(Moment moment) {
     set_variable("FI_PEER_TIMEOUT_MS", std::to_string(short_timeout_ms));
@@ -71,7 +71,9 @@ void check_silence(Moment moment) {
         meet();
         sleep_for(0.05); // until the kernel has no acknowledgement left to wait for
     }
-    drop_packets(true);
+    const bool drops = !initiator() || moment != Moment::before_sending_one_way;
+    if (drops)
+        drop_packets(true);
     meet();
     if (initiator()) {
         const double start = now();
@@ -81,7 +83,8 @@ void check_silence(Moment moment) {
         CHECK(moment != Moment::before_connecting || now() - start > short_timeout_ms * 0.9e-3);
     }
     meet();
-    drop_packets(false);
+    if (drops)
+        drop_packets(false);
     meet();
     initiator() ? send_until_delivered(n, 8, 2, {.tag = 2}) : void(n.recv_pattern(8, 2, {.tag = 2}));
 }
@@ -206,6 +209,10 @@ CASE(promise08_packets_vanish_before_connecting, .types = rdm) {
 
 CASE(promise08_packets_vanish_on_a_link, .types = rdm) {
     check_silence(Moment::before_sending);
+}
+
+CASE(promise08_packets_vanish_one_way, .types = rdm) {
+    check_silence(Moment::before_sending_one_way);
 }
 
 CASE(promise08_packets_vanish_while_awaiting_a_reply, .types = rdm) {
