@@ -1,6 +1,23 @@
 #include "prov/shm/cells.hpp"
 
+#include <unistd.h>
+
 namespace weft::shm {
+
+CellPool::CellPool() {
+    const auto private_cache = static_cast<size_t>(std::max(sysconf(_SC_LEVEL2_CACHE_SIZE), 0L));
+    rest_ = 2 * std::clamp<size_t>(private_cache, 512 << 10, 2 << 20) / cell_size;
+    if (!free_.reserve(cell_count))
+        throw std::bad_alloc();
+}
+
+uint32_t CellPool::take() noexcept {
+    if (wants_more() && untouched_ != cell_count)
+        return untouched_++;
+    const uint32_t cell = free_.front();
+    free_.pop();
+    return cell;
+}
 
 CellChain::~CellChain() {
     while (count_ != 0)
@@ -8,7 +25,7 @@ CellChain::~CellChain() {
 }
 
 void CellChain::give_back_first() noexcept {
-    pool_.free_.push_back(static_cast<uint16_t>(held_[first_].cell));
+    pool_.free_.push() = static_cast<uint16_t>(held_[first_].cell);
     first_ = (first_ + 1) % max_cells;
     if (--count_ == 0)
         List<CellChain>::remove(*this);
@@ -27,21 +44,14 @@ bool CellChain::extend() noexcept {
     reclaim();
     if (count_ == max_cells)
         return false;
-    if (pool_.free_.empty())
+    if (pool_.wants_more())
         for (CellChain& holder : pool_.holders_)
             if (&holder != this)
                 holder.reclaim();
     // Half of the pool is kept for links that have nothing, so that stalled readers can't stop the others.
     if (pool_.available() <= (count_ == 0 ? 0 : cell_count / 2))
         return false;
-    uint32_t cell = pool_.untouched_;
-    if (pool_.free_.empty()) {
-        ++pool_.untouched_;
-    } else {
-        cell = pool_.free_.back();
-        pool_.free_.pop_back();
-    }
-    held_[(first_ + count_++) % max_cells].cell = cell;
+    held_[(first_ + count_++) % max_cells].cell = pool_.take();
     filled_ = 0;
     pool_.holders_.include(*this);
     return true;

@@ -3,9 +3,8 @@
 #pragma once
 
 #include "prov/shm/layout.hpp"
+#include "prov/util/base/fifo.hpp"
 #include "prov/util/base/list.hpp"
-
-#include <vector>
 
 namespace weft::shm {
 
@@ -14,7 +13,7 @@ class CellPool;
 // The cells that one link has filled, oldest first. Each goes back once the last slot that refers to it is consumed.
 class CellChain : public Hook<> {
 public:
-    // Enough to keep both sides copying, and few enough to stay in cache.
+    // Enough to keep both sides copying.
     static constexpr uint32_t max_cells = 8;
     static constexpr uint32_t no_room = UINT32_MAX;
 
@@ -59,15 +58,19 @@ private:
 
 class CellPool {
 public:
-    CellPool() { free_.reserve(cell_count); }
+    CellPool();
 
 private:
     friend class CellChain;
 
     size_t available() const noexcept { return free_.size() + (cell_count - untouched_); }
+    bool wants_more() const noexcept { return free_.size() <= rest_; }
+    uint32_t take() noexcept;
 
-    // The most recently used cell is reused first, so few pages are ever touched.
-    std::vector<uint16_t> free_;
+    // Writing to lines that are still in the last reader's private cache is four times slower than writing to those
+    // that it has evicted. So a cell rests until this many others have been freed after it.
+    size_t rest_;
+    Fifo<uint16_t> free_;
     uint32_t untouched_ = 0;
     List<CellChain> holders_;
 };

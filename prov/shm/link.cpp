@@ -109,8 +109,32 @@ inline bool ShmLink::deliver(const Slot& slot, uint64_t word) noexcept {
                            bytes);
 }
 
-bool ShmLink::drain() noexcept {
+bool ShmLink::drain_quickly() noexcept {
     const uint32_t start = read_;
+    uint32_t position = start;
+    for (;; ++position) {
+        const Slot& slot = in_[position % ring_slots];
+        const uint64_t word = slot.word.load(std::memory_order_acquire);
+        if (static_cast<uint32_t>(word) != position + 1)
+            break;
+        const size_t size = word >> 40;
+        if (static_cast<Content>(word >> 32) != Content::frame_in_slot || size > slot.payload.size() ||
+            position - start == slots_per_drain || !engine_.try_message(*this, {slot.payload.data(), size})) [[unlikely]] {
+            read_ = position;
+            return drain_from(start);
+        }
+    }
+    read_ = position;
+    if (position != start)
+        publish_consumed();
+    return take_acknowledgement() || position != start;
+}
+
+bool ShmLink::drain() noexcept {
+    return drain_from(read_);
+}
+
+bool ShmLink::drain_from(uint32_t start) noexcept {
     size_t bytes = 0;
     for (;;) {
         const Slot& slot = in_[read_ % ring_slots];
@@ -147,8 +171,10 @@ inline void ShmLink::publish_consumed() noexcept {
 
 inline bool ShmLink::take_acknowledgement() noexcept {
     const uint64_t latest = theirs_->acknowledged.load(std::memory_order_acquire);
-    if (latest == last_ack_) [[likely]]
-        return false;
+    return latest != last_ack_ && apply_acknowledgement(latest);
+}
+
+bool ShmLink::apply_acknowledgement(uint64_t latest) noexcept {
     // One that must wait for its slots is kept as it is, or a fast peer's would be forever out of reach.
     const uint64_t ack = std::exchange(pending_ack_, std::nullopt).value_or(latest);
     const uint32_t ahead = static_cast<uint32_t>(ack) - read_;

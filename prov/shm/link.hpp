@@ -45,20 +45,20 @@ public:
 
     std::array<char, 64> origin() const noexcept override;
 
-    std::byte* reserve(size_t size) noexcept override {
+    [[gnu::always_inline]] std::byte* reserve(size_t size) noexcept override {
         if (!has_slot())
             return nullptr;
         return size <= sizeof(Slot::payload) ? next_slot().payload.data() : reserve_in_cell(size);
     }
 
-    void commit(size_t size) noexcept override {
+    [[gnu::always_inline]] void commit(size_t size) noexcept override {
         if (size <= sizeof(Slot::payload))
             publish(Content::frame_in_slot, size);
         else
             publish_cell(Content::frame, size);
     }
 
-    void push(Urgency /*urgency*/) noexcept override {
+    [[gnu::always_inline]] void push(Urgency /*urgency*/) noexcept override {
         if ((theirs_->state.load(std::memory_order_relaxed) & (cold | sleeps)) != 0 || !peer_bell_) [[unlikely]]
             notify();
     }
@@ -70,12 +70,14 @@ public:
     bool steal(const wire::Terms::Term& from, MutableBytes to) noexcept override;
 
     // These need the peer's introduction.
-    bool has_input() const noexcept {
+    [[gnu::always_inline]] bool has_input() const noexcept {
         return has_frame() || theirs_->acknowledged.load(std::memory_order_relaxed) != last_ack_;
     }
 
     // Reads a batch. Returns whether anything had come.
     bool drain() noexcept;
+    // The same, with the common case inlined: small messages that find their receives.
+    bool drain_quickly() noexcept;
     // Also looks for the peer's goodbye.
     bool inspect() noexcept;
 
@@ -97,12 +99,12 @@ public:
 private:
     Slot& next_slot() const noexcept { return out_[written_ % ring_slots]; }
 
-    bool has_slot() noexcept {
+    [[gnu::always_inline]] bool has_slot() noexcept {
         return (written_ != write_limit_ && (theirs_->state.load(std::memory_order_relaxed) & closed) == 0) ||
                find_slots();
     }
 
-    void publish(Content content, size_t size) noexcept {
+    [[gnu::always_inline]] void publish(Content content, size_t size) noexcept {
         Slot& slot = next_slot();
         slot.word.store(size << 40 | static_cast<uint64_t>(content) << 32 | ++written_, std::memory_order_release);
     }
@@ -113,7 +115,7 @@ private:
         publish(content, size);
     }
 
-    bool has_frame() const noexcept {
+    [[gnu::always_inline]] bool has_frame() const noexcept {
         return static_cast<uint32_t>(in_[read_ % ring_slots].word.load(std::memory_order_relaxed)) == read_ + 1;
     }
 
@@ -123,9 +125,11 @@ private:
     void wake_peer() noexcept;
     void map_rings(const Fd& memory, Role role);
     bool meet_peer();
+    bool drain_from(uint32_t start) noexcept;
     bool deliver(const Slot& slot, uint64_t word) noexcept;
     void publish_consumed() noexcept;
     bool take_acknowledgement() noexcept;
+    bool apply_acknowledgement(uint64_t latest) noexcept;
 
     Slot* out_ = nullptr;
     uint32_t written_ = 0;

@@ -86,6 +86,7 @@ void SharedReceive::join(Inbox& member, const DataPath& addresses) {
     if (std::ranges::find(members_, &member) == members_.end())
         members_.push_back(&member);
     member.mailbox = &mailbox_;
+    member.shared = true;
     choose_queue();
     // Connected endpoints have no addresses to direct a receive at.
     if (addresses.address_mask == 0 && path().directed != 0) {

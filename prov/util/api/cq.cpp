@@ -5,10 +5,16 @@
 namespace weft {
 namespace {
 
+ssize_t read(fid_cq* handle, void* buffer, size_t count) noexcept {
+    Cq& queue = object_of<Cq>(handle);
+    if (!queue.is_empty_and_unshared() || !buffer)
+        return queue.poll(buffer, count, nullptr);
+    return queue.progress_into(buffer, count);
+}
+
 constexpr fi_ops_cq cq_ops{
     .size = sizeof(fi_ops_cq),
-    .read = [](fid_cq* queue, void* buffer,
-               size_t count) noexcept { return object_of<Cq>(queue).poll(buffer, count, nullptr); },
+    .read = read,
     .readfrom = [](fid_cq* queue, void* buffer, size_t count,
                    fi_addr_t* sources) noexcept { return object_of<Cq>(queue).poll(buffer, count, sources); },
     .readerr = Method<&Cq::read_failure>::call,
@@ -34,6 +40,16 @@ Cq::Cq(Domain& domain, fi_cq_attr& attr, void* context)
             FI_EINVAL, "unknown wait condition");
     if (attr.format == FI_CQ_FORMAT_UNSPEC)
         attr.format = FI_CQ_FORMAT_CONTEXT;
+}
+
+[[gnu::noinline]] ssize_t Cq::poll(void* buffer, size_t count, fi_addr_t* sources) noexcept {
+    if (!buffer && count != 0)
+        return -FI_EINVAL;
+    // Entries that are waiting need no poll, which may be a system call; but input must not starve behind them.
+    constexpr unsigned most_skips = 16;
+    if (count == 0 || domain_locked_ || size() < count || ++skips_ % most_skips == 0)
+        progress();
+    return read(buffer, count, sources);
 }
 
 // fi_cq(3) makes a threshold a hint, so any entry ends the wait.

@@ -12,17 +12,7 @@ public:
 
     Cq(Domain& domain, fi_cq_attr& attr, void* context);
 
-    ssize_t poll(void* buffer, size_t count, fi_addr_t* sources) noexcept {
-        if (!buffer && count != 0) [[unlikely]]
-            return -FI_EINVAL;
-        // Entries that are waiting need no poll, which may be a system call; but input must not starve behind them.
-        constexpr unsigned most_skips = 16;
-        if (count != 0 && !domain_locked_ && size() >= count && ++skips_ % most_skips != 0)
-            return read(buffer, count, sources);
-        progress();
-        return read(buffer, count, sources);
-    }
-
+    ssize_t poll(void* buffer, size_t count, fi_addr_t* sources) noexcept;
     ssize_t wait_and_read(void* buffer, size_t count, fi_addr_t* sources, const void* condition, int timeout_ms);
     ssize_t read_failure(fi_cq_err_entry* entry, uint64_t flags);
     int signal();

@@ -113,9 +113,12 @@ void Endpoint::open_on(Engine& engine, DataPath path, std::optional<size_t> tran
             path.inbox = &engine.receiver().inbox(*receive);
             bindings_.fill(*path.inbox);
             path.inbox->source_errors = (caps & FI_SOURCE_ERR) != 0;
+            path.direct_receives = !engine.mutex().needed() && path.inbox->reports_plainly(FI_COMPLETION);
+            path.needed_receive_flags = path.inbox->selective ? FI_COMPLETION : 0;
         }
         if (transmit) {
             path.outbox = &(engine.outbox(*transmit) = bindings_.outbox());
+            path.direct_sends = !engine.mutex().needed() && !path.outbox->sends && path.context_bits == 0;
             path.always_reported = bindings_.transmit.queue && !bindings_.transmit.selective ? FI_COMPLETION : 0;
         }
     }

@@ -30,6 +30,11 @@ struct DataPath {
     // A connected endpoint has no address bits: every address is its peer.
     uint64_t address_mask = 0;
     unsigned context_bits = 0;
+    // Whether sends need no lock, counter or context index.
+    bool direct_sends = false;
+    // Whether receives need no lock and are plain, given FI_COMPLETION if `needed_receive_flags` has it.
+    bool direct_receives = false;
+    uint64_t needed_receive_flags = 0;
 };
 
 class Endpoint : public fid_ep, public InDomain, public Usable {

@@ -21,32 +21,52 @@ ssize_t send(fid_ep* handle, const fi_msg_tagged* message, uint64_t kind, std::o
     });
 }
 
-[[gnu::noinline]] ssize_t receive_slowly(fid_ep* handle, void* buffer, size_t size, Filter filter, uint64_t kind,
-                                         void* context) noexcept {
-    const iovec piece{buffer, size};
-    const fi_msg_tagged message{&piece, nullptr, 1, filter.source, filter.tag, filter.ignore, context, 0};
-    return receive(handle, &message, kind, {});
-}
-
-[[gnu::always_inline]] inline ssize_t receive_one(fid_ep* handle, void* buffer, size_t size, Filter filter,
-                                                  uint64_t kind, void* context) noexcept {
-    Endpoint& endpoint = object_of<Endpoint>(handle);
+// Returns false, having done nothing, if the receive needs more care. Needs the lock.
+[[gnu::always_inline]] inline bool try_post(const Endpoint& endpoint, void* buffer, size_t size, Filter filter,
+                                            uint64_t kind, void* context, bool plain) noexcept {
     const DataPath& path = endpoint.path();
     const uint64_t flags = endpoint.receive_flags();
-    const bool directed = (path.directed & kind) != 0 && filter.directed();
-    const fi_addr_t source = directed ? filter.source & path.address_mask : FI_ADDR_UNSPEC;
-    if (!path.inbox || (flags & ~FI_COMPLETION) != 0 || (!buffer && size != 0) ||
-        (directed && path.table && !path.table->contains(source))) [[unlikely]]
-        return receive_slowly(handle, buffer, size, filter, kind, context);
-    try {
-        const std::scoped_lock lock(*path.mutex);
-        path.inbox->mailbox->post(*path.inbox, buffer, size, {filter.tag, filter.ignore, source}, flags | kind,
-                                  context);
-    } catch (const std::bad_alloc&) {
-        return -log_exception(endpoint.provider(), FI_LOG_EP_DATA);
+    if ((flags & ~FI_COMPLETION) != 0 || (!buffer && size != 0))
+        return false;
+    if ((path.directed & kind) == 0) {
+        filter.source = FI_ADDR_UNSPEC;
+    } else if (filter.directed()) {
+        filter.source &= path.address_mask;
+        if (!path.table || !path.table->surely_contains(filter.source))
+            return false;
     }
-    endpoint.domain().triggers().run();
-    return 0;
+    return path.inbox->mailbox->try_post(*path.inbox, buffer, size, filter, flags | kind, context, plain);
+}
+
+template <uint64_t Kind>
+[[gnu::noinline]] ssize_t receive_any(fid_ep* handle, void* buffer, size_t size, void* /*desc*/, fi_addr_t source,
+                                      uint64_t tag, uint64_t ignore, void* context) noexcept {
+    Endpoint& endpoint = object_of<Endpoint>(handle);
+    if (const DataPath& path = endpoint.path(); path.inbox) {
+        path.mutex->lock();
+        const bool posted = try_post(endpoint, buffer, size, {tag, ignore, source}, Kind, context,
+                                     path.inbox->reports_plainly(endpoint.receive_flags()));
+        path.mutex->unlock();
+        if (posted) {
+            endpoint.domain().triggers().run();
+            return 0;
+        }
+    }
+    const iovec piece{buffer, size};
+    const fi_msg_tagged message{&piece, nullptr, 1, source, tag, ignore, context, 0};
+    return receive(handle, &message, Kind, {});
+}
+
+template <uint64_t Kind>
+[[gnu::always_inline]] inline ssize_t receive_one(fid_ep* handle, void* buffer, size_t size, void* desc,
+                                                  fi_addr_t source, uint64_t tag, uint64_t ignore,
+                                                  void* context) noexcept {
+    const Endpoint& endpoint = object_of<Endpoint>(handle);
+    const DataPath& path = endpoint.path();
+    if (path.direct_receives && (path.needed_receive_flags & ~endpoint.receive_flags()) == 0 &&
+        try_post(endpoint, buffer, size, {tag, ignore, source}, Kind, context, true)) [[likely]]
+        return 0;
+    return receive_any<Kind>(handle, buffer, size, desc, source, tag, ignore, context);
 }
 
 } // namespace
@@ -59,13 +79,13 @@ ssize_t send_slowly(fid_ep* endpoint, const void* buffer, size_t size, fi_addr_t
     });
 }
 
-ssize_t recv(fid_ep* endpoint, void* buffer, size_t size, void* /*desc*/, fi_addr_t source, void* context) noexcept {
-    return receive_one(endpoint, buffer, size, {0, 0, source}, FI_MSG, context);
+ssize_t recv(fid_ep* endpoint, void* buffer, size_t size, void* desc, fi_addr_t source, void* context) noexcept {
+    return receive_one<FI_MSG>(endpoint, buffer, size, desc, source, 0, 0, context);
 }
 
-ssize_t trecv(fid_ep* endpoint, void* buffer, size_t size, void* /*desc*/, fi_addr_t source, uint64_t tag,
-              uint64_t ignore, void* context) noexcept {
-    return receive_one(endpoint, buffer, size, {tag, ignore, source}, FI_TAGGED, context);
+ssize_t trecv(fid_ep* endpoint, void* buffer, size_t size, void* desc, fi_addr_t source, uint64_t tag, uint64_t ignore,
+              void* context) noexcept {
+    return receive_one<FI_TAGGED>(endpoint, buffer, size, desc, source, tag, ignore, context);
 }
 
 ssize_t recvv(fid_ep* endpoint, const iovec* pieces, void** desc, size_t count, fi_addr_t source,

@@ -27,34 +27,48 @@ ssize_t tsendv(fid_ep* endpoint, const iovec* pieces, void** desc, size_t count,
                void* context) noexcept;
 ssize_t tsendmsg(fid_ep* endpoint, const fi_msg_tagged* message, uint64_t flags) noexcept;
 
+inline constexpr uint64_t unusual_send_flags = FI_FENCE | FI_TRIGGER | FI_MATCH_COMPLETE;
+// A send of at most this size has a path of its own, on which sizes need no checking and copying needs no call.
+inline constexpr size_t tiny = 32;
+
 template <class EngineType>
 struct Tables {
+    // `flags` are complete.
+    [[gnu::noinline]] static ssize_t send_any(fid_ep* handle, const void* buffer, size_t size, fi_addr_t address,
+                                              uint64_t tag, uint64_t data, uint64_t flags, void* context) noexcept {
+        const Endpoint& endpoint = object_of<Endpoint>(handle);
+        const DataPath& path = endpoint.path();
+        if (path.outbox && (flags & unusual_send_flags) == 0 && (buffer || size == 0) &&
+            ((flags & FI_INJECT) == 0 || size <= limits::inject_size)) [[likely]] {
+            auto& engine = static_cast<EngineType&>(*path.engine);
+            engine.mutex().lock();
+            const bool sent =
+                engine.try_send(*path.outbox, {buffer, size, endpoint.destination(address), tag, data, flags, context});
+            engine.mutex().unlock();
+            if (sent) [[likely]] {
+                engine.triggers().run();
+                return 0;
+            }
+        }
+        return send_slowly(handle, buffer, size, address, tag, data, flags, context);
+    }
+
     template <bool Inject>
     [[gnu::always_inline]] static ssize_t send(fid_ep* handle, const void* buffer, size_t size, fi_addr_t address,
                                                uint64_t tag, uint64_t data, uint64_t flags, void* context) noexcept {
         const Endpoint& endpoint = object_of<Endpoint>(handle);
         const DataPath& path = endpoint.path();
-        if (!path.outbox) [[unlikely]]
-            return send_slowly(handle, buffer, size, address, tag, data, flags, context);
-        flags |= FI_SEND | (Inject ? endpoint.inject_flags(path.outbox->sends) : endpoint.transmit_flags());
-        if ((flags & (FI_FENCE | FI_TRIGGER | FI_MATCH_COMPLETE)) == 0 && (buffer || size == 0) &&
-            ((flags & FI_INJECT) == 0 || size <= limits::inject_size)) [[likely]] {
-            auto& engine = static_cast<EngineType&>(*path.engine);
-            bool sent = false;
-            try {
-                const std::scoped_lock lock(engine.mutex());
-                sent = engine.try_send(*path.outbox,
-                                       {buffer, size, endpoint.destination(address), tag, data, flags, context});
-            } catch (const std::bad_alloc&) {
-                return -log_exception(endpoint.provider(), FI_LOG_EP_DATA);
-            }
-            if (sent) [[likely]] {
-                if (path.outbox->sends) [[unlikely]]
-                    engine.triggers().run();
+        flags |= FI_SEND | (Inject ? FI_INJECT : endpoint.transmit_flags());
+        if (path.direct_sends && size <= tiny && buffer && (flags & unusual_send_flags) == 0) [[likely]] {
+            if (path.outbox->sends)
+                __builtin_unreachable();
+            const SimpleSend send{buffer, size, {address & path.address_mask, 0}, tag, data, flags, context};
+            if (static_cast<EngineType&>(*path.engine).try_send(*path.outbox, send)) [[likely]]
                 return 0;
-            }
         }
-        return send_slowly(handle, buffer, size, address, tag, data, flags, context);
+        if (Inject && path.outbox)
+            flags |= endpoint.inject_flags(path.outbox->sends);
+        return send_any(handle, buffer, size, address, tag, data, flags, context);
     }
 
     static constexpr fi_ops_msg untagged{

@@ -32,6 +32,8 @@ public:
 
     size_t size() const noexcept { return size_; }
     std::span<const iovec> pieces() const noexcept { return {pieces_.data(), count_}; }
+    // Needs a piece.
+    void* first() const noexcept { return pieces_[0].iov_base; }
     void* start() const noexcept { return count_ != 0 ? pieces_[0].iov_base : nullptr; }
 
     // The contiguous memory from `offset` on. It is empty only past the end.

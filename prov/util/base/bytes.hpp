@@ -47,6 +47,15 @@ template <class T>
     return true;
 }
 
+// The same for one word, which stays in a register.
+template <class Word>
+[[gnu::always_inline]] inline Word read_once(const std::byte* from) noexcept {
+    Word word;
+    std::memcpy(&word, from, sizeof word);
+    asm("" : "+r"(word));
+    return word;
+}
+
 // Returns where the next thing goes.
 template <class T>
 std::byte* put(std::byte* out, const T& object) noexcept {

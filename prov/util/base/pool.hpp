@@ -20,7 +20,9 @@ public:
             ::operator delete(take());
     }
 
-    void* take() {
+    bool has_spare() const noexcept { return spares_ != nullptr; }
+
+    [[gnu::always_inline]] void* take() {
         if (!spares_) [[unlikely]]
             return ::operator new(Size);
         Spare* block = spares_;
@@ -30,7 +32,7 @@ public:
         return block;
     }
 
-    void give(void* block) noexcept {
+    [[gnu::always_inline]] void give(void* block) noexcept {
         if (count_ == max_spares) [[unlikely]] {
             ::operator delete(block);
             return;
@@ -62,10 +64,12 @@ public:
     // Holds an object until it has been put on a list.
     using Owned = std::unique_ptr<T, Returner>;
 
-    T& make() { return *new (blocks_.take()) T; }
+    // Whether make() can do without the heap.
+    bool has_spare() const noexcept { return blocks_.has_spare(); }
+    [[gnu::always_inline]] T& make() { return *new (blocks_.take()) T; }
     Owned make_owned() { return Owned(&make(), Returner{this}); }
 
-    void free(T& object) noexcept {
+    [[gnu::always_inline]] void free(T& object) noexcept {
         object.~T();
         blocks_.give(&object);
     }

@@ -42,6 +42,7 @@ struct Loan {
     uint64_t window = 0;
 
     bool is_low() const noexcept { return remaining <= low; }
+    bool spares(uint64_t amount) const noexcept { return remaining > low + amount; }
 };
 
 // An endpoint's total of one resource. Kept and lent amounts together exceed the limit by at most a small loan per

@@ -16,15 +16,10 @@ template <class Fixed>
 } // namespace
 
 bool Engine::on_frame(Link& link, Bytes frame) noexcept {
+    if (try_message(link, frame))
+        return true;
     Session& session = *link.session;
     try {
-        wire::Message message;
-        if (Bytes payload = frame; take(payload, message) && message.header.kind == wire::Kind::message &&
-                                   message.header.context <= wire::collective_context && session.error == 0 &&
-                                   session.state == Session::State::up && !session.mid_request()) [[likely]] {
-            receiver_.on_message(session, message, payload);
-            return true;
-        }
         wire::Header header;
         if (Bytes rest = frame; !take(rest, header))
             violation(session, "it sent a frame with no header");
@@ -34,6 +29,7 @@ bool Engine::on_frame(Link& link, Bytes frame) noexcept {
         log_exception(provider_, FI_LOG_EP_DATA);
         return false;
     }
+    session.update_readiness();
     return session.error == 0;
 }
 
@@ -53,6 +49,8 @@ void Engine::dispatch_request(Session& session, wire::Header header, Bytes frame
     if (header.context > wire::collective_context || session.mid_request())
         return violation(session, "it sent a request out of place");
     const wire::Kind kind = header.kind;
+    if (wire::Message message; kind == wire::Kind::message && take_after(header, frame, message))
+        return receiver_.on_message(session, message, frame);
     if (wire::Access access; kind == wire::Kind::write && take_after(header, frame, access))
         return target_.on_write(session, access, frame);
     if (wire::Access access; kind == wire::Kind::read && take_after(header, frame, access))
@@ -101,6 +99,7 @@ bool Engine::on_bulk(Link& link, wire::Stream stream, Bytes bytes) noexcept {
         target_.on_bulk(session, bytes);
     else
         receiver_.on_bulk(session, stream, bytes);
+    session.update_readiness();
     return session.error == 0;
 }
 

@@ -17,7 +17,7 @@ Engine::Engine(const EngineSetup& setup)
 ssize_t Engine::submit(Outbox& outbox, const Request& request) {
     const auto catch_up = [&](bool with_reactor) {
         if (with_reactor)
-            patience_ = {1, 1};
+            pace_.look_next_time();
         drive();
     };
     // The peer may have connected, ended or lent credit since the last poll.
@@ -60,6 +60,7 @@ void Engine::fail(Session& session, int error, const char* cause) noexcept {
     if (session.error != 0)
         return;
     session.error = error;
+    session.update_readiness();
     std::snprintf(session.cause.data(), session.cause.size(), "%s", cause);
     mark_busy(session);
 }
@@ -83,9 +84,8 @@ void Engine::set_patience(Patience patience, Time now) noexcept {
     constexpr unsigned while_expecting_links = 64;
     if (connector_.expectant(now))
         patience.idle = std::min(patience.idle, while_expecting_links);
-    patience_ = patience;
-    polls_ = 0;
-    idle_polls_ = 0;
+    // After a sleep the news is in the Reactor.
+    pace_.looked(now, armed_ ? Patience{1, 1} : patience);
 }
 
 bool Engine::settle(bool worked) noexcept {
@@ -128,7 +128,7 @@ bool Engine::serve(Session& session, bool idle) noexcept {
 bool Engine::prepare_to_sleep() noexcept {
     // Other sleepers needn't be woken by a round that finds nothing.
     const bool was_armed = std::exchange(armed_, false);
-    patience_ = {1, 1};
+    pace_.look_next_time();
     if (drive() || receiver_.pull_unmatched(Time::max())) {
         armed_ = was_armed;
         disturb();
@@ -143,6 +143,7 @@ bool Engine::prepare_to_sleep() noexcept {
     }
     reactor_.wake_by(deadline);
     armed_ = true;
+    pace_.look_next_time();
     return true;
 }
 

@@ -5,6 +5,7 @@
 #include "prov/util/base/error.hpp"
 #include "prov/util/engine/connector.hpp"
 #include "prov/util/engine/explanation.hpp"
+#include "prov/util/engine/pace.hpp"
 #include "prov/util/engine/peers.hpp"
 #include "prov/util/engine/receiver.hpp"
 #include "prov/util/engine/target.hpp"
@@ -85,6 +86,24 @@ public:
     // The frame is borrowed, and may be in memory that the peer can write. False means "not now, for want of memory,
     // or because the link is ending": stop reading, and give the same frame again at the next poll.
     bool on_frame(Link& link, Bytes frame) noexcept;
+    // The common case of on_frame(), for a poll loop to inline. False means that nothing has been done.
+    [[gnu::always_inline]] bool try_message(Link& link, Bytes frame) noexcept {
+        Session& session = *link.session;
+        if (frame.size() < sizeof(wire::Message) || !session.takes_messages)
+            return false;
+        const auto header = read_once<uint64_t>(frame.data());
+        if (!wire::is_first_context_message(header))
+            return false;
+        const uint8_t flags = wire::flags_of(header);
+        if (!receiver_.try_match(session, flags, read_once<uint64_t>(&frame[offsetof(wire::Message, tag)]),
+                                 read_once<uint64_t>(&frame[offsetof(wire::Message, data)]),
+                                 frame.subspan(sizeof(wire::Message))))
+            return false;
+        if ((flags & wire::wants_ack) != 0)
+            owe_ack(session);
+        return true;
+    }
+
     // Where the next bytes of a stream may be put before on_bulk() is called with them. It may be short or empty.
     MutableBytes landing(Link& link, wire::Stream stream) noexcept;
     bool on_bulk(Link& link, wire::Stream stream, Bytes bytes) noexcept;
@@ -142,15 +161,6 @@ protected:
     virtual bool drive() noexcept = 0;
     virtual void drain() noexcept = 0;
 
-    // Whether this poll should look at the Reactor.
-    bool reactor_due(bool worked) noexcept {
-        idle_polls_ = worked ? 0 : idle_polls_ + 1;
-        if (++polls_ >= patience_.total || idle_polls_ >= patience_.idle || armed_)
-            return true;
-        // Even the coarse clock is too dear to read for every message.
-        return (worked ? polls_ % 16 == 0 : idle_polls_ % 8 == 1) && coarse_now() != last_tick_;
-    }
-
     // Returns whether the clock has moved.
     bool tick(Time now) noexcept;
     void set_patience(Patience patience, Time now) noexcept;
@@ -167,6 +177,8 @@ protected:
     // In a forked child the links are the parent's, and must be left as they are.
     bool inherited() const noexcept { return birthplace_.inherited(); }
 
+    Pace pace_;
+
 private:
     void dispatch(Session& session, wire::Header header, Bytes frame);
     void dispatch_request(Session& session, wire::Header header, Bytes frame);
@@ -177,9 +189,6 @@ private:
     List<Session, BusyTag> busy_;
     // Whether somebody may be asleep on the strength of arm().
     bool armed_ = false;
-    Patience patience_{1, 1};
-    unsigned polls_ = 0;
-    unsigned idle_polls_ = 0;
     Time last_tick_;
     std::optional<Peers> peers_;
     std::vector<Follower*> followers_;

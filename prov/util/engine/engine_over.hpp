@@ -34,17 +34,21 @@ public:
     }
 
     // Needs the lock. Returns false, having done nothing, if the send must go through submit().
-    [[gnu::always_inline]] bool try_send(Outbox& outbox, const SimpleSend& send) {
+    [[gnu::always_inline]] bool try_send(Outbox& outbox, const SimpleSend& send) noexcept {
         Peer* peer = peers().cached(send.to.address);
         return peer && (transmitter().template try_send<Links>(*peer, outbox, send) || ...);
     }
 
     void progress() noexcept override {
-        {
-            const Entry entry(*this);
-            drive();
+        if (mutex().needed())
+            return progress_locked();
+        const bool worked = transport_.poll();
+        if (const bool paused = pace_.step(worked); paused || has_aftermath(worked)) [[unlikely]]
+            return finish_progress(worked, paused);
+        if (worked) {
+            target().release();
+            triggers().run();
         }
-        triggers().run();
     }
 
     bool arm() noexcept override {
@@ -59,9 +63,27 @@ public:
     }
 
 private:
-    [[gnu::always_inline]] bool drive() noexcept override {
-        bool worked = transport_.poll();
-        if (reactor_due(worked)) [[unlikely]]
+    [[gnu::noinline]] void progress_locked() noexcept {
+        {
+            const Entry entry(*this);
+            drive();
+        }
+        triggers().run();
+    }
+
+    [[gnu::noinline]] void finish_progress(bool worked, bool paused) noexcept {
+        finish_round(worked, paused);
+        target().release();
+        triggers().run();
+    }
+
+    bool drive() noexcept override {
+        const bool worked = transport_.poll();
+        return finish_round(worked, pace_.step(worked));
+    }
+
+    bool finish_round(bool worked, bool paused) noexcept {
+        if (paused && pace_.reactor_due())
             worked |= attend();
         return has_aftermath(worked) ? settle(worked) : worked;
     }

@@ -170,6 +170,7 @@ void Connector::welcome_parked(Peer& peer) noexcept {
 void Connector::bring_up(Session& session) noexcept {
     Peer& peer = *session.peer;
     session.state = Session::State::up;
+    session.update_readiness();
     session.credit = {session.peer_greeting.bytes, session.peer_greeting.messages};
     peer.dropped_dials = 0;
     peer.dial_error = 0;

@@ -44,6 +44,8 @@ Pool<Receive>::Owned Mailbox::make_receive(Inbox& inbox, const ReceiveRequest& r
     auto receive = receives_.make_owned();
     static_cast<ReceiveRequest&>(*receive) = request;
     receive->inbox = &inbox;
+    receive->plain = inbox.reports_plainly(request.flags) && request.buffers.pieces().size() == 1 &&
+                     (request.flags & (FI_MULTI_RECV | flag_deferred)) == 0;
     return receive;
 }
 
@@ -111,7 +113,7 @@ void Mailbox::end(Receive& receive, const Envelope& envelope, const Failure* fai
     if (released && (--released->pieces != 0 || released->ending == 0))
         released = nullptr;
 
-    Completion completion = completion_of(receive.context, receive.buffers.start(), envelope);
+    Completion completion = completion_of(receive.context, receive.whole ? receive.buffers.start() : nullptr, envelope);
     Failure problem = failure ? *failure : Failure{};
     const size_t room = receive.buffers.size();
     if (failure) {

@@ -21,8 +21,14 @@ struct Inbox {
     Counter* receives = nullptr;
     Counter* remote_reads = nullptr;
     Counter* remote_writes = nullptr;
+    bool shared = false;
     bool selective = false;
     bool source_errors = false;
+
+    // Whether a receive with these flags, posted here, would be plain.
+    bool reports_plainly(uint64_t flags) const noexcept {
+        return queue && receiver && !receives && !source_errors && !shared && (!selective || (flags & FI_COMPLETION) != 0);
+    }
 };
 
 class Mailbox {
@@ -40,18 +46,24 @@ public:
 
     Queues& queues(uint64_t flags) noexcept { return queues_[(flags & FI_TAGGED) != 0 ? 1 : 0]; }
 
-    // The common case, which needs no ReceiveRequest.
-    void post(Inbox& inbox, void* buffer, size_t size, const Filter& filter, uint64_t flags, void* context) {
+    // The common case, which needs no ReceiveRequest and no allocation. Returns false, having done nothing, otherwise.
+    [[gnu::always_inline]] bool try_post(Inbox& inbox, void* buffer, size_t size, const Filter& filter, uint64_t flags,
+                                         void* context, bool plain) noexcept {
+        if (!receives_.has_spare()) [[unlikely]]
+            return false;
+        Queues& queue = queues(flags);
         Receive& receive = receives_.make();
         receive.filter = filter;
         receive.flags = flags;
         receive.context = context;
         receive.buffers.assign(buffer, size);
         receive.inbox = &inbox;
-        if (queues(flags).unexpected.empty())
-            queues(flags).posted.push(receive);
+        receive.plain = plain;
+        if (queue.unexpected.empty()) [[likely]]
+            queue.posted.push(receive);
         else
             match_or_post(receive);
+        return true;
     }
 
     void post(Inbox& inbox, const ReceiveRequest& request);
@@ -72,19 +84,21 @@ public:
 
     // The message has landed. Frees the receive.
     void finish(Receive& receive, const Envelope& envelope) noexcept {
-        const Inbox& inbox = *envelope.inbox;
-        if (envelope.size > receive.buffers.size() || receive.whole || receive.counter || inbox.source_errors ||
-            inbox.receives || !inbox.queue) [[unlikely]]
-            return end(receive, envelope, nullptr);
-        if (!inbox.selective || (receive.flags & FI_COMPLETION) != 0)
-            inbox.queue->push(completion_of(receive.context, receive.buffers.start(), envelope));
+        if (receive.plain && envelope.size <= receive.buffers.size())
+            finish_plain(receive, envelope);
+        else
+            end(receive, envelope, nullptr);
+    }
+
+    [[gnu::always_inline]] void finish_plain(Receive& receive, const Envelope& envelope) noexcept {
+        envelope.inbox->queue->push(completion_of(receive.context, nullptr, envelope));
         receives_.free(receive);
     }
 
     // Ends a matched receive in any way. Frees it.
     void end(Receive& receive, const Envelope& envelope, const Failure* failure) noexcept;
 
-    static Completion completion_of(void* context, void* buffer, const Envelope& envelope) noexcept {
+    [[gnu::always_inline]] static Completion completion_of(void* context, void* buffer, const Envelope& envelope) noexcept {
         return {{context, FI_RECV | envelope.flags, envelope.size, buffer, envelope.data, envelope.tag},
                 envelope.peer->entry.user_id};
     }

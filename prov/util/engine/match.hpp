@@ -52,6 +52,8 @@ struct Receive : Hook<>, Hook<IndexTag<0>>, ReceiveRequest { // NOLINT(*-member-
     // Where it was posted.
     Inbox* inbox;
     uint64_t sequence;
+    // One buffer, whose success is reported by a completion and nothing else.
+    bool plain = false;
     // Set while it waits for a matched message's payload.
     Envelope envelope;
     // A multi-receive buffer lends a piece to each message, and is released after the last of them has landed.
@@ -112,7 +114,7 @@ class PostedQueue {
 public:
     List<Receive>& all() noexcept { return order_; }
 
-    void push(Receive& receive) noexcept {
+    [[gnu::always_inline]] void push(Receive& receive) noexcept {
         receive.sequence = next_sequence_++;
         order_.push_back(receive);
         ++size_;
@@ -120,14 +122,14 @@ public:
             index(receive);
     }
 
-    void remove(Receive& receive) noexcept {
+    [[gnu::always_inline]] void remove(Receive& receive) noexcept {
         List<Receive>::remove(receive);
         --size_;
         if (buckets_) [[unlikely]]
             unindex(receive);
     }
 
-    Receive* find(uint64_t tag, fi_addr_t source) noexcept {
+    [[gnu::always_inline]] Receive* find(uint64_t tag, fi_addr_t source) noexcept {
         if (order_.empty())
             return nullptr;
         return order_.front().filter.accepts(tag, source) ? &order_.front() : search(tag, source);

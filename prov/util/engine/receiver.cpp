@@ -28,15 +28,9 @@ Inbox& Receiver::other_inbox(size_t index) {
 }
 
 inline Envelope Receiver::open(Session& session, const wire::Message& message, uint64_t size) {
-    const uint8_t flags = message.header.flags;
     session.peer->in_table();
-    return {session.peer,
-            &inbox(message.header.context),
-            message.tag,
-            message.data,
-            size,
-            ((flags & wire::tagged) != 0 ? FI_TAGGED : FI_MSG) |
-                ((flags & wire::has_data) != 0 ? FI_REMOTE_CQ_DATA : 0)};
+    return {session.peer, &inbox(message.header.context), message.tag, message.data, size,
+            completion_flags(message.header.flags)};
 }
 
 inline bool Receiver::overdraws(Session& session, size_t payload) noexcept {

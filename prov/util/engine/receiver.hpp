@@ -23,6 +23,27 @@ public:
                 visit(context->inbox);
     }
 
+    // A message to the first context that finds a plain receive, with credit to spare. Returns false, having done
+    // nothing, otherwise.
+    [[gnu::always_inline]] bool try_match(Session& session, uint8_t flags, uint64_t tag, uint64_t data,
+                                          Bytes payload) noexcept {
+        const size_t cost = credit_cost(payload.size());
+        Peer& peer = *session.peer;
+        if (!session.message_loan.spares(1) || (cost != 0 && !session.byte_loan.spares(cost)) || !peer.is_current())
+            return false;
+        const Envelope envelope{&peer, &first_.inbox, tag, data, payload.size(), completion_flags(flags)};
+        PostedQueue& posted = first_.mailbox.queues(envelope.flags).posted;
+        Receive* receive = posted.find(tag, peer.entry.address);
+        if (!receive || !receive->plain || payload.size() > receive->buffers.size())
+            return false;
+        copy_bytes(receive->buffers.first(), payload.data(), payload.size());
+        posted.remove(*receive);
+        first_.mailbox.finish_plain(*receive, envelope);
+        --session.message_loan.remaining;
+        session.byte_loan.remaining -= cost;
+        return true;
+    }
+
     void on_message(Session& session, const wire::Message& message, Bytes payload);
     void on_long_message(Session& session, const wire::LongMessage& message);
     void on_offer(Session& session, const wire::Offer& offer, Bytes terms);
@@ -65,6 +86,10 @@ private:
 
     // Arrivals with no more payload than this are recycled.
     static constexpr size_t small_payload = 32;
+
+    static uint64_t completion_flags(uint8_t flags) noexcept {
+        return ((flags & wire::tagged) != 0 ? FI_TAGGED : FI_MSG) | ((flags & wire::has_data) != 0 ? FI_REMOTE_CQ_DATA : 0);
+    }
 
     Inbox& other_inbox(size_t index);
     Envelope open(Session& session, const wire::Message& message, uint64_t size);

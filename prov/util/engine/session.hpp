@@ -61,6 +61,8 @@ struct Session : Hook<>, Hook<BusyTag>, Hook<HungryTag>, Hook<PeerTag>, Hook<Unp
     std::unique_ptr<Link> link;
     Peer* peer = nullptr;
     State state = State::connecting;
+    // Up, sound, and not in the middle of a request.
+    bool takes_messages = false;
     // Set once the link is to be torn down. FI_ESHUTDOWN is an orderly end.
     int error = 0;
 
@@ -109,6 +111,7 @@ struct Session : Hook<>, Hook<BusyTag>, Hook<HungryTag>, Hook<PeerTag>, Hook<Unp
     std::array<char, 160> cause{};
 
     bool mid_request() const noexcept { return !body.empty() || write.active(); }
+    void update_readiness() noexcept { takes_messages = state == State::up && error == 0 && !mid_request(); }
 };
 
 struct IdleTag;
@@ -140,6 +143,8 @@ struct Peer : Hook<IdleTag>, Hook<RedialTag> {
     bool inject_waiting = false;
     int dial_error = 0;
     size_t arrivals = 0;
+
+    bool is_current() const noexcept { return generation == table->generation(); }
 
     const AddressTable::Entry& in_table() noexcept {
         if (const uint64_t now = table->generation(); now != generation) [[unlikely]] {

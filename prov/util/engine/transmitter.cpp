@@ -71,6 +71,18 @@ Operation& Transmitter::enqueue(Peer& peer, Outbox& outbox, const Request& reque
     return *owned.release();
 }
 
+void Transmitter::track(Session& session, Outbox& outbox, uint8_t wire_flags, uint64_t flags, void* context,
+                        size_t size) noexcept {
+    Operation& operation = operations_.make();
+    operation.header.kind = wire::Kind::message;
+    operation.header.flags = wire_flags;
+    operation.flags = flags;
+    operation.context = context;
+    operation.outbox = &outbox;
+    operation.size = size;
+    retire(session, operation);
+}
+
 void Transmitter::dequeue(Peer& peer, Operation& operation) noexcept {
     List<Operation>::remove(operation);
     --peer.request_count;

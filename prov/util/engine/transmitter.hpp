@@ -24,7 +24,7 @@ public:
 
     // Sends a message that fits one frame, if nothing is in its way. Returns false, having done nothing, otherwise.
     template <class LinkType>
-    [[gnu::always_inline]] bool try_send(Peer& peer, Outbox& outbox, const SimpleSend& send) {
+    [[gnu::always_inline]] bool try_send(Peer& peer, Outbox& outbox, const SimpleSend& send) noexcept {
         constexpr Link::Traits traits = LinkType::link_traits;
         Session* session = peer.primary;
         if (!session || &session->link->traits != &LinkType::link_traits || !peer.requests.empty() ||
@@ -32,38 +32,23 @@ public:
             return false;
         const bool acknowledged = wants_ack(send.flags, traits);
         const bool watched = (send.flags & FI_COMPLETION) != 0 || outbox.sends;
-        Operation* operation = nullptr;
-        if (acknowledged || (watched && !traits.commit_delivers)) {
-            if (session->unacknowledged_count >= wire::max_unacknowledged)
-                return false;
-            operation = &operations_.make();
-        }
+        const bool tracked = acknowledged || (watched && !traits.commit_delivers);
+        if (tracked && (!operations_.has_spare() || session->unacknowledged_count >= wire::max_unacknowledged))
+            return false;
 
         auto& link = static_cast<LinkType&>(*session->link);
-        const size_t frame_size = sizeof(wire::Message) + send.size;
-        std::byte* out = link.reserve(frame_size);
-        if (!out) [[unlikely]] {
-            if (operation)
-                operations_.free(*operation);
-            return false;
-        }
         const auto flags = static_cast<uint8_t>(wire_flags(send.flags) | (acknowledged ? wire::wants_ack : 0));
-        const wire::Header header{wire::Kind::message, flags, send.to.context};
-        copy_bytes(put(put(put(out, header), send.tag), send.data), send.buffer, send.size);
-        link.commit(frame_size);
-        link.push(urgency_of(send.flags));
+        if (!send_now(link, sizeof(wire::Message) + send.size, urgency_of(send.flags), [&](std::byte* out) __attribute__((always_inline)) {
+                out = put(put(put(out, wire::message_header(flags, send.to.context)), send.tag), send.data);
+                copy_bytes(out, send.buffer, send.size);
+            }))
+            return false;
         session->credit.spend(send.size);
 
-        if (operation) {
-            operation->header = header;
-            operation->flags = send.flags;
-            operation->context = send.context;
-            operation->outbox = &outbox;
-            operation->size = send.size;
-            retire(*session, *operation);
-        } else if (watched) {
+        if (tracked)
+            track(*session, outbox, flags, send.flags, send.context, send.size);
+        else if (watched)
             report(outbox, send.flags, send.context, send.size, nullptr);
-        }
         return true;
     }
 
@@ -131,6 +116,17 @@ public:
 private:
     enum class Step : uint8_t { sent, link_full, idle };
 
+    template <class LinkType, class Fill>
+    [[gnu::always_inline]] static bool send_now(LinkType& link, size_t size, Urgency urgency, Fill fill) noexcept {
+        std::byte* out = link.reserve(size);
+        if (!out) [[unlikely]]
+            return false;
+        fill(out);
+        link.commit(size);
+        link.push(urgency);
+        return true;
+    }
+
     static bool wants_ack(uint64_t flags, const Link::Traits& traits) noexcept {
         return (flags & (FI_DELIVERY_COMPLETE | FI_COMMIT_COMPLETE | FI_MATCH_COMPLETE)) != 0 ||
                ((flags & FI_TRANSMIT_COMPLETE) != 0 && !traits.commit_delivers);
@@ -144,6 +140,9 @@ private:
         return (flags & FI_MORE) != 0 ? Urgency::relaxed : Urgency::prompt;
     }
 
+    // For a send that has been committed. Needs a spare operation.
+    void track(Session& session, Outbox& outbox, uint8_t wire_flags, uint64_t flags, void* context,
+               size_t size) noexcept;
     Operation& enqueue(Peer& peer, Outbox& outbox, const Request& request);
     static void dequeue(Peer& peer, Operation& operation) noexcept;
     static void detach_from_program(Operation& operation);

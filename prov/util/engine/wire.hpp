@@ -76,6 +76,19 @@ struct Header {
     uint16_t family : 2;
 };
 
+// The small-message path handles a Header as one word: built byte by byte, it would stall the load that copies it.
+inline uint64_t message_header(uint8_t flags, uint8_t context) noexcept {
+    return static_cast<uint64_t>(Kind::message) | uint64_t{flags} << 8 | uint64_t{context} << 16;
+}
+
+inline bool is_first_context_message(uint64_t header) noexcept {
+    return (header & 0xff00ff) == message_header(0, 0);
+}
+
+inline uint8_t flags_of(uint64_t header) noexcept {
+    return static_cast<uint8_t>(header >> 8);
+}
+
 struct Message {
     Header header;
     uint64_t tag;

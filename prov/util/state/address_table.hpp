@@ -33,9 +33,9 @@ public:
     // The addresses in use, ascending.
     std::vector<fi_addr_t> addresses() const;
 
-    bool contains(fi_addr_t address) const noexcept {
-        return address < dense_size_.load(std::memory_order_relaxed) || contains_slowly(address);
-    }
+    // Without the lock. False proves nothing.
+    bool surely_contains(fi_addr_t address) const noexcept { return address < dense_size_.load(std::memory_order_relaxed); }
+    bool contains(fi_addr_t address) const noexcept { return surely_contains(address) || contains_slowly(address); }
 
     uint64_t generation() const noexcept { return generation_.load(std::memory_order_acquire); }
 

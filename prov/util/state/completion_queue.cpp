@@ -38,7 +38,33 @@ bool CompletionQueue::use_headroom() noexcept {
     return false;
 }
 
+void CompletionQueue::enqueue(void* context, uint64_t flags, size_t size, void* buffer, uint64_t data, uint64_t tag,
+                              fi_addr_t source) noexcept {
+    {
+        const std::scoped_lock lock(mutex_);
+        if (make_room()) [[likely]]
+            entries_.push() = {{{context, flags, size, buffer, data, tag}, source}, 0, false, 0};
+    }
+    wake();
+}
+
+ssize_t CompletionQueue::read(void* buffer, size_t count, fi_addr_t* sources) noexcept {
+    const std::scoped_lock lock(mutex_);
+    if (entries_.empty())
+        return overrun_ ? -FI_EAVAIL : -FI_EAGAIN;
+    auto* out = static_cast<std::byte*>(buffer);
+    size_t done = 0;
+    for (; done < count && !entries_.empty() && entries_.front().error == 0; ++done, entries_.pop()) {
+        out = store(out, entries_.front().completion.entry);
+        if (sources)
+            sources[done] = entries_.front().completion.source;
+    }
+    return done == 0 && entries_.front().error != 0 ? -FI_EAVAIL : static_cast<ssize_t>(done);
+}
+
 void CompletionQueue::push(const Completion& completion, const Failure& failure) noexcept {
+    if (window_left_ != 0)
+        window_left_ = 0;
     {
         const std::scoped_lock lock(mutex_);
         if (make_room()) {

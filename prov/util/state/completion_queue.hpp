@@ -1,6 +1,7 @@
 // Completions in the order in which they happened. The queue grows as needed, whatever size was asked for.
 #pragma once
 
+#include "prov/util/base/bytes.hpp"
 #include "prov/util/base/fifo.hpp"
 #include "prov/util/limits.hpp"
 #include "prov/util/state/waitable.hpp"
@@ -33,25 +34,33 @@ public:
     CompletionQueue(fi_cq_format format, fi_wait_obj kind, Waitable* set, bool locked);
     ~CompletionQueue() override { leave_set(); }
 
-    void push(const Completion& completion) noexcept {
-        {
-            const std::scoped_lock lock(mutex_);
-            if (make_room()) [[likely]]
-                entries_.push() = {completion, 0, false, 0};
+    [[gnu::always_inline]] void push(const Completion& completion) noexcept {
+        if (window_left_ != 0) [[likely]] {
+            window_ = store(window_, completion.entry);
+            --window_left_;
+        } else {
+            enqueue(completion.entry.op_context, completion.entry.flags, completion.entry.len, completion.entry.buf,
+                    completion.entry.data, completion.entry.tag, completion.source);
         }
-        wake();
     }
 
     void push(const Completion& completion, const Failure& failure) noexcept;
 
     // fi_cq_readfrom, without the progress. `sources` may be null.
-    ssize_t read(void* buffer, size_t count, fi_addr_t* sources) noexcept {
-        const std::scoped_lock lock(mutex_);
-        if (entries_.empty())
-            return overrun_ ? -FI_EAVAIL : -FI_EAGAIN;
-        if (entry_size_ == sizeof(fi_cq_tagged_entry))
-            return copy_out(buffer, sizeof(fi_cq_tagged_entry), count, sources);
-        return copy_out(buffer, entry_size_, count, sources);
+    ssize_t read(void* buffer, size_t count, fi_addr_t* sources) noexcept;
+
+    // Whether progress_into() may be used.
+    bool is_empty_and_unshared() const noexcept { return !mutex_.needed() && entries_.empty() && !overrun_; }
+
+    // fi_cq_read. What completes during the progress goes straight to the caller's array.
+    [[gnu::always_inline]] ssize_t progress_into(void* buffer, size_t count) noexcept {
+        window_ = static_cast<std::byte*>(buffer);
+        window_left_ = count;
+        progress_unlocked();
+        const size_t left = std::exchange(window_left_, 0);
+        if (window_ != buffer)
+            return static_cast<ssize_t>(left != 0 ? count - left : (window_ - static_cast<std::byte*>(buffer)) / entry_size_);
+        return entries_.empty() ? -FI_EAGAIN : read(buffer, count, nullptr);
     }
 
     // fi_cq_readerr. The entry has only the fields of the caller's API version.
@@ -78,18 +87,25 @@ private:
     bool make_room() noexcept { return entries_.reserve(headroom) || use_headroom(); }
     bool use_headroom() noexcept;
 
-    [[gnu::always_inline]] ssize_t copy_out(void* buffer, size_t entry_size, size_t count,
-                                            fi_addr_t* sources) noexcept {
-        size_t done = 0;
-        for (; done < count && !entries_.empty() && entries_.front().error == 0; ++done, entries_.pop()) {
-            const Completion& completion = entries_.front().completion;
-            std::memcpy(static_cast<char*>(buffer) + done * entry_size, &completion.entry, entry_size);
-            if (sources)
-                sources[done] = completion.source;
-        }
-        return done == 0 && entries_.front().error != 0 ? -FI_EAVAIL : static_cast<ssize_t>(done);
+    // In registers rather than a structure, which would have to be built even when it isn't used.
+    void enqueue(void* context, uint64_t flags, size_t size, void* buffer, uint64_t data, uint64_t tag,
+                 fi_addr_t source) noexcept;
+
+    [[gnu::always_inline]] std::byte* store(std::byte* out, const fi_cq_tagged_entry& entry) const noexcept {
+        std::byte* const end = out + entry_size_;
+        out = put(out, entry.op_context);
+        if (out != end)
+            out = put(put(out, entry.flags), entry.len);
+        if (out != end)
+            out = put(put(out, entry.buf), entry.data);
+        if (out != end)
+            put(out, entry.tag);
+        return end;
     }
 
+    // The part of a reader's array that is still to be filled. An error closes it, to keep the order.
+    std::byte* window_ = nullptr;
+    size_t window_left_ = 0;
     OptionalMutex mutex_;
     Fifo<Entry> entries_;
     size_t entry_size_;

@@ -64,8 +64,7 @@ public:
 
     void progress() noexcept {
         const std::scoped_lock lock(sources_mutex_);
-        for (const Attached& attached : sources_)
-            attached.source->progress();
+        progress_unlocked();
     }
 
     // Call after any change that a sleeper may be waiting for.
@@ -90,6 +89,11 @@ public:
     void leave_set() noexcept;
 
 protected:
+    [[gnu::always_inline]] void progress_unlocked() noexcept {
+        for (const Attached& attached : sources_)
+            attached.source->progress();
+    }
+
     // For a wait set: whether any member is pending.
     bool any_member_pending() noexcept;
 

@@ -1,0 +1,63 @@
+// When a polling engine should stop to look at its Reactor. That is a system call, and even reading the coarse clock
+// costs as much as a poll, so most polls only count down.
+#pragma once
+
+#include "prov/util/engine/transport.hpp"
+
+#include <algorithm>
+
+namespace weft {
+
+class Pace {
+public:
+    // Counts a poll. If it returns true, ask reactor_due().
+    [[gnu::always_inline]] bool step(bool worked) noexcept {
+        if (worked)
+            worked_ = true;
+        return --countdown_ <= 0;
+    }
+
+    bool reactor_due() noexcept {
+        polls_ += stride_;
+        idle_polls_ = std::exchange(worked_, false) ? 0 : idle_polls_ + stride_;
+        if (polls_ >= patience_.total || idle_polls_ >= patience_.idle)
+            return true;
+        if (coarse_now() != looked_at_)
+            return true;
+        restart();
+        return false;
+    }
+
+    void looked(Time now, Patience patience) noexcept {
+        // A program that polls less often than the clock ticks gets a look every time.
+        if (now != std::exchange(looked_at_, now) && polls_ == stride_)
+            stride_ = 0;
+        patience_ = patience;
+        polls_ = 0;
+        idle_polls_ = 0;
+        restart();
+    }
+
+    void look_next_time() noexcept {
+        patience_ = {1, 1};
+        countdown_ = 0;
+    }
+
+private:
+    static constexpr unsigned longest_stride = 32;
+
+    void restart() noexcept {
+        stride_ = std::min({std::max(2 * stride_, 1U), longest_stride, patience_.idle, patience_.total});
+        countdown_ = static_cast<int>(stride_);
+    }
+
+    int countdown_ = 0;
+    bool worked_ = false;
+    unsigned stride_ = 1;
+    unsigned polls_ = 0;
+    unsigned idle_polls_ = 0;
+    Patience patience_{1, 1};
+    Time looked_at_;
+};
+
+} // namespace weft
