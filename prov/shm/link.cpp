@@ -12,7 +12,7 @@ constexpr size_t bulk_per_drain = 512 << 10;
 
 // Small pieces let the reader start sooner, and large ones cost fewer slots.
 size_t piece_size(size_t total) noexcept {
-    return std::clamp<size_t>(std::bit_floor(total / 4), 2048, cell_size);
+    return std::clamp<size_t>(std::bit_floor(total / 8), 4096, cell_size);
 }
 
 } // namespace
@@ -51,12 +51,31 @@ std::byte* ShmLink::reserve_in_cell(size_t size) noexcept {
     return transport_.cells() + offset;
 }
 
+std::byte* ShmLink::reserve_frame(size_t size) noexcept {
+    std::byte* out = reserve_in_cell(size);
+    return out && copier_.wants(size) ? transport_.staging() : out;
+}
+
+void ShmLink::commit_frame(size_t size) noexcept {
+    std::byte* const frame = transport_.cells() + reserved_offset_;
+    if (copier_.wants(size))
+        copier_.copy(frame, transport_.staging(), size);
+    else
+        copier_.passed(size);
+    publish_cell(Content::frame, size);
+    // While this frame travels, the place of the next can be made ready.
+    const size_t span = (size + sizeof(Slot) - 1) & ~(sizeof(Slot) - 1);
+    if (copier_.likes_prefetch() && reserved_offset_ % cell_size + 2 * span <= cell_size)
+        for (size_t at = span; at != 2 * span; at += sizeof(Slot))
+            prefetch_for_write(frame + at);
+}
+
 size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept {
     const size_t size = std::min(bytes.size(), piece_size(total));
     std::byte* out = has_slot() ? reserve_in_cell(size) : nullptr;
     if (!out)
         return 0;
-    std::memcpy(out, bytes.data(), size);
+    copier_.copy(out, bytes.data(), size);
     publish_cell(stream == wire::Stream::request ? Content::request_bulk : Content::reply_bulk, size);
     return size;
 }
@@ -103,10 +122,19 @@ inline bool ShmLink::deliver(const Slot& slot, uint64_t word) noexcept {
         return false;
     }
     const Bytes bytes(peer_cells_.data() + offset, size);
+    // All of a frame's lines, and the first of bulk data, are asked for at once.
+    for (size_t at = 0; at < std::min(size, wire::max_frame); at += sizeof(Slot))
+        __builtin_prefetch(&bytes[at]);
     if (content == Content::frame)
         return engine_.on_frame(*this, bytes);
     return engine_.on_bulk(*this, content == Content::request_bulk ? wire::Stream::request : wire::Stream::reply,
                            bytes);
+}
+
+// Two slots in a row suggest a burst, whose misses can then overlap.
+inline void ShmLink::prefetch_slots(uint32_t position, uint32_t start) const noexcept {
+    for (uint32_t ahead = position == start + 1 ? 1 : slots_ahead; ahead <= slots_ahead; ++ahead)
+        __builtin_prefetch(&in_[(position + ahead) % ring_slots]);
 }
 
 bool ShmLink::drain_quickly() noexcept {
@@ -117,6 +145,8 @@ bool ShmLink::drain_quickly() noexcept {
         const uint64_t word = slot.word.load(std::memory_order_acquire);
         if (static_cast<uint32_t>(word) != position + 1)
             break;
+        if (position != start)
+            prefetch_slots(position, start);
         const size_t size = word >> 40;
         if (static_cast<Content>(word >> 32) != Content::frame_in_slot || size > slot.payload.size() ||
             position - start == slots_per_drain || !engine_.try_message(*this, {slot.payload.data(), size})) [[unlikely]] {
@@ -144,6 +174,8 @@ bool ShmLink::drain_from(uint32_t start) noexcept {
                 engine_.on_down(*this, FI_ECONNABORTED, "its shared ring is corrupt");
             break;
         }
+        if (read_ != start)
+            prefetch_slots(read_, start);
         if (read_ - start == slots_per_drain || bytes >= bulk_per_drain || !deliver(slot, word)) {
             transport_.inspect_soon(*this);
             break;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "prov/shm/cells.hpp"
+#include "prov/shm/copier.hpp"
 #include "prov/shm/socket.hpp"
 #include "prov/util/engine/engine.hpp"
 #include "prov/util/os/mapping.hpp"
@@ -36,7 +37,7 @@ struct FullTag;
 class ShmLink final : public Link, public Hook<InspectTag>, public Hook<CoolingTag>, public Hook<FullTag> {
 public:
     static constexpr Traits link_traits{
-        .inline_limit = limits::inject_size, .eager_limit = 64 << 10, .commit_delivers = true};
+        .inline_limit = 8 << 10, .eager_limit = 64 << 10, .commit_delivers = true};
 
     enum class Role : uint8_t { dialler, acceptor };
 
@@ -48,14 +49,14 @@ public:
     [[gnu::always_inline]] std::byte* reserve(size_t size) noexcept override {
         if (!has_slot())
             return nullptr;
-        return size <= sizeof(Slot::payload) ? next_slot().payload.data() : reserve_in_cell(size);
+        return size <= sizeof(Slot::payload) ? next_slot().payload.data() : reserve_frame(size);
     }
 
     [[gnu::always_inline]] void commit(size_t size) noexcept override {
         if (size <= sizeof(Slot::payload))
             publish(Content::frame_in_slot, size);
         else
-            publish_cell(Content::frame, size);
+            commit_frame(size);
     }
 
     [[gnu::always_inline]] void push(Urgency /*urgency*/) noexcept override {
@@ -97,6 +98,8 @@ public:
     bool hot = false;
 
 private:
+    static constexpr uint32_t slots_ahead = 8;
+
     Slot& next_slot() const noexcept { return out_[written_ % ring_slots]; }
 
     [[gnu::always_inline]] bool has_slot() noexcept {
@@ -107,6 +110,10 @@ private:
     [[gnu::always_inline]] void publish(Content content, size_t size) noexcept {
         Slot& slot = next_slot();
         slot.word.store(size << 40 | static_cast<uint64_t>(content) << 32 | ++written_, std::memory_order_release);
+        // In a burst, slots are fetched ahead so that their misses overlap. Otherwise that would only take from the
+        // reader the line that it polls next.
+        if (std::exchange(wrote_at_, polls_) == polls_ && write_limit_ - written_ > slots_ahead)
+            prefetch_for_write(&out_[(written_ + slots_ahead) % ring_slots]);
     }
 
     // The slot's line is touched only now, all at once: the reader is polling it.
@@ -120,11 +127,14 @@ private:
     }
 
     bool find_slots() noexcept;
+    std::byte* reserve_frame(size_t size) noexcept;
+    void commit_frame(size_t size) noexcept;
     std::byte* reserve_in_cell(size_t size) noexcept;
     void notify() noexcept;
     void wake_peer() noexcept;
     void map_rings(const Fd& memory, Role role);
     bool meet_peer();
+    void prefetch_slots(uint32_t position, uint32_t start) const noexcept;
     bool drain_from(uint32_t start) noexcept;
     bool deliver(const Slot& slot, uint64_t word) noexcept;
     void publish_consumed() noexcept;
@@ -135,6 +145,9 @@ private:
     uint32_t written_ = 0;
     uint32_t write_limit_ = ring_slots;
     uint32_t reserved_offset_ = 0;
+    // The transport's count of polls, and its value at the last write.
+    unsigned wrote_at_ = 0;
+    const unsigned& polls_;
     const Side* theirs_ = nullptr;
     Bell* peer_bell_ = nullptr;
 
@@ -145,6 +158,7 @@ private:
     std::optional<uint64_t> pending_ack_;
     Side* ours_ = nullptr;
 
+    Copier copier_;
     ShmTransport& transport_;
     Engine& engine_;
     std::unique_ptr<Tether> tether_;

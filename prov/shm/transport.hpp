@@ -52,6 +52,9 @@ public:
     Engine& engine() const noexcept { return engine_; }
     CellPool& pool() noexcept { return pool_; }
     std::byte* cells() const noexcept { return mapping_.data() + page; }
+    // Where a frame is built before a Copier writes it to a cell.
+    std::byte* staging() noexcept { return staging_.data(); }
+    const unsigned& polls() const noexcept { return polls_; }
     const Fd& segment() const noexcept { return segment_; }
     bool may_sleep() const noexcept { return may_sleep_; }
     bool uses_cma() const noexcept { return uses_cma_; }
@@ -98,6 +101,7 @@ private:
     uint64_t cookie_;
     bool uses_cma_;
     bool may_sleep_ = false;
+    alignas(64) std::array<std::byte, wire::max_frame> staging_; // NOLINT(*-member-init)
 };
 
 } // namespace weft::shm
