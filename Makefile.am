@@ -87,3 +87,14 @@ include fabtests/core/Makefile.include
 include fabtests/mpi/Makefile.include
 include packaging/Makefile.include
 include tests/fuzz/Makefile.include
+
+PRECOMPILED = src/standard.hpp
+PRECOMPILED_USERS = $(libweft_a_OBJECTS) $(bin_fi_conformance_OBJECTS)
+EXTRA_DIST += $(PRECOMPILED)
+CLEANFILES += $(PRECOMPILED).gch
+
+$(PRECOMPILED).gch: $(PRECOMPILED) Makefile
+	$(AM_V_CXX)$(MKDIR_P) $(@D) && $(CXXCOMPILE) -x c++-header -o $@ $(srcdir)/$(PRECOMPILED)
+
+$(PRECOMPILED_USERS): private DEFS += -include $(PRECOMPILED)
+$(PRECOMPILED_USERS): | $(PRECOMPILED).gch

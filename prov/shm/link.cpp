@@ -149,7 +149,8 @@ bool ShmLink::drain_quickly() noexcept {
             prefetch_slots(position, start);
         const size_t size = word >> 40;
         if (static_cast<Content>(word >> 32) != Content::frame_in_slot || size > slot.payload.size() ||
-            position - start == slots_per_drain || !engine_.try_message(*this, {slot.payload.data(), size})) [[unlikely]] {
+            position - start == slots_per_drain || !engine_.try_message(*this, {slot.payload.data(), size}))
+            [[unlikely]] {
             read_ = position;
             return drain_from(start);
         }

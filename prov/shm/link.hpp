@@ -36,8 +36,7 @@ struct FullTag;
 
 class ShmLink final : public Link, public Hook<InspectTag>, public Hook<CoolingTag>, public Hook<FullTag> {
 public:
-    static constexpr Traits link_traits{
-        .inline_limit = 8 << 10, .eager_limit = 64 << 10, .commit_delivers = true};
+    static constexpr Traits link_traits{.inline_limit = 8 << 10, .eager_limit = 64 << 10, .commit_delivers = true};
 
     enum class Role : uint8_t { dialler, acceptor };
 

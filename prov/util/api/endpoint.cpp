@@ -118,7 +118,7 @@ void Endpoint::open_on(Engine& engine, DataPath path, std::optional<size_t> tran
         }
         if (transmit) {
             path.outbox = &(engine.outbox(*transmit) = bindings_.outbox());
-            path.direct_sends = !engine.mutex().needed() && !path.outbox->sends && path.context_bits == 0;
+            path.direct_sends = !engine.mutex().needed() && !path.outbox->sends;
             path.always_reported = bindings_.transmit.queue && !bindings_.transmit.selective ? FI_COMPLETION : 0;
         }
     }

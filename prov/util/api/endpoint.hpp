@@ -30,7 +30,7 @@ struct DataPath {
     // A connected endpoint has no address bits: every address is its peer.
     uint64_t address_mask = 0;
     unsigned context_bits = 0;
-    // Whether sends need no lock, counter or context index.
+    // Whether sends need no lock and no counter.
     bool direct_sends = false;
     // Whether receives need no lock and are plain, given FI_COMPLETION if `needed_receive_flags` has it.
     bool direct_receives = false;

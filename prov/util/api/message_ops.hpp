@@ -59,10 +59,11 @@ struct Tables {
         const Endpoint& endpoint = object_of<Endpoint>(handle);
         const DataPath& path = endpoint.path();
         flags |= FI_SEND | (Inject ? FI_INJECT : endpoint.transmit_flags());
-        if (path.direct_sends && size <= tiny && buffer && (flags & unusual_send_flags) == 0) [[likely]] {
+        if (path.direct_sends && size <= tiny && buffer && address <= path.address_mask &&
+            (flags & unusual_send_flags) == 0) [[likely]] {
             if (path.outbox->sends)
                 __builtin_unreachable();
-            const SimpleSend send{buffer, size, {address & path.address_mask, 0}, tag, data, flags, context};
+            const SimpleSend send{buffer, size, {address, 0}, tag, data, flags, context};
             if (static_cast<EngineType&>(*path.engine).try_send(*path.outbox, send)) [[likely]]
                 return 0;
         }

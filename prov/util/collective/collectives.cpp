@@ -203,7 +203,7 @@ void Collectives::receive(Transfer& transfer) {
         void* context = std::bit_cast<void*>(static_cast<uintptr_t>(member));
         engine_.transmitter().submit(peer, outbox_, request_to(member, wire::Kind::write, FI_RMA | FI_WRITE, context));
     }
-    inbox_.mailbox->post(inbox_, step.to, step.size, {run.tag, 0, member}, FI_TAGGED, &transfer);
+    inbox_.mailbox->post(inbox_, {{run.tag, 0, member}, FI_TAGGED, &transfer, 0, {}, Buffers(step.to, step.size)});
     // What it sent before it left still counts.
     if (lost && inbox_.mailbox->cancel(&transfer))
         fail(run, FI_ECONNRESET, Explanation(peer, "it has left the group").c_str());

@@ -27,7 +27,8 @@ struct Inbox {
 
     // Whether a receive with these flags, posted here, would be plain.
     bool reports_plainly(uint64_t flags) const noexcept {
-        return queue && receiver && !receives && !source_errors && !shared && (!selective || (flags & FI_COMPLETION) != 0);
+        return queue && receiver && !receives && !source_errors && !shared &&
+               (!selective || (flags & FI_COMPLETION) != 0);
     }
 };
 
@@ -98,7 +99,8 @@ public:
     // Ends a matched receive in any way. Frees it.
     void end(Receive& receive, const Envelope& envelope, const Failure* failure) noexcept;
 
-    [[gnu::always_inline]] static Completion completion_of(void* context, void* buffer, const Envelope& envelope) noexcept {
+    [[gnu::always_inline]] static Completion completion_of(void* context, void* buffer,
+                                                           const Envelope& envelope) noexcept {
         return {{context, FI_RECV | envelope.flags, envelope.size, buffer, envelope.data, envelope.tag},
                 envelope.peer->entry.user_id};
     }

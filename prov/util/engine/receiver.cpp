@@ -29,8 +29,8 @@ Inbox& Receiver::other_inbox(size_t index) {
 
 inline Envelope Receiver::open(Session& session, const wire::Message& message, uint64_t size) {
     session.peer->in_table();
-    return {session.peer, &inbox(message.header.context), message.tag, message.data, size,
-            completion_flags(message.header.flags)};
+    return {session.peer, &inbox(message.header.context),        message.tag, message.data,
+            size,         completion_flags(message.header.flags)};
 }
 
 inline bool Receiver::overdraws(Session& session, size_t payload) noexcept {

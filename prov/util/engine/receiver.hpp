@@ -88,7 +88,8 @@ private:
     static constexpr size_t small_payload = 32;
 
     static uint64_t completion_flags(uint8_t flags) noexcept {
-        return ((flags & wire::tagged) != 0 ? FI_TAGGED : FI_MSG) | ((flags & wire::has_data) != 0 ? FI_REMOTE_CQ_DATA : 0);
+        return ((flags & wire::tagged) != 0 ? FI_TAGGED : FI_MSG) |
+               ((flags & wire::has_data) != 0 ? FI_REMOTE_CQ_DATA : 0);
     }
 
     Inbox& other_inbox(size_t index);

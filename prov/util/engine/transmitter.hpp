@@ -38,10 +38,12 @@ public:
 
         auto& link = static_cast<LinkType&>(*session->link);
         const auto flags = static_cast<uint8_t>(wire_flags(send.flags) | (acknowledged ? wire::wants_ack : 0));
-        if (!send_now(link, sizeof(wire::Message) + send.size, urgency_of(send.flags), [&](std::byte* out) __attribute__((always_inline)) {
-                out = put(put(put(out, wire::message_header(flags, send.to.context)), send.tag), send.data);
-                copy_bytes(out, send.buffer, send.size);
-            }))
+        if (!send_now(
+                link, sizeof(wire::Message) + send.size,
+                urgency_of(send.flags), [&](std::byte * out) __attribute__((always_inline)) {
+                    out = put(put(put(out, wire::message_header(flags, send.to.context)), send.tag), send.data);
+                    copy_bytes(out, send.buffer, send.size);
+                }))
             return false;
         session->credit.spend(send.size);
 

@@ -34,7 +34,9 @@ public:
     std::vector<fi_addr_t> addresses() const;
 
     // Without the lock. False proves nothing.
-    bool surely_contains(fi_addr_t address) const noexcept { return address < dense_size_.load(std::memory_order_relaxed); }
+    bool surely_contains(fi_addr_t address) const noexcept {
+        return address < dense_size_.load(std::memory_order_relaxed);
+    }
     bool contains(fi_addr_t address) const noexcept { return surely_contains(address) || contains_slowly(address); }
 
     uint64_t generation() const noexcept { return generation_.load(std::memory_order_acquire); }

@@ -59,7 +59,8 @@ public:
         progress_unlocked();
         const size_t left = std::exchange(window_left_, 0);
         if (window_ != buffer)
-            return static_cast<ssize_t>(left != 0 ? count - left : (window_ - static_cast<std::byte*>(buffer)) / entry_size_);
+            return static_cast<ssize_t>(left != 0 ? count - left
+                                                  : (window_ - static_cast<std::byte*>(buffer)) / entry_size_);
         return entries_.empty() ? -FI_EAGAIN : read(buffer, count, nullptr);
     }
 
