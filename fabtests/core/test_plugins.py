@@ -140,7 +140,9 @@ def test_intel_mpis_rxm_layers_over_our_tcp():
     assert field(done, "protocol") == ["FI_PROTO_RXM"] and field(done, "state") == ["FI_LINK_UP"]
 
 
-@pytest.mark.parametrize("files, provider", [(["tcp"], "tcp"), (["tcp", "rxm"], "tcp;ofi_rxm")])
+@pytest.mark.parametrize(
+    "files, provider", [(["tcp"], "tcp"), (["rxm"], "tcp;ofi_rxm"), (["tcp", "rxm"], "tcp;ofi_rxm")]
+)
 def test_intel_mpis_plugins_carry_a_ping_pong_when_preferred(monkeypatch, files, provider):
     path = ":".join(f"+{need(INTEL / f'lib{name}-fi.so')}" for name in files)
     monkeypatch.syspath_prepend(ROOT / "tests/tools")
