@@ -32,7 +32,14 @@ def entry(column, *options):
 CAPABILITIES, *FIELDS = tables("features.md")
 COLUMNS = list(CAPABILITIES[0])[1:]
 # Some capabilities may be asked for only together with another.
-COMPANIONS = {"FI_SOURCE_ERR": "FI_SOURCE", "FI_TAGGED_MULTI_RECV": "FI_TAGGED", "FI_TAGGED_DIRECTED_RECV": "FI_TAGGED"}
+COMPANIONS = {
+    "FI_SOURCE_ERR": "FI_SOURCE",
+    "FI_RMA_PMEM": "FI_RMA",
+    "FI_RMA_EVENT": "FI_RMA",
+    **dict.fromkeys(["FI_READ", "FI_WRITE", "FI_REMOTE_READ", "FI_REMOTE_WRITE"], "FI_RMA"),
+    "FI_TAGGED_MULTI_RECV": "FI_TAGGED",
+    "FI_TAGGED_DIRECTED_RECV": "FI_TAGGED",
+}
 
 
 def test_every_endpoint_type_has_a_column():

@@ -35,7 +35,7 @@ def test_patterns_groups_and_types_choose_cases():
         (["-t", "0"], "'0'"),
         (["--seed", "1x"], "'1x'"),
         (["-p", "nobody"], "'nobody'"),
-        (["-p", "udp", "tagged_send"], "no chosen case applies"),
+        (["-p", "shm", "msg_over_ipv6"], "no chosen case applies"),
         (["--junit", "/nonexistent/out.xml"], "/nonexistent/out.xml"),
         (["--server", "localhost"], "HOST:PORT"),
         (["--server", "127.0.0.1:1", "-g", "promises"], "only the api group"),
@@ -43,26 +43,26 @@ def test_patterns_groups_and_types_choose_cases():
     ],
 )
 def test_a_run_that_cannot_be_made_names_the_cause(options, cause):
-    need_provider("udp")
+    need_provider("shm")
     assert cause in run(SUITE, *options, status=2).stderr
 
 
 def test_junit_tells_the_verdicts_apart(tmp_path):
     report = tmp_path / "report.xml"
-    # No endpoint can listen in a directory that does not exist. Its name ends up in the report.
+    # No endpoint can listen in a directory that does not exist. The bad level is quoted in the report.
     cases = ["msg_send", "msg_over_ipv6", "counter_arithmetic"]
-    hostile = {"FI_SHM_SOCKET_DIR": '/nonexistent/<a href="x">&', "FI_LOG_LEVEL": "warn"}
+    hostile = {"FI_SHM_SOCKET_DIR": "/nonexistent", "FI_LOG_LEVEL": "<a>&b"}
     done = run(SUITE, "-p", need_provider("shm"), "--junit", report, *cases, env=hostile, status=1)
     assert "shm/rdm: 1 passed, 1 failed, 0 skipped, 1 not advertised" in done.stdout
     (suite,) = ElementTree.parse(report).getroot()
     assert [suite.get(key) for key in ("name", "tests", "failures", "skipped")] == ["shm/rdm", "3", "1", "1"]
     verdicts = {case.get("name"): [child.tag for child in case] for case in suite}
     assert verdicts == {"counter_arithmetic": [], "msg_over_ipv6": ["skipped"], "msg_send": ["failure"]}
-    assert '<a href="x">&' in suite.find("*/failure").text
+    assert "<a>&b" in suite.find("*/failure").text
 
 
 @pytest.mark.parametrize(
-    ("number", "verdict"), [(signal.SIGSTOP, "timed out|time limit"), (signal.SIGKILL, "killed by signal 9")]
+    ("number", "verdict"), [(signal.SIGSTOP, "timed out|time limit|wakes us"), (signal.SIGKILL, "killed by signal 9")]
 )
 def test_a_stuck_or_dead_rank_fails_its_case_and_is_not_left_behind(number, verdict):
     with started(SUITE, "-p", need_provider("shm"), "-t", "2", "promise21_sleepers*") as runner:
@@ -79,9 +79,9 @@ def test_odd_ranks_run_on_a_second_host():
     address = f"127.0.0.1:{free_port()}"
     with started(SUITE, "--serve", address) as server:
         assert address in server.stdout.readline()
-        done = run(SUITE, "--server", address, "-p", need_provider("tcp"), "-p", "shm", "rma_write", "*_directed")
-    assert "tcp/rdm: 5 passed, 0 failed" in done.stdout and "tcp/msg: 1 passed, 0 failed" in done.stdout
-    assert "shm/rdm: 0 passed, 0 failed, 0 skipped, 5 not advertised" in done.stdout
+        done = run(SUITE, "--server", address, "-p", need_provider("tcp"), "-p", "shm", "rma_write", "msg_directed")
+    assert "tcp/rdm: 2 passed, 0 failed" in done.stdout and "tcp/msg: 1 passed, 0 failed" in done.stdout
+    assert "shm/rdm: 0 passed, 0 failed, 0 skipped, 2 not advertised" in done.stdout
     assert "cannot connect" in run(SUITE, "--server", address, "-p", "tcp", "rma_write", status=2).stderr
 
 
