@@ -2,6 +2,7 @@
 // the data in flight and not with their number.
 #pragma once
 
+#include "prov/shm/copier.hpp"
 #include "prov/shm/layout.hpp"
 #include "prov/util/base/fifo.hpp"
 #include "prov/util/base/list.hpp"
@@ -27,7 +28,7 @@ public:
 
     // The offset of `size` bytes, at most a cell, for the slot at `position`.
     uint32_t allocate(size_t size, uint32_t position) noexcept {
-        if ((count_ == 0 || filled_ + size > cell_size) && !extend())
+        if ((count_ == 0 || filled_ + size > cell_size) && !extend(size))
             return no_room;
         Held& last = held_[(first_ + count_ - 1) % max_cells];
         last.last_position = position;
@@ -37,6 +38,7 @@ public:
     }
 
     void reclaim() noexcept;
+    const Copier& copier() const noexcept { return copier_; }
     bool empty() const noexcept { return count_ == 0; }
 
 private:
@@ -45,11 +47,12 @@ private:
         uint32_t last_position;
     };
 
-    bool extend() noexcept;
+    bool extend(size_t size) noexcept;
     void give_back_first() noexcept;
 
     CellPool& pool_;
     const std::atomic<uint32_t>* consumed_ = nullptr;
+    Copier copier_;
     uint32_t first_ = 0;
     uint32_t count_ = 0;
     size_t filled_ = 0;
@@ -58,19 +61,20 @@ private:
 
 class CellPool {
 public:
-    CellPool();
+    explicit CellPool(std::byte* cells);
 
 private:
     friend class CellChain;
 
     size_t available() const noexcept { return free_.size() + (cell_count - untouched_); }
     bool wants_more() const noexcept { return free_.size() <= rest_; }
-    uint32_t take() noexcept;
+    uint32_t take(bool fill) noexcept;
 
     // Writing to lines that are still in the last reader's private cache is four times slower than writing to those
     // that it has evicted. So a cell rests until this many others have been freed after it.
     size_t rest_;
     Fifo<uint16_t> free_;
+    std::byte* cells_;
     uint32_t untouched_ = 0;
     List<CellChain> holders_;
 };

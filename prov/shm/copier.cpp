@@ -1,6 +1,7 @@
 #include "prov/shm/copier.hpp"
 
-#include <algorithm>
+#include "prov/util/os/clock.hpp"
+
 #include <array>
 #include <cstring>
 #include <utility>
@@ -13,8 +14,10 @@ namespace weft::shm {
 namespace {
 
 constexpr size_t line = 64;
-constexpr size_t longest_trial = 4096;
-constexpr unsigned pieces_between_trials = 96;
+// A line comes from a shared cache in well under 100 ns, and from another chiplet or socket in 200 or more.
+constexpr std::chrono::nanoseconds far_miss(160);
+constexpr unsigned doubts_to_switch = 3;
+constexpr unsigned changes_between_timings = 8;
 
 #ifdef __x86_64__
 
@@ -38,8 +41,8 @@ void stream(std::byte* to, const std::byte* from, size_t size) noexcept {
     _mm_sfence();
 }
 
-void finish_stores() noexcept {
-    _mm_mfence();
+void prefetch_for_write(const std::byte* at) noexcept {
+    asm("prefetchw %0" : : "m"(*at));
 }
 
 #else
@@ -48,54 +51,47 @@ void stream(std::byte* to, const std::byte* from, size_t size) noexcept {
     std::memcpy(to, from, size);
 }
 
-void finish_stores() noexcept {}
+void prefetch_for_write(const std::byte* at) noexcept {
+    __builtin_prefetch(at, 1);
+}
 
 #endif
 
 } // namespace
 
-void Copier::copy(std::byte* to, const std::byte* from, size_t size) noexcept {
-    size_t done = 0;
-    if (size >= shortest_trial && until_trial_ == 0) {
-        done = std::min(size & ~(line - 1), longest_trial);
-        run_trial(to, from, done);
-    } else {
-        passed(size);
+uint32_t Copier::read_count(const std::atomic<uint32_t>& count) noexcept {
+    if (until_timing_ != 0) {
+        const uint32_t value = count.load(std::memory_order_acquire);
+        until_timing_ -= std::exchange(last_count_, value) != value ? 1 : 0;
+        return value;
     }
-    if (streaming_ && size >= shortest_stream)
-        stream(to + done, from + done, size - done);
-    else
-        std::memcpy(to + done, from + done, size - done);
+    // The first interval is the clock's own cost.
+    const Time before = Clock::now();
+    const Time start = Clock::now();
+    const uint32_t value = count.load(std::memory_order_acquire);
+    const Clock::duration miss = (Clock::now() - start) - (start - before);
+    if (std::exchange(last_count_, value) == value)
+        return value;
+    if ((miss >= far_miss) == far_) {
+        doubts_ -= doubts_ != 0 ? 1 : 0;
+    } else if (++doubts_ == doubts_to_switch) {
+        far_ = !far_;
+        doubts_ = 0;
+    }
+    until_timing_ = doubts_ == 0 ? changes_between_timings : 0;
+    return value;
 }
 
-// A trial takes two pieces in a row: one is written each way.
-void Copier::run_trial(std::byte* to, const std::byte* from, size_t size) noexcept {
-    const bool second = trial_size_ != 0;
-    // Neither way should pay for a source that is out of cache, or for earlier stores.
-    for (size_t at = 0; at != size; at += line)
-        static_cast<void>(*static_cast<const volatile std::byte*>(from + at));
-    finish_stores();
-    const Time start = Clock::now();
-    second ? stream(to, from, size) : static_cast<void>(std::memcpy(to, from, size));
-    finish_stores();
-    const Clock::duration time = Clock::now() - start;
-    if (!second) {
-        trial_size_ = size;
-        ordinary_time_ = time;
-        return;
-    }
-
-    until_trial_ = pieces_between_trials;
-    if (std::exchange(trial_size_, 0) != size)
-        return;
-    // Streaming must win clearly, because it also costs the reader a trip to memory.
-    const bool favours_streaming = 3 * time < 2 * ordinary_time_;
-    if (favours_streaming == streaming_)
-        in_doubt_ = false;
-    else if ((in_doubt_ = !in_doubt_))
-        until_trial_ = 2;
+void Copier::copy(std::byte* to, const std::byte* from, size_t size) const noexcept {
+    if (streams(size))
+        stream(to, from, size);
     else
-        streaming_ = favours_streaming;
+        std::memcpy(to, from, size);
+}
+
+void Copier::prepare(const std::byte* to, size_t size) const noexcept {
+    for (size_t at = 0; at < size && !streams(size); at += line)
+        prefetch_for_write(to + at);
 }
 
 } // namespace weft::shm

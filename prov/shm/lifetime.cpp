@@ -27,8 +27,7 @@ void Tether::on_ready(uint32_t /*events*/) noexcept {
 }
 
 ShmLink::ShmLink(ShmTransport& transport, Fd socket, Role role)
-    : Link(link_traits), polls_(transport.polls()), transport_(transport), engine_(transport.engine()),
-      peer_pid_(check_peer(socket)) {
+    : Link(link_traits), transport_(transport), engine_(transport.engine()), peer_pid_(check_peer(socket)) {
     tether_ = std::make_unique<Tether>(*this, engine_.reactor(), transport.pool(), std::move(socket));
     set_state(cold, true);
     set_state(sleeps, transport.may_sleep());

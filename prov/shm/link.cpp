@@ -53,21 +53,19 @@ std::byte* ShmLink::reserve_in_cell(size_t size) noexcept {
 
 std::byte* ShmLink::reserve_frame(size_t size) noexcept {
     std::byte* out = reserve_in_cell(size);
-    return out && copier_.wants(size) ? transport_.staging() : out;
+    return out && tether_->cells.copier().streams(size) ? transport_.staging() : out;
 }
 
 void ShmLink::commit_frame(size_t size) noexcept {
     std::byte* const frame = transport_.cells() + reserved_offset_;
-    if (copier_.wants(size))
-        copier_.copy(frame, transport_.staging(), size);
-    else
-        copier_.passed(size);
+    const Copier& copier = tether_->cells.copier();
+    if (copier.streams(size))
+        copier.copy(frame, transport_.staging(), size);
     publish_cell(Content::frame, size);
     // While this frame travels, the place of the next can be made ready.
     const size_t span = (size + sizeof(Slot) - 1) & ~(sizeof(Slot) - 1);
-    if (copier_.likes_prefetch() && reserved_offset_ % cell_size + 2 * span <= cell_size)
-        for (size_t at = span; at != 2 * span; at += sizeof(Slot))
-            prefetch_for_write(frame + at);
+    if (reserved_offset_ % cell_size + 2 * span <= cell_size)
+        copier.prepare(frame + span, size);
 }
 
 size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept {
@@ -75,7 +73,7 @@ size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexce
     std::byte* out = has_slot() ? reserve_in_cell(size) : nullptr;
     if (!out)
         return 0;
-    copier_.copy(out, bytes.data(), size);
+    tether_->cells.copier().copy(out, bytes.data(), size);
     publish_cell(stream == wire::Stream::request ? Content::request_bulk : Content::reply_bulk, size);
     return size;
 }
@@ -131,12 +129,6 @@ inline bool ShmLink::deliver(const Slot& slot, uint64_t word) noexcept {
                            bytes);
 }
 
-// Two slots in a row suggest a burst, whose misses can then overlap.
-inline void ShmLink::prefetch_slots(uint32_t position, uint32_t start) const noexcept {
-    for (uint32_t ahead = position == start + 1 ? 1 : slots_ahead; ahead <= slots_ahead; ++ahead)
-        __builtin_prefetch(&in_[(position + ahead) % ring_slots]);
-}
-
 bool ShmLink::drain_quickly() noexcept {
     const uint32_t start = read_;
     uint32_t position = start;
@@ -145,8 +137,6 @@ bool ShmLink::drain_quickly() noexcept {
         const uint64_t word = slot.word.load(std::memory_order_acquire);
         if (static_cast<uint32_t>(word) != position + 1)
             break;
-        if (position != start)
-            prefetch_slots(position, start);
         const size_t size = word >> 40;
         if (static_cast<Content>(word >> 32) != Content::frame_in_slot || size > slot.payload.size() ||
             position - start == slots_per_drain || !engine_.try_message(*this, {slot.payload.data(), size}))
@@ -175,8 +165,6 @@ bool ShmLink::drain_from(uint32_t start) noexcept {
                 engine_.on_down(*this, FI_ECONNABORTED, "its shared ring is corrupt");
             break;
         }
-        if (read_ != start)
-            prefetch_slots(read_, start);
         if (read_ - start == slots_per_drain || bytes >= bulk_per_drain || !deliver(slot, word)) {
             transport_.inspect_soon(*this);
             break;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "prov/shm/cells.hpp"
-#include "prov/shm/copier.hpp"
 #include "prov/shm/socket.hpp"
 #include "prov/util/engine/engine.hpp"
 #include "prov/util/os/mapping.hpp"
@@ -63,6 +62,14 @@ public:
             notify();
     }
 
+    // reserve(), commit() and push() without a call, for a frame that fits a slot. Null means "the long way".
+    [[gnu::always_inline]] std::byte* reserve_slot() const noexcept {
+        const bool clear = written_ != write_limit_ && theirs_->state.load(std::memory_order_relaxed) == 0;
+        return clear ? next_slot().payload.data() : nullptr;
+    }
+
+    [[gnu::always_inline]] void commit_slot(size_t size) noexcept { publish(Content::frame_in_slot, size); }
+
     size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept override;
     void acknowledge(uint32_t count) noexcept override;
     void say_goodbye() noexcept override;
@@ -97,8 +104,6 @@ public:
     bool hot = false;
 
 private:
-    static constexpr uint32_t slots_ahead = 8;
-
     Slot& next_slot() const noexcept { return out_[written_ % ring_slots]; }
 
     [[gnu::always_inline]] bool has_slot() noexcept {
@@ -109,10 +114,6 @@ private:
     [[gnu::always_inline]] void publish(Content content, size_t size) noexcept {
         Slot& slot = next_slot();
         slot.word.store(size << 40 | static_cast<uint64_t>(content) << 32 | ++written_, std::memory_order_release);
-        // In a burst, slots are fetched ahead so that their misses overlap. Otherwise that would only take from the
-        // reader the line that it polls next.
-        if (std::exchange(wrote_at_, polls_) == polls_ && write_limit_ - written_ > slots_ahead)
-            prefetch_for_write(&out_[(written_ + slots_ahead) % ring_slots]);
     }
 
     // The slot's line is touched only now, all at once: the reader is polling it.
@@ -133,7 +134,6 @@ private:
     void wake_peer() noexcept;
     void map_rings(const Fd& memory, Role role);
     bool meet_peer();
-    void prefetch_slots(uint32_t position, uint32_t start) const noexcept;
     bool drain_from(uint32_t start) noexcept;
     bool deliver(const Slot& slot, uint64_t word) noexcept;
     void publish_consumed() noexcept;
@@ -144,9 +144,6 @@ private:
     uint32_t written_ = 0;
     uint32_t write_limit_ = ring_slots;
     uint32_t reserved_offset_ = 0;
-    // The transport's count of polls, and its value at the last write.
-    unsigned wrote_at_ = 0;
-    const unsigned& polls_;
     const Side* theirs_ = nullptr;
     Bell* peer_bell_ = nullptr;
 
@@ -157,7 +154,6 @@ private:
     std::optional<uint64_t> pending_ack_;
     Side* ours_ = nullptr;
 
-    Copier copier_;
     ShmTransport& transport_;
     Engine& engine_;
     std::unique_ptr<Tether> tether_;

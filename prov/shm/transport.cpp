@@ -16,8 +16,9 @@ constexpr unsigned idle_polls = 8192;
 
 ShmTransport::ShmTransport(Engine& engine)
     : engine_(engine), segment_(make_sealed_memory("weft-segment", segment_size)),
-      mapping_(segment_, 0, segment_size, Mapping::Access::read_write), directory_(settings::shm_socket_dir.get()),
-      cookie_(random_value<uint64_t>()), uses_cma_(!settings::shm_disable_cma.get()) {
+      mapping_(segment_, 0, segment_size, Mapping::Access::read_write), pool_(cells()),
+      directory_(settings::shm_socket_dir.get()), cookie_(random_value<uint64_t>()),
+      uses_cma_(!settings::shm_disable_cma.get()) {
     mapping_.prefer_local_node(0, segment_size);
     bell_ = reinterpret_cast<Bell*>(mapping_.data()); // NOLINT(*-prefer-member-initializer)
 }

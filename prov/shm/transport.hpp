@@ -54,7 +54,6 @@ public:
     std::byte* cells() const noexcept { return mapping_.data() + page; }
     // Where a frame is built before a Copier writes it to a cell.
     std::byte* staging() noexcept { return staging_.data(); }
-    const unsigned& polls() const noexcept { return polls_; }
     const Fd& segment() const noexcept { return segment_; }
     bool may_sleep() const noexcept { return may_sleep_; }
     bool uses_cma() const noexcept { return uses_cma_; }

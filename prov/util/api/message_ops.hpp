@@ -28,8 +28,6 @@ ssize_t tsendv(fid_ep* endpoint, const iovec* pieces, void** desc, size_t count,
 ssize_t tsendmsg(fid_ep* endpoint, const fi_msg_tagged* message, uint64_t flags) noexcept;
 
 inline constexpr uint64_t unusual_send_flags = FI_FENCE | FI_TRIGGER | FI_MATCH_COMPLETE;
-// A send of at most this size has a path of its own, on which sizes need no checking and copying needs no call.
-inline constexpr size_t tiny = 32;
 
 template <class EngineType>
 struct Tables {
@@ -53,49 +51,68 @@ struct Tables {
         return send_slowly(handle, buffer, size, address, tag, data, flags, context);
     }
 
-    template <bool Inject>
-    [[gnu::always_inline]] static ssize_t send(fid_ep* handle, const void* buffer, size_t size, fi_addr_t address,
-                                               uint64_t tag, uint64_t data, uint64_t flags, void* context) noexcept {
+    // A call's arguments, whichever of them it has. `Flags` are FI_MSG or FI_TAGGED, FI_INJECT and FI_REMOTE_CQ_DATA.
+    struct Call {
+        fi_addr_t address;
+        uint64_t tag = 0;
+        uint64_t data = 0;
+        void* context = nullptr;
+    };
+
+    // The general case has the call's own signature, so that the tiny one need save nothing to fall back on it.
+    template <uint64_t Flags, auto ToCall, class... Arguments>
+    [[gnu::noinline]] static ssize_t general(fid_ep* handle, const void* buffer, size_t size,
+                                             Arguments... arguments) noexcept {
+        const Endpoint& endpoint = object_of<Endpoint>(handle);
+        const Outbox* outbox = endpoint.path().outbox;
+        const Call call = ToCall(arguments...);
+        const uint64_t flags = (Flags & FI_INJECT) != 0 ? endpoint.inject_flags(outbox ? outbox->sends : nullptr)
+                                                        : endpoint.transmit_flags();
+        return send_any(handle, buffer, size, call.address, call.tag, call.data, Flags | FI_SEND | flags, call.context);
+    }
+
+    template <uint64_t Flags, auto ToCall, class... Arguments>
+    static ssize_t entry(fid_ep* handle, const void* buffer, size_t size, Arguments... arguments) noexcept {
         const Endpoint& endpoint = object_of<Endpoint>(handle);
         const DataPath& path = endpoint.path();
-        flags |= FI_SEND | (Inject ? FI_INJECT : endpoint.transmit_flags());
-        if (path.direct_sends && size <= tiny && buffer && address <= path.address_mask &&
-            (flags & unusual_send_flags) == 0) [[likely]] {
-            if (path.outbox->sends)
-                __builtin_unreachable();
-            const SimpleSend send{buffer, size, {address, 0}, tag, data, flags, context};
-            if (static_cast<EngineType&>(*path.engine).try_send(*path.outbox, send)) [[likely]]
-                return 0;
-        }
-        if (Inject && path.outbox)
-            flags |= endpoint.inject_flags(path.outbox->sends);
-        return send_any(handle, buffer, size, address, tag, data, flags, context);
+        const Call call = ToCall(arguments...);
+        const uint64_t flags = Flags | FI_SEND | ((Flags & FI_INJECT) != 0 ? 0 : endpoint.transmit_flags());
+        if (!path.direct_sends || size > tiny_size || !buffer || call.address > path.address_mask ||
+            (flags & unusual_send_flags) != 0 ||
+            !static_cast<EngineType&>(*path.engine)
+                 .try_tiny({buffer, size, {call.address, 0}, call.tag, call.data, flags})) [[unlikely]]
+            return general<Flags, ToCall>(handle, buffer, size, arguments...);
+        if ((flags & FI_COMPLETION) != 0)
+            Transmitter::report(*path.outbox, flags, call.context, size, nullptr);
+        return 0;
     }
+
+    static Call of_send(void* /*desc*/, fi_addr_t to, void* context) noexcept { return {to, 0, 0, context}; }
+    static Call of_inject(fi_addr_t to) noexcept { return {to}; }
+    static Call of_senddata(void* /*desc*/, uint64_t data, fi_addr_t to, void* context) noexcept {
+        return {to, 0, data, context};
+    }
+    static Call of_injectdata(uint64_t data, fi_addr_t to) noexcept { return {to, 0, data}; }
+    static Call of_tsend(void* /*desc*/, fi_addr_t to, uint64_t tag, void* context) noexcept {
+        return {to, tag, 0, context};
+    }
+    static Call of_tinject(fi_addr_t to, uint64_t tag) noexcept { return {to, tag}; }
+    static Call of_tsenddata(void* /*desc*/, uint64_t data, fi_addr_t to, uint64_t tag, void* context) noexcept {
+        return {to, tag, data, context};
+    }
+    static Call of_tinjectdata(uint64_t data, fi_addr_t to, uint64_t tag) noexcept { return {to, tag, data}; }
 
     static constexpr fi_ops_msg untagged{
         .size = sizeof(fi_ops_msg),
         .recv = recv,
         .recvv = recvv,
         .recvmsg = recvmsg,
-        .send =
-            [](fid_ep* endpoint, const void* buffer, size_t size, void*, fi_addr_t address, void* context) noexcept {
-                return send<false>(endpoint, buffer, size, address, 0, 0, FI_MSG, context);
-            },
+        .send = entry<FI_MSG, of_send>,
         .sendv = sendv,
         .sendmsg = sendmsg,
-        .inject =
-            [](fid_ep* endpoint, const void* buffer, size_t size, fi_addr_t address) noexcept {
-                return send<true>(endpoint, buffer, size, address, 0, 0, FI_MSG, nullptr);
-            },
-        .senddata =
-            [](fid_ep* endpoint, const void* buffer, size_t size, void*, uint64_t data, fi_addr_t address,
-               void* context) noexcept {
-                return send<false>(endpoint, buffer, size, address, 0, data, FI_MSG | FI_REMOTE_CQ_DATA, context);
-            },
-        .injectdata =
-            [](fid_ep* endpoint, const void* buffer, size_t size, uint64_t data, fi_addr_t address) noexcept {
-                return send<true>(endpoint, buffer, size, address, 0, data, FI_MSG | FI_REMOTE_CQ_DATA, nullptr);
-            },
+        .inject = entry<FI_MSG | FI_INJECT, of_inject>,
+        .senddata = entry<FI_MSG | FI_REMOTE_CQ_DATA, of_senddata>,
+        .injectdata = entry<FI_MSG | FI_INJECT | FI_REMOTE_CQ_DATA, of_injectdata>,
     };
 
     static constexpr fi_ops_tagged tagged{
@@ -103,27 +120,12 @@ struct Tables {
         .recv = trecv,
         .recvv = trecvv,
         .recvmsg = trecvmsg,
-        .send =
-            [](fid_ep* endpoint, const void* buffer, size_t size, void*, fi_addr_t address, uint64_t tag,
-               void* context) noexcept {
-                return send<false>(endpoint, buffer, size, address, tag, 0, FI_TAGGED, context);
-            },
+        .send = entry<FI_TAGGED, of_tsend>,
         .sendv = tsendv,
         .sendmsg = tsendmsg,
-        .inject =
-            [](fid_ep* endpoint, const void* buffer, size_t size, fi_addr_t address, uint64_t tag) noexcept {
-                return send<true>(endpoint, buffer, size, address, tag, 0, FI_TAGGED, nullptr);
-            },
-        .senddata =
-            [](fid_ep* endpoint, const void* buffer, size_t size, void*, uint64_t data, fi_addr_t address, uint64_t tag,
-               void* context) noexcept {
-                return send<false>(endpoint, buffer, size, address, tag, data, FI_TAGGED | FI_REMOTE_CQ_DATA, context);
-            },
-        .injectdata =
-            [](fid_ep* endpoint, const void* buffer, size_t size, uint64_t data, fi_addr_t address,
-               uint64_t tag) noexcept {
-                return send<true>(endpoint, buffer, size, address, tag, data, FI_TAGGED | FI_REMOTE_CQ_DATA, nullptr);
-            },
+        .inject = entry<FI_TAGGED | FI_INJECT, of_tinject>,
+        .senddata = entry<FI_TAGGED | FI_REMOTE_CQ_DATA, of_tsenddata>,
+        .injectdata = entry<FI_TAGGED | FI_INJECT | FI_REMOTE_CQ_DATA, of_tinjectdata>,
     };
 };
 

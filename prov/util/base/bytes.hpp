@@ -20,19 +20,35 @@ Bytes bytes_of(const T& object) noexcept {
     return std::as_bytes(std::span(&object, 1));
 }
 
-// memcpy with no call for the sizes that fit a cache line. Pointers may be null if the size is 0.
-[[gnu::always_inline]] inline void copy_bytes(void* to, const void* from, size_t size) noexcept {
+inline constexpr size_t tiny_size = 32;
+
+// memcpy of at most tiny_size bytes, with no call. Pointers may be null if the size is 0.
+[[gnu::always_inline]] inline void copy_tiny(void* to, const void* from, size_t size) noexcept {
     auto* out = static_cast<std::byte*>(to);
     const auto* in = static_cast<const std::byte*>(from);
-    if (size >= 8 && size <= 16) {
-        std::memcpy(out, in, 8);
-        std::memcpy(out + size - 8, in + size - 8, 8);
-    } else if (size > 16 && size <= 32) {
+    if (size >= 16) {
         std::memcpy(out, in, 16);
-        std::memcpy(out + size - 16, in + size - 16, 16);
+        if (size != 16)
+            std::memcpy(out + size - 16, in + size - 16, 16);
+    } else if (size >= 8) {
+        std::memcpy(out, in, 8);
+        if (size != 8)
+            std::memcpy(out + size - 8, in + size - 8, 8);
+    } else if (size >= 4) {
+        std::memcpy(out, in, 4);
+        std::memcpy(out + size - 4, in + size - 4, 4);
     } else if (size != 0) {
-        std::memcpy(out, in, size);
+        out[0] = in[0];
+        out[size / 2] = in[size / 2];
+        out[size - 1] = in[size - 1];
     }
+}
+
+[[gnu::always_inline]] inline void copy_bytes(void* to, const void* from, size_t size) noexcept {
+    if (size <= tiny_size)
+        copy_tiny(to, from, size);
+    else
+        std::memcpy(to, from, size);
 }
 
 // Copies an object off the front of `bytes`, which a peer may be rewriting: only the copy may be trusted once checked.

@@ -33,6 +33,15 @@ public:
         transport_.allow_sleep();
     }
 
+    [[gnu::always_inline]] bool try_tiny(const SimpleSend& send) noexcept {
+        using First = std::tuple_element_t<0, std::tuple<Links...>>;
+        if constexpr (SlottedLink<First>) {
+            Peer* peer = peers().cached(send.to.address);
+            return peer && Transmitter::try_tiny<First>(*peer, send);
+        }
+        return false;
+    }
+
     // Needs the lock. Returns false, having done nothing, if the send must go through submit().
     [[gnu::always_inline]] bool try_send(Outbox& outbox, const SimpleSend& send) noexcept {
         Peer* peer = peers().cached(send.to.address);

@@ -81,6 +81,13 @@ public:
     Session* session = nullptr;
 };
 
+// A link with room for a message of tiny_size that it can take without a call.
+template <class T>
+concept SlottedLink = requires(T link, size_t size) {
+    { link.reserve_slot() } -> std::same_as<std::byte*>;
+    link.commit_slot(size);
+};
+
 // How many polls may pass between looks at the Reactor, which cost a system call. It is also looked at on every tick
 // of the coarse clock.
 struct Patience {
