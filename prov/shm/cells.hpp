@@ -37,6 +37,13 @@ public:
         return static_cast<uint32_t>(offset);
     }
 
+    // After allocate(): leaves a gap, and returns where `size` bytes would go next, if that is in the same cell.
+    uint32_t skip(size_t gap, size_t size) noexcept {
+        filled_ += gap;
+        const size_t cell = held_[(first_ + count_ - 1) % max_cells].cell;
+        return filled_ + size <= cell_size ? static_cast<uint32_t>(cell * cell_size + filled_) : no_room;
+    }
+
     void reclaim() noexcept;
     const Copier& copier() const noexcept { return copier_; }
     bool empty() const noexcept { return count_ == 0; }

@@ -14,8 +14,8 @@ namespace weft::shm {
 namespace {
 
 constexpr size_t line = 64;
-// A line comes from a shared cache in well under 100 ns, and from another chiplet or socket in 200 or more.
-constexpr std::chrono::nanoseconds far_miss(160);
+// A line comes from a shared cache in 30 to 70 ns, and from another chiplet or socket in 120 or more.
+constexpr std::chrono::nanoseconds far_miss(90);
 constexpr unsigned doubts_to_switch = 3;
 constexpr unsigned changes_between_timings = 8;
 
@@ -45,7 +45,17 @@ void prefetch_for_write(const std::byte* at) noexcept {
     asm("prefetchw %0" : : "m"(*at));
 }
 
+// A load that was made speculatively would have taken the miss before it could be timed.
+uint32_t load_in_turn(const std::atomic<uint32_t>& word) noexcept {
+    _mm_lfence();
+    return word.load(std::memory_order_acquire);
+}
+
 #else
+
+uint32_t load_in_turn(const std::atomic<uint32_t>& word) noexcept {
+    return word.load(std::memory_order_acquire);
+}
 
 void stream(std::byte* to, const std::byte* from, size_t size) noexcept {
     std::memcpy(to, from, size);
@@ -61,14 +71,14 @@ void prefetch_for_write(const std::byte* at) noexcept {
 
 uint32_t Copier::read_count(const std::atomic<uint32_t>& count) noexcept {
     if (until_timing_ != 0) {
-        const uint32_t value = count.load(std::memory_order_acquire);
+        const uint32_t value = load_in_turn(count);
         until_timing_ -= std::exchange(last_count_, value) != value ? 1 : 0;
         return value;
     }
     // The first interval is the clock's own cost.
     const Time before = Clock::now();
     const Time start = Clock::now();
-    const uint32_t value = count.load(std::memory_order_acquire);
+    const uint32_t value = load_in_turn(count);
     const Clock::duration miss = (Clock::now() - start) - (start - before);
     if (std::exchange(last_count_, value) == value)
         return value;
@@ -89,8 +99,8 @@ void Copier::copy(std::byte* to, const std::byte* from, size_t size) const noexc
         std::memcpy(to, from, size);
 }
 
-void Copier::prepare(const std::byte* to, size_t size) const noexcept {
-    for (size_t at = 0; at < size && !streams(size); at += line)
+void Copier::prepare(const std::byte* to, size_t size) noexcept {
+    for (size_t at = 0; at < size; at += line)
         prefetch_for_write(to + at);
 }
 

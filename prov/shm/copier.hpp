@@ -14,12 +14,14 @@ public:
     // Reads the reader's count, and now and then times that: if it has changed, its line comes from the reader's cache.
     uint32_t read_count(const std::atomic<uint32_t>& count) noexcept;
 
+    uint32_t last_count() const noexcept { return last_count_; }
+
     // If not, data of this size may as well be built in place.
     bool streams(size_t size) const noexcept { return far_ && size >= shortest_stream; }
     // `to` starts a line, and has room up to the end of its last one. A release store may follow at once.
     void copy(std::byte* to, const std::byte* from, size_t size) const noexcept;
     // Readies the place of the next write.
-    void prepare(const std::byte* to, size_t size) const noexcept;
+    static void prepare(const std::byte* to, size_t size) noexcept;
 
 private:
     static constexpr size_t shortest_stream = 256;

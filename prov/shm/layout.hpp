@@ -27,6 +27,10 @@ struct alignas(64) Slot {
     // From the low end: the slot's position plus one in 32 bits, the Content in 8, the size in 24.
     std::atomic<uint64_t> word;
     std::array<std::byte, 56> payload;
+
+    static uint64_t make_word(uint32_t stamp, Content content, size_t size) noexcept {
+        return size << 40 | static_cast<uint64_t>(content) << 32 | stamp;
+    }
 };
 
 inline constexpr uint32_t ring_slots = 256;

@@ -39,13 +39,13 @@ void ShmLink::note_full() noexcept {
 }
 
 std::byte* ShmLink::reserve_in_cell(size_t size) noexcept {
-    uint32_t offset = tether_->cells.allocate(size, written_);
+    const CellChain& cells = tether_->cells;
+    const uint32_t offset = tether_->cells.allocate(size, written_);
     if (offset == CellChain::no_room) [[unlikely]] {
-        note_full();
-        // The count may have moved since the chain read it, and then no wake-up would come.
-        offset = tether_->cells.allocate(size, written_);
-        if (offset == CellChain::no_room)
-            return nullptr;
+        // Reading the count again could miss the move that frees a cell.
+        full_at_ = cells.empty() ? theirs_->consumed.load(std::memory_order_relaxed) : cells.copier().last_count();
+        transport_.note_full(*this);
+        return nullptr;
     }
     reserved_offset_ = offset;
     return transport_.cells() + offset;
@@ -62,10 +62,12 @@ void ShmLink::commit_frame(size_t size) noexcept {
     if (copier.streams(size))
         copier.copy(frame, transport_.staging(), size);
     publish_cell(Content::frame, size);
-    // While this frame travels, the place of the next can be made ready.
-    const size_t span = (size + sizeof(Slot) - 1) & ~(sizeof(Slot) - 1);
-    if (reserved_offset_ % cell_size + 2 * span <= cell_size)
-        copier.prepare(frame + span, size);
+    // In a dialogue the next frame's place is made ready while this one travels. It lies some way off, or the reader's
+    // hardware prefetch would take it back.
+    constexpr size_t prefetch_reach = 1024;
+    if (std::exchange(read_at_last_frame_, read_) != read_ && !copier.streams(size))
+        if (const uint32_t next = tether_->cells.skip(prefetch_reach, size); next != CellChain::no_room)
+            Copier::prepare(transport_.cells() + next, size);
 }
 
 size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept {
@@ -129,6 +131,12 @@ inline bool ShmLink::deliver(const Slot& slot, uint64_t word) noexcept {
                            bytes);
 }
 
+// In a burst this overlaps the misses. Otherwise these lines are in cache from the last lap, and nothing moves.
+inline void ShmLink::prefetch_slots(uint32_t position) const noexcept {
+    __builtin_prefetch(&in_[(position + 2) % ring_slots]);
+    __builtin_prefetch(&in_[(position + 4) % ring_slots]);
+}
+
 bool ShmLink::drain_quickly() noexcept {
     const uint32_t start = read_;
     uint32_t position = start;
@@ -137,6 +145,7 @@ bool ShmLink::drain_quickly() noexcept {
         const uint64_t word = slot.word.load(std::memory_order_acquire);
         if (static_cast<uint32_t>(word) != position + 1)
             break;
+        prefetch_slots(position);
         const size_t size = word >> 40;
         if (static_cast<Content>(word >> 32) != Content::frame_in_slot || size > slot.payload.size() ||
             position - start == slots_per_drain || !engine_.try_message(*this, {slot.payload.data(), size}))
@@ -165,6 +174,7 @@ bool ShmLink::drain_from(uint32_t start) noexcept {
                 engine_.on_down(*this, FI_ECONNABORTED, "its shared ring is corrupt");
             break;
         }
+        prefetch_slots(read_);
         if (read_ - start == slots_per_drain || bytes >= bulk_per_drain || !deliver(slot, word)) {
             transport_.inspect_soon(*this);
             break;

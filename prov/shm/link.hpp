@@ -47,12 +47,12 @@ public:
     [[gnu::always_inline]] std::byte* reserve(size_t size) noexcept override {
         if (!has_slot())
             return nullptr;
-        return size <= sizeof(Slot::payload) ? next_slot().payload.data() : reserve_frame(size);
+        return size <= sizeof(Slot::payload) ? slot_draft_.data() : reserve_frame(size);
     }
 
     [[gnu::always_inline]] void commit(size_t size) noexcept override {
         if (size <= sizeof(Slot::payload))
-            publish(Content::frame_in_slot, size);
+            write_slot(Content::frame_in_slot, size, [&](std::byte* out) { put(out, slot_draft_); });
         else
             commit_frame(size);
     }
@@ -62,13 +62,15 @@ public:
             notify();
     }
 
-    // reserve(), commit() and push() without a call, for a frame that fits a slot. Null means "the long way".
-    [[gnu::always_inline]] std::byte* reserve_slot() const noexcept {
-        const bool clear = written_ != write_limit_ && theirs_->state.load(std::memory_order_relaxed) == 0;
-        return clear ? next_slot().payload.data() : nullptr;
+    [[gnu::always_inline]] bool has_free_slot() const noexcept {
+        return written_ != write_limit_ && theirs_->state.load(std::memory_order_relaxed) == 0;
     }
 
-    [[gnu::always_inline]] void commit_slot(size_t size) noexcept { publish(Content::frame_in_slot, size); }
+    // reserve(), commit() and push() without a call.
+    template <class Fill>
+    [[gnu::always_inline]] void send_in_slot(size_t size, Fill fill) noexcept {
+        write_slot(Content::frame_in_slot, size, fill);
+    }
 
     size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept override;
     void acknowledge(uint32_t count) noexcept override;
@@ -111,15 +113,19 @@ private:
                find_slots();
     }
 
-    [[gnu::always_inline]] void publish(Content content, size_t size) noexcept {
-        Slot& slot = next_slot();
-        slot.word.store(size << 40 | static_cast<uint64_t>(content) << 32 | ++written_, std::memory_order_release);
+    void publish_cell(Content content, size_t size) noexcept {
+        const uint32_t offset = reserved_offset_;
+        write_slot(content, size, [&](std::byte* out) { put(out, offset); });
     }
 
-    // The slot's line is touched only now, all at once: the reader is polling it.
-    void publish_cell(Content content, size_t size) noexcept {
-        put(next_slot().payload.data(), reserved_offset_);
-        publish(content, size);
+    // The stores to a slot are kept together: the reader is asking for its line, and takes it in any pause.
+    template <class Fill>
+    [[gnu::always_inline]] void write_slot(Content content, size_t size, Fill fill) noexcept {
+        Slot& slot = next_slot();
+        const uint64_t word = Slot::make_word(++written_, content, size);
+        std::atomic_signal_fence(std::memory_order_seq_cst);
+        fill(slot.payload.data());
+        slot.word.store(word, std::memory_order_release);
     }
 
     [[gnu::always_inline]] bool has_frame() const noexcept {
@@ -134,6 +140,7 @@ private:
     void wake_peer() noexcept;
     void map_rings(const Fd& memory, Role role);
     bool meet_peer();
+    void prefetch_slots(uint32_t position) const noexcept;
     bool drain_from(uint32_t start) noexcept;
     bool deliver(const Slot& slot, uint64_t word) noexcept;
     void publish_consumed() noexcept;
@@ -143,7 +150,9 @@ private:
     Slot* out_ = nullptr;
     uint32_t written_ = 0;
     uint32_t write_limit_ = ring_slots;
+    decltype(Slot::payload) slot_draft_{};
     uint32_t reserved_offset_ = 0;
+    uint32_t read_at_last_frame_ = 0;
     const Side* theirs_ = nullptr;
     Bell* peer_bell_ = nullptr;
 

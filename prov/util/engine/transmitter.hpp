@@ -32,12 +32,12 @@ public:
             session->credit.messages == 0 || wants_ack(send.flags, LinkType::link_traits))
             return false;
         auto& link = static_cast<LinkType&>(*session->link);
-        std::byte* out = link.reserve_slot();
-        if (!out)
+        if (!link.has_free_slot())
             return false;
         --session->credit.messages;
-        copy_tiny(put_message(out, wire_flags(send.flags), send), send.buffer, send.size);
-        link.commit_slot(sizeof(wire::Message) + send.size);
+        link.send_in_slot(sizeof(wire::Message) + send.size, [&](std::byte* out) {
+            copy_tiny(put_message(out, wire_flags(send.flags), send), send.buffer, send.size);
+        });
         return true;
     }
 

@@ -83,9 +83,9 @@ public:
 
 // A link with room for a message of tiny_size that it can take without a call.
 template <class T>
-concept SlottedLink = requires(T link, size_t size) {
-    { link.reserve_slot() } -> std::same_as<std::byte*>;
-    link.commit_slot(size);
+concept SlottedLink = requires(T link, size_t size, void (*fill)(std::byte*)) {
+    { link.has_free_slot() } -> std::same_as<bool>;
+    link.send_in_slot(size, fill);
 };
 
 // How many polls may pass between looks at the Reactor, which cost a system call. It is also looked at on every tick
