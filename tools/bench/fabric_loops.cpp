@@ -96,6 +96,9 @@ private:
     }
 
     void send_window() {
+        // Between distant cores every store slows a stream of small messages, the benchmark's own included.
+        if (case_.active <= 1 && !case_.cold)
+            return side_.send_many(side_.first_lane(), source_.next(), case_.size, data_tag, case_.burst());
         side_.rewind();
         for (size_t i = case_.burst(); i > 0; --i)
             send(side_.next_lane());

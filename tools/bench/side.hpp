@@ -53,6 +53,14 @@ public:
             post("fi_tsend", [&] { return fi_tsend(lane.ep, data, size, nullptr, lane.peer, tag, nullptr); });
     }
 
+    void send_many(const Lane lane, const void* data, size_t size, uint64_t tag, size_t count) {
+        while (size <= inject_size_ && count != 0 &&
+               fi_tinject(lane.ep, data, size, lane.peer, tag | communicator_bits) == 0)
+            --count;
+        while (count-- != 0)
+            send(lane, data, size, tag);
+    }
+
     void receive(const Lane& lane, void* data, size_t size, uint64_t tag) {
         post_receive(lane, data, size, tag);
         ++pending_;
