@@ -10,9 +10,9 @@ namespace {
 constexpr unsigned slots_per_drain = 64;
 constexpr size_t bulk_per_drain = 512 << 10;
 
-// Small pieces let the reader start sooner, and large ones cost fewer slots.
-size_t piece_size(size_t total) noexcept {
-    return std::clamp<size_t>(std::bit_floor(total / 8), 4096, cell_size);
+// Small pieces let the reader start sooner. Once it is under way, large ones cost fewer slots and fences.
+size_t piece_size(size_t total, size_t under_way) noexcept {
+    return std::clamp<size_t>(std::bit_floor(std::max(total, under_way) / 8), 4096, cell_size);
 }
 
 } // namespace
@@ -71,11 +71,14 @@ void ShmLink::commit_frame(size_t size) noexcept {
 }
 
 size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept {
-    const size_t size = std::min(bytes.size(), piece_size(total));
+    if (std::exchange(read_at_last_frame_, read_) != read_)
+        bulk_since_input_ = 0;
+    const size_t size = std::min(bytes.size(), piece_size(total, bulk_since_input_));
     std::byte* out = has_slot() ? reserve_in_cell(size) : nullptr;
     if (!out)
         return 0;
     tether_->cells.copier().copy(out, bytes.data(), size);
+    bulk_since_input_ += size;
     publish_cell(stream == wire::Stream::request ? Content::request_bulk : Content::reply_bulk, size);
     return size;
 }

@@ -153,6 +153,7 @@ private:
     decltype(Slot::payload) slot_draft_{};
     uint32_t reserved_offset_ = 0;
     uint32_t read_at_last_frame_ = 0;
+    size_t bulk_since_input_ = 0;
     const Side* theirs_ = nullptr;
     Bell* peer_bell_ = nullptr;
 

@@ -77,6 +77,18 @@ Transmitter::Backlog Transmitter::pump(Session& session, Urgency urgency, bool& 
     return full || !session.departing.empty() ? Backlog::blocked : Backlog::none;
 }
 
+bool Transmitter::send_alone(Session& session, Operation& operation) noexcept {
+    if (session.error != 0 || !session.controls.empty() || session.peer->request_count != 1 ||
+        operation.size > session.link->traits.inline_limit)
+        return false;
+    const Urgency urgency = urgency_of(operation.flags);
+    size_t budget = pump_budget;
+    if (advance_request(session, budget) != Step::sent)
+        return false;
+    session.link->push(urgency);
+    return true;
+}
+
 Transmitter::Step Transmitter::send_controls(Session& session, bool& wrote) noexcept {
     for (; !session.controls.empty(); session.controls.pop()) {
         const wire::Control& control = session.controls.front();

@@ -2,11 +2,17 @@
 
 namespace weft {
 
-const Region* Target::find(uint64_t key) noexcept {
+inline const Region* Target::find(uint64_t key) noexcept {
+    return held_ && key == last_key_ ? last_region_ : look_up(key);
+}
+
+const Region* Target::look_up(uint64_t key) noexcept {
     if (!held_)
         held_.lock();
     const Region* region = regions_.find(key);
-    return region && (region->auth_key.empty() || region->auth_key == engine_.connector().key()) ? region : nullptr;
+    const bool ours = region && (region->auth_key.empty() || region->auth_key == engine_.connector().key());
+    last_key_ = key;
+    return last_region_ = ours ? region : nullptr;
 }
 
 int Target::check(const wire::Terms& terms, uint64_t access) noexcept {
@@ -142,7 +148,7 @@ void Target::on_atomic(Session& session, const wire::Atomic& request, Bytes rest
     const size_t element = atomic::datatype_size(datatype);
     const uint64_t access = (fetches ? FI_REMOTE_READ : 0) | (op != FI_ATOMIC_READ ? FI_REMOTE_WRITE : 0);
     int error = check(terms, access);
-    if (error == 0 && splits_element(terms, size, element))
+    if (error == 0 && memory_at(terms, 0, access).size() < size && splits_element(terms, size, element))
         error = FI_EINVAL;
     engine_.mark_busy(session);
     if (error != 0)

@@ -35,6 +35,7 @@ public:
 
 private:
     const Region* find(uint64_t key) noexcept;
+    const Region* look_up(uint64_t key) noexcept;
     int check(const wire::Terms& terms, uint64_t access) noexcept;
     bool splits_element(const wire::Terms& terms, size_t size, size_t element) noexcept;
     void store(InboundWrite& write, Bytes bytes) noexcept;
@@ -47,6 +48,9 @@ private:
     RegionTable& regions_;
     // Taken at the first access of a poll.
     std::shared_lock<std::shared_mutex> held_;
+    // Valid while the lock is held.
+    uint64_t last_key_ = 0;
+    const Region* last_region_ = nullptr;
 };
 
 } // namespace weft

@@ -19,7 +19,7 @@ ssize_t Transmitter::submit(Peer& peer, Outbox& outbox, const Request& request) 
         return -FI_EAGAIN;
 
     Operation& operation = enqueue(peer, outbox, request);
-    if (peer.primary)
+    if (peer.primary && !send_alone(*peer.primary, operation))
         engine_.pump(*peer.primary, urgency_of(request.flags));
     // It was the last in, so it is the last out.
     if (peer.requests.empty())

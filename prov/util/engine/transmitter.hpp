@@ -164,6 +164,8 @@ private:
     static void detach_from_program(Operation& operation);
     Operation& queue_reply(Session& session, Operation::Stage stage, size_t size);
 
+    // Sends a request of one frame that nothing is ahead of, without the rest of a pump.
+    bool send_alone(Session& session, Operation& operation) noexcept;
     static Step send_controls(Session& session, bool& wrote) noexcept;
     Step advance_request(Session& session, size_t& budget) noexcept;
     Step start(Session& session, Operation& operation);
