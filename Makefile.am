@@ -81,6 +81,7 @@ include man/Makefile.include
 include examples/Makefile.include
 include fabtests/Makefile.include
 include tests/Makefile.include
+include tests/cost/Makefile.include
 include tests/abi/Makefile.include
 include tests/tools/Makefile.include
 include fabtests/core/Makefile.include
