@@ -5,8 +5,10 @@
 namespace weft::tcp {
 namespace {
 
-// Nothing else can be sent in the middle of one, and what the socket refuses of it is copied.
-constexpr size_t max_bulk_record = 256 << 10;
+// Each write ends in a push and a wait for the peer's kernel, so bulk records are long. But what the socket refuses
+// of one is copied, so beyond this size they are no longer than it has room for.
+constexpr size_t blind_bulk_record = 256 << 10;
+constexpr size_t max_bulk_record = 4 << 20;
 constexpr int reads_per_poll = 8;
 
 } // namespace
@@ -51,12 +53,15 @@ void TcpLink::flush() noexcept {
 
 size_t TcpLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/) noexcept {
     const Record::Type type = stream == wire::Stream::request ? Record::Type::request_bulk : Record::Type::reply_bulk;
-    // A short tail is not worth a record and a system call of its own.
-    if (bytes.size() > max_bulk_record + inline_limit)
-        bytes = bytes.first(max_bulk_record);
     const std::scoped_lock turn(output_);
     if (waiting_for_room_)
         return 0;
+    if (bytes.size() > blind_bulk_record) {
+        const size_t room = std::clamp(room_to_send(socket_), blind_bulk_record, max_bulk_record);
+        // A short tail is not worth a record and a system call of its own.
+        if (bytes.size() > room + inline_limit)
+            bytes = bytes.first(room);
+    }
     transport_.note_written(*this);
     const bool started = output_.write_bulk(type, bytes);
     if (!started || output_.size() != 0)

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include <arpa/inet.h>
+#include <array>
+#include <linux/sock_diag.h>
 #include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <poll.h>
@@ -138,6 +140,13 @@ Vigil::Health Vigil::check(const Fd& socket, Time now, milliseconds timeout) noe
     const bool silent = unanswered && milliseconds(info.tcpi_last_ack_recv) >= timeout;
     const bool silent_twice = std::exchange(was_silent_, silent) && silent;
     return silent_twice || (stuck_since_ && now - *stuck_since_ >= timeout) ? Health::lost : Health::busy;
+}
+
+size_t room_to_send(const Fd& socket) noexcept {
+    std::array<uint32_t, SK_MEMINFO_VARS> memory{};
+    socklen_t size = sizeof memory;
+    getsockopt(socket.get(), SOL_SOCKET, SO_MEMINFO, memory.data(), &size);
+    return memory[SK_MEMINFO_SNDBUF] - std::min(memory[SK_MEMINFO_SNDBUF], memory[SK_MEMINFO_WMEM_QUEUED]);
 }
 
 size_t bytes_at_risk(const Fd& socket) noexcept {

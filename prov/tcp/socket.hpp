@@ -55,6 +55,9 @@ private:
     bool was_silent_ = false;
 };
 
+// Roughly how many bytes a write would take now.
+size_t room_to_send(const Fd& socket) noexcept;
+
 // Bytes that closing the socket now might lose.
 size_t bytes_at_risk(const Fd& socket) noexcept;
 

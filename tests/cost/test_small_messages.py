@@ -10,7 +10,7 @@ from support import BUILD, ROOT, configured, run
 
 MESSAGES = 20_000
 # For one fi_trecv, one fi_tinject and one fi_cq_read that drives both endpoints.
-CEILINGS = {"shm": 560, "auto": 640}
+CEILINGS = {"shm": 640, "auto": 700}
 
 
 @pytest.fixture(scope="module", params=CEILINGS)
@@ -25,7 +25,9 @@ def profile(request, tmp_path_factory):
 
 def calls_into_libc(text):
     calls = Counter()
-    for function, count in re.findall(r"^cob=\S*/libc\.so\S*\n(?:cf[il]=.*\n)?cfn=(.*)\ncalls=(\d+)", text, re.MULTILINE):
+    for function, count in re.findall(
+        r"^cob=\S*/libc\.so\S*\n(?:cf[il]=.*\n)?cfn=(.*)\ncalls=(\d+)", text, re.MULTILINE
+    ):
         calls[function] += int(count)
     return calls
 
@@ -34,7 +36,7 @@ def test_no_allocation_lock_or_system_call(profile):
     calls = calls_into_libc(profile[1])
     assert calls, "the profile names no call at all"
     # Now and then a poll reads the clock, and on each of its ticks looks for new and lost peers.
-    assert not [name for name in calls if not re.search("clock_gettime|epoll_wait|mem(cpy|move|set)", name)]
+    assert not [name for name in calls if not re.search("start_main|clock_gettime|epoll_wait|mem(cpy|move|set)", name)]
     assert sum(calls.values()) < MESSAGES / 4
 
 

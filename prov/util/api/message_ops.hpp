@@ -29,6 +29,10 @@ ssize_t tsendmsg(fid_ep* endpoint, const fi_msg_tagged* message, uint64_t flags)
 
 inline constexpr uint64_t unusual_send_flags = FI_FENCE | FI_TRIGGER | FI_MATCH_COMPLETE;
 
+constexpr bool injects(uint64_t flags) noexcept {
+    return (flags & FI_INJECT) != 0;
+}
+
 template <class EngineType>
 struct Tables {
     // `flags` are complete.
@@ -66,8 +70,8 @@ struct Tables {
         const Endpoint& endpoint = object_of<Endpoint>(handle);
         const Outbox* outbox = endpoint.path().outbox;
         const Call call = ToCall(arguments...);
-        const uint64_t flags = (Flags & FI_INJECT) != 0 ? endpoint.inject_flags(outbox ? outbox->sends : nullptr)
-                                                        : endpoint.transmit_flags();
+        const uint64_t flags =
+            injects(Flags) ? endpoint.inject_flags(outbox ? outbox->sends : nullptr) : endpoint.transmit_flags();
         return send_any(handle, buffer, size, call.address, call.tag, call.data, Flags | FI_SEND | flags, call.context);
     }
 
@@ -76,7 +80,7 @@ struct Tables {
         const Endpoint& endpoint = object_of<Endpoint>(handle);
         const DataPath& path = endpoint.path();
         const Call call = ToCall(arguments...);
-        const uint64_t flags = Flags | FI_SEND | ((Flags & FI_INJECT) != 0 ? 0 : endpoint.transmit_flags());
+        const uint64_t flags = Flags | FI_SEND | (injects(Flags) ? 0 : endpoint.transmit_flags());
         if (!path.direct_sends || size > tiny_size || !buffer || call.address > path.address_mask ||
             (flags & unusual_send_flags) != 0 ||
             !static_cast<EngineType&>(*path.engine)
