@@ -193,14 +193,15 @@ int main(int argc, char** argv) {
     if (argc == 5) {
         const std::string mode = argv[1];
         const Plan plan{argv[2], argv[3], static_cast<fi_ep_type>(std::strtol(argv[4], nullptr, 10))};
+        // Leaks have been counted by now. At exit, a sanitizer would report the block that warm_up() describes.
         if (mode == "unload")
-            return check_unloading(plan);
+            _exit(check_unloading(plan));
         for (const auto& [name, resource] : {std::pair{"allocations", Resource::allocation},
                                              {"descriptors", Resource::descriptor},
                                              {"mappings", Resource::mapping},
                                              {"limit", Resource::none}})
             if (mode == name)
-                return sweep(plan, resource);
+                _exit(sweep(plan, resource));
     }
     std::fputs("usage: fi_guest unload|allocations|descriptors|mappings|limit LIBRARY PROVIDER ENDPOINT-TYPE-NUMBER\n"
                "fi_conformance runs this program for promises 1 and 17.\n",
