@@ -27,7 +27,7 @@ struct Sharing : Node {
     static constexpr size_t count = 3;
 
     Sharing(uint64_t caps, bool share_tx, bool share_rx)
-        : Node({.caps = caps, .order = FI_ORDER_SAS, .stage = Stage::domain, .hints = [&](fi_info& hints) {
+        : Node({.caps = caps, .stage = Stage::domain, .hints = [&](fi_info& hints) {
                     hints.ep_attr->tx_ctx_cnt = share_tx ? FI_SHARED_CONTEXT : 0;
                     hints.ep_attr->rx_ctx_cnt = share_rx ? FI_SHARED_CONTEXT : 0;
                 }}) {
@@ -68,7 +68,7 @@ void check_sharing(uint64_t kind, bool share_tx, bool share_rx) {
     const Sharing n(kind, share_tx, share_rx);
     size_t turn = 0;
     for (const size_t size : some_sizes(n.max_size())) {
-        for (const bool expected : {true, false}) {
+        for (const bool expected : {true, job().type == FI_EP_DGRAM}) {
             const size_t i = turn++ % Sharing::count;
             note("%zu bytes to endpoint %zu, %s", size, i, expected ? "expected" : "unexpected");
             const Buffer buffer(n, size, initiator() ? size : 0);
@@ -183,11 +183,11 @@ CASE(endpoint_closed_with_operations_pending, .types = connectionless, .ranks = 
     received(receives.ops.data(), receives.buffers[0], 1);
 }
 
-CASE(context_shared_transmit) {
+CASE(context_shared_transmit, .types = any_type) {
     check_sharing(FI_MSG, true, false);
 }
 
-CASE(context_shared_receive) {
+CASE(context_shared_receive, .types = any_type) {
     check_sharing(FI_MSG, false, true);
 }
 
@@ -195,7 +195,7 @@ CASE(context_shared_both_tagged) {
     check_sharing(FI_TAGGED, true, true);
 }
 
-CASE(context_shared_receives_go_in_posting_order) {
+CASE(context_shared_receives_go_in_posting_order, .types = any_type) {
     const Sharing n(FI_MSG, false, true);
     Batch batch(n, std::vector<size_t>(7, 100), Batch::blank);
     if (!initiator())
