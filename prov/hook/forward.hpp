@@ -15,7 +15,10 @@ template <size_t Size>
 struct Signature {
     consteval Signature(const char (&from)[Size]) { std::copy_n(from, Size, text); }
     consteval size_t arity() const { return std::count(text, text + Size, ',') + 1; }
-    consteval bool has(std::string_view part) const { return std::string_view(text).find(part) < Size; }
+    // Not string_view::find, whose null test gcc 12 can't evaluate under -fsanitize=undefined.
+    consteval bool has(std::string_view part) const {
+        return std::search(text, text + Size, part.begin(), part.end()) != text + Size;
+    }
 
     char text[Size]{};
 };
