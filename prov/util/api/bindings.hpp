@@ -28,6 +28,7 @@ struct Bindings {
     void require_queues(uint64_t caps, bool transmits, bool receives_too) const;
 
     Outbox outbox() const noexcept { return {transmit.queue.get(), sends.get(), reads.get(), writes.get()}; }
+    uint64_t always_reported() const noexcept { return transmit.queue && !transmit.selective ? FI_COMPLETION : 0; }
     void fill(Inbox& inbox) const noexcept;
     // Makes each of them, and the domain's thread, drive `source`.
     std::vector<Waitable::Attachment> attach(Domain& domain, Pollable& source) const;

@@ -41,7 +41,7 @@ Station::Contexts& Context::family() const noexcept {
 
 int Context::bind(::fid& other, uint64_t flags) {
     if (Av* av = sibling<Av>(&other))
-        return av == station_->av_.get() ? 0 : station_->bind(other, flags);
+        return av == station_->resources_.av.get() ? 0 : station_->bind(other, flags);
     // A context has only one direction, so the flags needn't name it.
     if (try_object<Cq>(&other) && (flags & (FI_TRANSMIT | FI_RECV)) == 0)
         flags |= transmits() ? FI_TRANSMIT : FI_RECV;
@@ -99,6 +99,11 @@ void SharedReceive::join(Inbox& member, const DataPath& addresses) {
 void SharedReceive::leave(Inbox& member) noexcept {
     std::erase(members_, &member);
     choose_queue();
+}
+
+void SharedReceive::on_posted() noexcept {
+    for (Endpoint* listener : listeners_)
+        listener->on_posted();
 }
 
 void SharedReceive::choose_queue() noexcept {

@@ -48,9 +48,13 @@ public:
     // These need the lock.
     void join(Inbox& member, const DataPath& addresses);
     void leave(Inbox& member) noexcept;
+    // For the members that leave messages in the network until a receive is posted.
+    void add_listener(Endpoint& member) { listeners_.push_back(&member); }
+    void remove_listener(Endpoint& member) noexcept { std::erase(listeners_, &member); }
 
 private:
     void enable() override {}
+    void on_posted() noexcept override;
     void choose_queue() noexcept;
 
     OptionalMutex mutex_;
@@ -58,6 +62,7 @@ private:
     // For the receives that end without a message.
     Inbox inbox_;
     std::vector<Inbox*> members_;
+    std::vector<Endpoint*> listeners_;
 };
 
 } // namespace weft

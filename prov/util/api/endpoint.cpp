@@ -39,25 +39,6 @@ constexpr fi_ops_cm cm_ops{
     .join = on_original<&Endpoint::join>,
 };
 
-// The options that are constants of the engine.
-std::optional<size_t> fixed_size(int option) noexcept {
-    switch (option) {
-    case FI_OPT_MAX_MSG_SIZE:
-    case FI_OPT_MAX_TAGGED_SIZE:
-    case FI_OPT_MAX_RMA_SIZE:
-        return limits::max_msg_size;
-    case FI_OPT_INJECT_MSG_SIZE:
-    case FI_OPT_INJECT_TAGGED_SIZE:
-    case FI_OPT_INJECT_RMA_SIZE:
-        return limits::inject_size;
-    case FI_OPT_MAX_ATOMIC_SIZE:
-    case FI_OPT_INJECT_ATOMIC_SIZE:
-        return limits::atomic_size;
-    default:
-        return {};
-    }
-}
-
 } // namespace
 
 class Endpoint::Alias final : public Endpoint {
@@ -67,6 +48,10 @@ public:
           original_(&model.original()) {
         default_flags(flags) = flags & ((flags & FI_TRANSMIT) != 0 ? transmit_op_flags : receive_op_flags);
         min_multi_receive_ = model.min_multi_receive_;
+        msg = model.msg;
+        tagged = model.tagged;
+        rma = model.rma;
+        atomic = model.atomic;
         path_ = model.path_;
         original_->aliases_.push_back(this);
     }
@@ -119,7 +104,7 @@ void Endpoint::open_on(Engine& engine, DataPath path, std::optional<size_t> tran
         if (transmit) {
             path.outbox = &(engine.outbox(*transmit) = bindings_.outbox());
             path.direct_sends = !engine.mutex().needed() && !path.outbox->sends;
-            path.always_reported = bindings_.transmit.queue && !bindings_.transmit.selective ? FI_COMPLETION : 0;
+            path.always_reported = bindings_.always_reported();
         }
     }
     attachments_ = bindings_.attach(domain(), engine);
@@ -179,15 +164,34 @@ ssize_t Endpoint::cancel(void* context) {
         return 0;
     {
         const std::scoped_lock lock(*path_.mutex);
-        if (!(path_.inbox && path_.inbox->mailbox->cancel(context)) && path_.outbox)
+        if (!(path_.inbox && path_.inbox->mailbox->cancel(context)) && path_.outbox && path_.engine)
             path_.engine->transmitter().cancel(*path_.outbox, context);
     }
     domain().triggers().run();
     return 0;
 }
 
+// The options that are constants of the engine.
+std::optional<size_t> Endpoint::size_limit(int option) const noexcept {
+    switch (option) {
+    case FI_OPT_MAX_MSG_SIZE:
+    case FI_OPT_MAX_TAGGED_SIZE:
+    case FI_OPT_MAX_RMA_SIZE:
+        return limits::max_msg_size;
+    case FI_OPT_INJECT_MSG_SIZE:
+    case FI_OPT_INJECT_TAGGED_SIZE:
+    case FI_OPT_INJECT_RMA_SIZE:
+        return limits::inject_size;
+    case FI_OPT_MAX_ATOMIC_SIZE:
+    case FI_OPT_INJECT_ATOMIC_SIZE:
+        return limits::atomic_size;
+    default:
+        return {};
+    }
+}
+
 int Endpoint::get_option(int level, int name, void* value, size_t* size) {
-    std::optional<size_t> found = fixed_size(name);
+    std::optional<size_t> found = original().size_limit(name);
     if (name == FI_OPT_MIN_MULTI_RECV)
         found = min_multi_receive_;
     if (name == FI_OPT_CM_DATA_SIZE && original().is_connection())
@@ -198,7 +202,7 @@ int Endpoint::get_option(int level, int name, void* value, size_t* size) {
 }
 
 int Endpoint::set_option(int level, int name, const void* value, size_t size) {
-    const std::optional<size_t> limit = fixed_size(name);
+    const std::optional<size_t> limit = original().size_limit(name);
     // Weft never calls CUDA, so it keeps either setting.
     if (level == FI_OPT_ENDPOINT && name == FI_OPT_CUDA_API_PERMITTED)
         return value && size == sizeof(bool) ? 0 : -FI_EINVAL;

@@ -98,6 +98,11 @@ protected:
 
     virtual void enable() = 0;
     virtual bool is_connection() const noexcept { return false; }
+    // What an endpoint that has no engine replaces. Only the original's are called.
+    virtual ssize_t start_transmit(const Request& request);
+    virtual std::optional<size_t> size_limit(int option) const noexcept;
+    // With the lock held: a receive has been posted, and not by the path of fi_recv that an engine's table takes.
+    virtual void on_posted() noexcept {}
     // With the lock held: why nothing can be transmitted now, or 0.
     virtual int transmit_error() const noexcept { return 0; }
     bool enabled() const noexcept { return path_.mutex != nullptr; }
@@ -113,6 +118,7 @@ protected:
 
 private:
     class Alias;
+    friend class SharedReceive;
 
     uint64_t& default_flags(uint64_t direction);
     ssize_t submit(const Request& request) noexcept;
@@ -129,7 +135,7 @@ private:
 
 inline constexpr uint64_t transmit_op_flags = FI_COMPLETION | FI_MORE | FI_INJECT | FI_INJECT_COMPLETE |
                                               FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_COMMIT_COMPLETE |
-                                              FI_MATCH_COMPLETE | FI_FENCE | FI_TRIGGER;
+                                              FI_MATCH_COMPLETE | FI_FENCE | FI_TRIGGER | FI_MULTICAST;
 inline constexpr uint64_t receive_op_flags = FI_COMPLETION | FI_MULTI_RECV | FI_TRIGGER;
 
 // The kinds of receive that `caps` make directed.

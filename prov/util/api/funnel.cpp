@@ -13,19 +13,22 @@ Counter& Endpoint::trigger_of(void* context, uint64_t& threshold) const {
     return required(counter ? sibling<Cntr>(&counter->fid) : nullptr, "a trigger needs a counter");
 }
 
+ssize_t Endpoint::start_transmit(const Request& request) {
+    const Engine::Entry entry(*path_.engine);
+    if (const int error = path_.address_mask == 0 ? transmit_error() : 0)
+        return -error;
+    return path_.engine->submit(*path_.outbox, request);
+}
+
 ssize_t Endpoint::submit(const Request& request) noexcept {
-    return guarded(provider(), FI_LOG_EP_DATA, [&] {
-        const Engine::Entry entry(*path_.engine);
-        if (const int error = path_.address_mask == 0 ? original().transmit_error() : 0)
-            return ssize_t{-error};
-        return path_.engine->submit(*path_.outbox, request);
-    });
+    return guarded(provider(), FI_LOG_EP_DATA, [&] { return original().start_transmit(request); });
 }
 
 ssize_t Endpoint::post(const ReceiveRequest& request) noexcept {
     return guarded(provider(), FI_LOG_EP_DATA, [&]() -> ssize_t {
         const std::scoped_lock lock(*path_.mutex);
         path_.inbox->mailbox->post(*path_.inbox, request);
+        original().on_posted();
         return 0;
     });
 }

@@ -19,9 +19,8 @@ Station::Station(Domain& domain, const fi_info& info, size_t fclass, void* conte
     : Endpoint(domain, fclass, context, info.tx_attr ? info.tx_attr->op_flags : 0,
                info.rx_attr ? info.rx_attr->op_flags : 0),
       caps_(info.caps), wanted_name_(domain.fabric().backend().source_name(info)),
-      needs_shared_receive_(info.ep_attr->rx_ctx_cnt == FI_SHARED_CONTEXT),
-      transmit_contexts_{context_count(info.ep_attr->tx_ctx_cnt)}, receive_contexts_{
-                                                                       context_count(info.ep_attr->rx_ctx_cnt)} {
+      resources_(info), transmit_contexts_{context_count(info.ep_attr->tx_ctx_cnt)}, receive_contexts_{context_count(
+                                                                                         info.ep_attr->rx_ctx_cnt)} {
     const size_t queue_size = info.tx_attr && info.tx_attr->size != 0 ? info.tx_attr->size : limits::default_queue_size;
     require(queue_size <= limits::max_queue_size, FI_EINVAL, "the transmit queue is longer than the limit");
     require((info.caps & FI_HMEM) == 0, FI_EINVAL, "device memory is not supported");
@@ -40,31 +39,17 @@ Station::~Station() {
     Inbox& inbox = engine_->receiver().inbox(0);
     engine_->outbox(0) = {};
     // A shared context's receives belong to no one endpoint, so those that are cut short are reported.
-    if (!shared_receive_)
+    if (!resources_.shared_receive)
         inbox = {inbox.mailbox, inbox.receiver};
     engine_->shut_down();
-    if (shared_receive_)
-        shared_receive_->leave(inbox);
+    if (resources_.shared_receive)
+        resources_.shared_receive->leave(inbox);
 }
 
 int Station::bind(::fid& other, uint64_t flags) {
     require(!enabled(), FI_EOPBADSTATE, "nothing can be bound to an endpoint once it is enabled");
-    if (Av* av = sibling<Av>(&other)) {
-        require(!av_, FI_EINVAL, "the endpoint has an address vector already");
-        av_ = Use(av);
-    } else if (Eq* queue = try_object<Eq>(&other)) {
-        require(!events_ || events_.get() == queue, FI_EINVAL, "the endpoint has an event queue already");
-        events_ = Use(queue);
-    } else if (SharedTransmit* shared = sibling<SharedTransmit>(&other)) {
-        shared_transmit_ = Use(shared);
-    } else if (other.fclass == FI_CLASS_SRX_CTX && sibling<Endpoint>(&other)) {
-        require(!shared_receive_ && !scalable(), FI_EINVAL, "this endpoint can't take a shared receive context");
-        shared_receive_ = Use(&static_cast<SharedReceive&>(object_of<Endpoint>(&other).original()));
-        engine_->mutex().share(shared_receive_->mutex());
-    } else {
-        return Endpoint::bind(other, flags);
-    }
-    return 0;
+    require(other.fclass != FI_CLASS_SRX_CTX || !scalable(), FI_EINVAL, "a scalable endpoint has contexts of its own");
+    return resources_.bind(*this, other, engine_->mutex()) ? 0 : Endpoint::bind(other, flags);
 }
 
 void Station::listen() {
@@ -89,29 +74,27 @@ int Station::get_name(void* address, size_t* size) {
 
 DataPath Station::start() {
     const std::scoped_lock lock(contexts_mutex_);
-    require(static_cast<bool>(av_), FI_ENOAV, "no address vector is bound");
+    require(static_cast<bool>(resources_.av), FI_ENOAV, "no address vector is bound");
     if (!started_) {
         listen();
-        engine_->start(av_->table());
+        engine_->start(resources_.av->table());
         started_ = true;
     }
-    return {
-        .table = &av_->table(), .address_mask = UINT64_MAX >> av_->context_bits(), .context_bits = av_->context_bits()};
+    return {.table = &resources_.av->table(),
+            .address_mask = UINT64_MAX >> resources_.av->context_bits(),
+            .context_bits = resources_.av->context_bits()};
 }
 
 void Station::enable() {
     if (scalable())
         return open_on(*engine_, start(), {}, {}, caps_);
-    require(shared_receive_ || !needs_shared_receive_, FI_EOPBADSTATE, "no shared receive context is bound");
-    if (shared_receive_)
-        shared_receive_->lend_bindings(bindings_);
-    bindings_.require_queues(caps_, true, true);
+    resources_.complete(bindings_, caps_);
     const DataPath addresses = start();
-    if (shared_receive_) {
+    if (resources_.shared_receive) {
         const Engine::Entry entry(*engine_);
         Inbox& inbox = engine_->receiver().inbox(0);
         bindings_.fill(inbox);
-        shared_receive_->join(inbox, addresses);
+        resources_.shared_receive->join(inbox, addresses);
     }
     open_on(*engine_, addresses, 0, 0, caps_);
 }

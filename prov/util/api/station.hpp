@@ -2,13 +2,11 @@
 #pragma once
 
 #include "prov/util/api/endpoint.hpp"
+#include "prov/util/api/resources.hpp"
 
 #include <bitset>
 
 namespace weft {
-
-class SharedReceive;
-class SharedTransmit;
 
 class Station : public Endpoint {
 public:
@@ -26,14 +24,14 @@ public:
 
     Engine& engine() noexcept { return *engine_; }
     // The endpoint's own, or else the domain's. It may be null.
-    Eq* event_queue() const noexcept { return events_ ? events_.get() : domain().event_queue(); }
+    Eq* event_queue() const noexcept { return resources_.event_queue(domain()); }
 
 protected:
     void enable() override;
     // Listens, and gives the engine its addresses. Returns the address part of a data path. It may be called again.
     virtual DataPath start();
     const Name& wanted_name() const noexcept { return wanted_name_; }
-    bool shares_receives() const noexcept { return static_cast<bool>(shared_receive_); }
+    bool shares_receives() const noexcept { return static_cast<bool>(resources_.shared_receive); }
 
 private:
     friend class Context;
@@ -49,11 +47,7 @@ private:
     uint64_t caps_;
     Name wanted_name_;
     bool started_ = false;
-    Use<Av> av_;
-    Use<Eq> events_;
-    Use<SharedTransmit> shared_transmit_;
-    Use<SharedReceive> shared_receive_;
-    bool needs_shared_receive_;
+    Resources resources_;
     std::mutex contexts_mutex_;
     Contexts transmit_contexts_;
     Contexts receive_contexts_;

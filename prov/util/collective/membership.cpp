@@ -28,14 +28,15 @@ int Station::join(const void* address, uint64_t flags, fid_mc** group, void* con
     require((flags & ~(FI_COLLECTIVE | FI_SEND | FI_RECV)) == 0, FI_EBADFLAGS, "unknown flags for a join");
     require(enabled(), FI_EOPBADSTATE, "the endpoint is not enabled");
     require(event_queue(), FI_ENOEQ, "a join needs an event queue");
-    const AvSet& set = AvSet::of(required(static_cast<const fi_collective_addr*>(address), "no set").set, av_.get());
+    const AvSet& set =
+        AvSet::of(required(static_cast<const fi_collective_addr*>(address), "no set").set, resources_.av.get());
     {
         const std::scoped_lock lock(contexts_mutex_);
         if (!driven_by_events_)
             driven_by_events_.emplace(*event_queue(), *engine_);
         const Engine::Entry entry(*engine_);
         if (!collectives_)
-            collectives_ = std::make_unique<collective::Collectives>(*engine_, av_->table());
+            collectives_ = std::make_unique<collective::Collectives>(*engine_, resources_.av->table());
     }
     return open_object<Membership>(group, *this, set, context);
 }
