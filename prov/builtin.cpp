@@ -6,6 +6,7 @@
 #include "prov/hook/hook.hpp"
 #include "prov/shm/provider.hpp"
 #include "prov/tcp/provider.hpp"
+#include "prov/udp/provider.hpp"
 
 // In order of preference: auto, verbs, tcp, shm, udp. Hooks follow.
 fi_provider* const weft::builtin_providers[] = {
@@ -17,6 +18,9 @@ fi_provider* const weft::builtin_providers[] = {
 #endif
 #if WEFT_WITH_SHM
     &shm::provider,
+#endif
+#if WEFT_WITH_UDP
+    &udp::provider,
 #endif
     &hook::trace_provider, &hook::perf_provider, nullptr,
 };

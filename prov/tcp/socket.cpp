@@ -78,12 +78,7 @@ Bound bind_listener(SockAddr address) {
         if (bound)
             socket = make_socket(address.family());
     }
-    SockAddr name = local_address(socket);
-    if (name.is_any()) {
-        const uint16_t port = name.port();
-        name = default_source(name.family(), nullptr).value_or(SockAddr::loopback(name.family()));
-        name.set_port(port);
-    }
+    const SockAddr name = reachable_at(local_address(socket));
     return {std::move(socket), name};
 }
 

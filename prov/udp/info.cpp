@@ -25,7 +25,6 @@ Offer datagram_offer(size_t payload) {
     };
     offer.domain.cq_data_size = offer.domain.auth_key_size = 0;
     offer.domain.max_ep_tx_ctx = offer.domain.max_ep_rx_ctx = 1;
-    offer.domain.max_ep_stx_ctx = offer.domain.max_ep_srx_ctx = 0;
     return offer;
 }
 

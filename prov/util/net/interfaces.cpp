@@ -159,4 +159,12 @@ std::optional<SockAddr> default_source(int family, const char* domain_name) {
     return interfaces.empty() ? std::nullopt : std::optional(interfaces[0].address);
 }
 
+SockAddr reachable_at(const SockAddr& address) {
+    if (!address.is_any())
+        return address;
+    SockAddr name = default_source(address.family(), nullptr).value_or(SockAddr::loopback(address.family()));
+    name.set_port(address.port());
+    return name;
+}
+
 } // namespace weft

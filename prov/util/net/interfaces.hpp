@@ -55,4 +55,7 @@ int route_source(const SockAddr& destination, SockAddr& source) noexcept;
 // `family` may be AF_UNSPEC and `domain_name` null. May throw std::bad_alloc.
 std::optional<SockAddr> default_source(int family, const char* domain_name);
 
+// What peers should call a socket that is bound to `address`: never the wildcard. May throw std::bad_alloc.
+SockAddr reachable_at(const SockAddr& address);
+
 } // namespace weft
