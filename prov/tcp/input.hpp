@@ -16,6 +16,7 @@ public:
     bool on_read(const std::array<iovec, 2>& pieces, size_t size) noexcept;
     // Offers what was refused again.
     bool parse() noexcept;
+    bool mid_bulk() const noexcept { return bulk_left_ != 0; }
 
 private:
     static constexpr size_t capacity = (64 << 10) + max_frame;

@@ -17,7 +17,9 @@ TcpLink::TcpLink(TcpTransport& transport, Fd socket, Stage stage)
     : Link(link_traits), transport_(transport), engine_(transport.engine()), socket_(std::move(socket)),
       output_(socket_.get()), input_(engine_, *this), watch_(engine_.reactor(), *this), stage_(stage),
       opened_at_(coarse_now()) {
-    watch_.set(socket_, connected() ? EPOLLIN : EPOLLOUT);
+    if (connected())
+        feed_ = transport.feed(socket_, *this);
+    update_watch();
     transport.add(*this);
 }
 
@@ -28,6 +30,11 @@ TcpLink::~TcpLink() {
 
 std::array<char, 64> TcpLink::origin() const noexcept {
     return peer_host(socket_);
+}
+
+void TcpLink::update_watch() {
+    const uint32_t input = !connected() || (feed_ && transport_.ring_running()) ? 0 : uint32_t{EPOLLIN};
+    watch_.set(socket_, input | (!connected() || waiting_for_room_ ? uint32_t{EPOLLOUT} : 0));
 }
 
 bool TcpLink::write() noexcept {
@@ -41,7 +48,7 @@ bool TcpLink::write() noexcept {
 
 void TcpLink::wait_for_room() noexcept {
     waiting_for_room_ = true;
-    watch_.set(socket_, EPOLLIN | EPOLLOUT);
+    update_watch();
     transport_.flusher().watch(output_);
 }
 
@@ -111,10 +118,17 @@ void TcpLink::on_ready(uint32_t events) noexcept {
         const std::scoped_lock turn(output_);
         waiting_for_room_ = false;
         if (write())
-            watch_.set(socket_, EPOLLIN);
+            update_watch();
     }
     if ((events & ~EPOLLOUT) != 0 && read())
-        transport_.note_input(*this);
+        transport_.note_input(*this, true);
+}
+
+// Bulk data is worth reading directly, which spares it the copy from the ring's buffers.
+void TcpLink::on_fed() noexcept {
+    update_watch();
+    if (read())
+        transport_.note_input(*this, input_.mid_bulk());
 }
 
 void TcpLink::finish_connect() noexcept {
@@ -124,8 +138,17 @@ void TcpLink::finish_connect() noexcept {
     if (error != 0)
         return engine_.on_down(*this, error, fi_strerror(error));
     stage_ = Stage::connected;
-    watch_.set(socket_, EPOLLIN);
+    feed_ = transport_.feed(socket_, *this);
+    update_watch();
     engine_.on_connected(*this);
+}
+
+ssize_t TcpLink::receive(std::array<iovec, 2>& pieces) noexcept {
+    if (const std::optional<ssize_t> size = feed_ ? feed_->take(pieces) : std::nullopt)
+        return *size;
+    msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
+    return pieces[0].iov_len == 0 ? recv(socket_.get(), pieces[1].iov_base, pieces[1].iov_len, 0)
+                                  : recvmsg(socket_.get(), &message, 0);
 }
 
 bool TcpLink::read() noexcept {
@@ -137,9 +160,7 @@ bool TcpLink::read() noexcept {
     }
     for (int i = 0; i < reads_per_poll && accepted; ++i) {
         std::array<iovec, 2> pieces = input_.destinations();
-        msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
-        const ssize_t size = pieces[0].iov_len == 0 ? recv(socket_.get(), pieces[1].iov_base, pieces[1].iov_len, 0)
-                                                    : recvmsg(socket_.get(), &message, 0);
+        const ssize_t size = receive(pieces);
         if (size < 0 && (errno == EAGAIN || errno == EINTR))
             break;
         worked = true;

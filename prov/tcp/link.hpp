@@ -3,6 +3,7 @@
 
 #include "prov/tcp/input.hpp"
 #include "prov/tcp/output.hpp"
+#include "prov/tcp/ring.hpp"
 #include "prov/tcp/socket.hpp"
 
 namespace weft::tcp {
@@ -18,7 +19,8 @@ class TcpLink final : public Link,
                       public Hook<HeldTag>,
                       public Hook<StalledTag>,
                       public Hook<SuspectTag>,
-                      Reactor::Handler {
+                      Reactor::Handler,
+                      Feed::Reader {
 public:
     static constexpr Traits link_traits{.inline_limit = inline_limit, .eager_limit = 1 << 20, .commit_delivers = false};
 
@@ -64,6 +66,9 @@ public:
 
 private:
     void on_ready(uint32_t events) noexcept override;
+    void on_fed() noexcept override;
+    void update_watch();
+    ssize_t receive(std::array<iovec, 2>& pieces) noexcept;
     void finish_connect() noexcept;
     void report_end(int error) noexcept;
     // These need the output's lock.
@@ -74,6 +79,8 @@ private:
     TcpTransport& transport_;
     Engine& engine_;
     Fd socket_;
+    // Null under epoll.
+    std::unique_ptr<Feed> feed_;
     Output output_;
     Input input_;
     Reactor::Watch watch_;

@@ -70,8 +70,14 @@ void TcpTransport::note_written(TcpLink& link) noexcept {
     suspects_.push_back(link);
 }
 
-void TcpTransport::note_input(TcpLink& link) noexcept {
-    hot_ = std::exchange(last_heard_, &link) == &link ? &link : nullptr;
+std::unique_ptr<Feed> TcpTransport::feed(const Fd& socket, Feed::Reader& reader) noexcept {
+    if (!std::exchange(ring_tried_, true))
+        ring_ = Ring::open(engine_.provider(), engine_.reactor());
+    return ring_running() ? ring_->feed(socket, reader) : nullptr;
+}
+
+void TcpTransport::note_input(TcpLink& link, bool may_turn_hot) noexcept {
+    hot_ = std::exchange(last_heard_, &link) == &link && (may_turn_hot || hot_) ? &link : nullptr;
     hot_heard_at_ = polls_;
 }
 
@@ -112,7 +118,7 @@ void TcpTransport::tick(Time now) noexcept {
 bool TcpTransport::arm() noexcept {
     if (!suspects_.empty())
         engine_.reactor().wake_by(next_check_);
-    return held_.empty() && stalled_.empty();
+    return (!ring_ || ring_->arm()) && held_.empty() && stalled_.empty();
 }
 
 void TcpTransport::drain() noexcept {

@@ -1,5 +1,5 @@
 // The tcp transport of one endpoint. While one peer does all the talking its socket is read directly, and otherwise
-// sockets are read when epoll says so.
+// sockets are read when epoll says so. ring.hpp has the alternative.
 #pragma once
 
 #include "prov/tcp/flusher.hpp"
@@ -18,7 +18,9 @@ public:
     std::unique_ptr<Link> adopt(Fd socket);
 
     bool poll() noexcept {
-        const bool worked = flush();
+        bool worked = flush();
+        if (ring_)
+            worked |= ring_->poll(hot_ != nullptr);
         return (hot_ && read_hot()) || worked;
     }
 
@@ -29,7 +31,7 @@ public:
     }
 
     void tick(Time now) noexcept;
-    Patience patience() const noexcept { return hot_ ? Patience{16, 16} : Patience{1, 1}; }
+    Patience patience() const noexcept { return hot_ || ring_running() ? Patience{16, 16} : Patience{1, 1}; }
     void allow_sleep() noexcept {}
     bool arm() noexcept;
     void drain() noexcept;
@@ -44,7 +46,10 @@ public:
     void hold(TcpLink& link) noexcept;
     void retry_soon(TcpLink& link) noexcept { stalled_.include(link); }
     void note_written(TcpLink& link) noexcept;
-    void note_input(TcpLink& link) noexcept;
+    void note_input(TcpLink& link, bool may_turn_hot) noexcept;
+    // Null if epoll is to watch the socket's input.
+    std::unique_ptr<Feed> feed(const Fd& socket, Feed::Reader& reader) noexcept;
+    bool ring_running() const noexcept { return ring_ && ring_->running(); }
 
 private:
     bool catch_up() noexcept;
@@ -64,6 +69,9 @@ private:
     List<TcpLink> links_;
     Engine& engine_;
     Flusher::Share flusher_;
+    // Opened for the first link.
+    std::unique_ptr<Ring> ring_;
+    bool ring_tried_ = false;
     int family_ = AF_UNSPEC;
     std::unique_ptr<Listener> listener_;
 };
