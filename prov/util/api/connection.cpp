@@ -41,7 +41,7 @@ DataPath Connection::start() {
         engine().start(peer_table);
         started_ = true;
     }
-    return {.table = &peer_table};
+    return {.table = &peer_table, .null_buffer_is_empty = shares_transmits()};
 }
 
 void Connection::enable() {
@@ -131,10 +131,13 @@ int Connection::shut_down(uint64_t flags) {
     {
         const Engine::Entry entry(engine());
         require(state_ != State::idle, FI_EOPBADSTATE, "the endpoint is not connected");
-        state_ = State::ended;
+        const bool was_connected = std::exchange(state_, State::ended) == State::connected;
         engine().disconnect();
         hang_up();
         end();
+        // Programs wait for this on the side that shuts down, too.
+        if (was_connected)
+            event_queue()->push_connection(FI_SHUTDOWN, fid, nullptr, {});
     }
     domain().triggers().run();
     return 0;

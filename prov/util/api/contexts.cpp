@@ -64,7 +64,8 @@ SharedReceive::SharedReceive(Domain& domain, const fi_rx_attr* attr, void* conte
     set_path({.inbox = &inbox_,
               .mutex = &mutex_,
               .directed = directed_kinds(attr && attr->caps != 0 ? attr->caps : domain.caps()),
-              .address_mask = UINT64_MAX});
+              .address_mask = UINT64_MAX,
+              .null_buffer_is_empty = true});
 }
 
 int SharedReceive::bind(::fid& other, uint64_t flags) {

@@ -35,6 +35,8 @@ struct DataPath {
     // Whether receives need no lock and are plain, given FI_COMPLETION if `needed_receive_flags` has it.
     bool direct_receives = false;
     uint64_t needed_receive_flags = 0;
+    // Whether a null receive buffer is taken as one of no size, and not refused. libfabric's fi_shared_ctx posts them.
+    bool null_buffer_is_empty = false;
 };
 
 class Endpoint : public fid_ep, public InDomain, public Usable {

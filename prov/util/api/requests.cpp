@@ -95,7 +95,9 @@ ReceiveRequest receive_request(const Endpoint& endpoint, const fi_msg_tagged& me
                 "the source is not in the address vector");
     }
     require((flags & FI_CLAIM) == 0 || message.context, FI_EINVAL, "FI_CLAIM needs a context");
-    if ((flags & (FI_PEEK | FI_DISCARD)) == 0)
+    const bool empty =
+        path.null_buffer_is_empty && message.iov_count == 1 && message.msg_iov && !message.msg_iov->iov_base;
+    if ((flags & (FI_PEEK | FI_DISCARD)) == 0 && !empty)
         fill(request.buffers, message.msg_iov, message.iov_count);
     return request;
 }

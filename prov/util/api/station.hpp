@@ -31,6 +31,7 @@ protected:
     // Listens, and gives the engine its addresses. Returns the address part of a data path. It may be called again.
     virtual DataPath start();
     const Name& wanted_name() const noexcept { return wanted_name_; }
+    bool shares_transmits() const noexcept { return static_cast<bool>(resources_.shared_transmit); }
     bool shares_receives() const noexcept { return static_cast<bool>(resources_.shared_receive); }
 
 private:
