@@ -26,6 +26,9 @@ TcpLink::TcpLink(TcpTransport& transport, Fd socket, Stage stage)
 TcpLink::~TcpLink() {
     transport_.flusher().forget(output_);
     transport_.remove(*this);
+    // Ending the feed may read ahead for other links.
+    if (feed_)
+        engine_.disturb();
 }
 
 std::array<char, 64> TcpLink::origin() const noexcept {
@@ -33,7 +36,7 @@ std::array<char, 64> TcpLink::origin() const noexcept {
 }
 
 void TcpLink::update_watch() {
-    const uint32_t input = !connected() || (feed_ && transport_.ring_running()) ? 0 : uint32_t{EPOLLIN};
+    const uint32_t input = !connected() || (feed_ && transport_.ring_replaces_epoll()) ? 0 : uint32_t{EPOLLIN};
     watch_.set(socket_, input | (!connected() || waiting_for_room_ ? uint32_t{EPOLLOUT} : 0));
 }
 

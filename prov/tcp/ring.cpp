@@ -15,8 +15,6 @@
 #if WEFT_WITH_LIBURING
 #include <array>
 #include <liburing.h>
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
 
 namespace weft::tcp {
 namespace {
@@ -109,24 +107,20 @@ private:
     std::optional<int> end_;
 };
 
-class Uring final : public Ring, Reactor::Handler {
+class Uring final : public Ring {
 public:
-    Uring(const fi_provider* provider, Reactor& reactor)
-        : provider_(provider), memory_(std::make_unique_for_overwrite<Memory>()), queues_(std::in_place),
-          bell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create a wait descriptor"), watch_(reactor, *this) {
+    explicit Uring(const fi_provider* provider)
+        : provider_(provider), memory_(std::make_unique_for_overwrite<Memory>()), queues_(std::in_place) {
         memory_->offered = {};
         io_uring_buf_reg offer{
             .ring_addr = reinterpret_cast<uintptr_t>(offered()), .ring_entries = buffer_count, .bgid = buffer_group};
         check(io_uring_register_buf_ring(ring(), &offer, 0), "give io_uring its buffers");
         for (Chunk& chunk : chunks_)
             recycle(chunk);
-        // Deferred work doesn't wake those who poll the ring's own descriptor.
-        check(io_uring_register_eventfd(ring(), bell_.get()), "give io_uring a wait descriptor");
-        io_uring_cq_eventfd_toggle(ring(), false);
-        watch_.set(bell_, EPOLLIN);
     }
 
     bool running() const noexcept override { return queues_.has_value(); }
+    bool replaces_epoll() const noexcept override { return running() && !slept_on_; }
 
     std::unique_ptr<Feed> feed(const Fd& socket, Feed::Reader& reader) noexcept override {
         std::unique_ptr<SocketFeed> feed(new (std::nothrow) SocketFeed(*this, socket.get(), reader));
@@ -148,14 +142,14 @@ public:
         return serve();
     }
 
+    // Input stays in its socket until we enter, so the sockets make exact doorbells. The ring has none as good:
+    // deferred work doesn't wake those who poll its descriptor, and a registered eventfd may ring an RCU grace period
+    // late.
     bool arm() noexcept override {
         skipped_ = polls_while_hurried;
-        if (usable()) {
-            // It stays on, which only programs that sleep pay for.
-            io_uring_cq_eventfd_toggle(ring(), true);
-            std::atomic_thread_fence(std::memory_order_seq_cst);
-        }
-        return ready_.empty() && !(running() && has_work());
+        if (!std::exchange(slept_on_, true))
+            tell_readers();
+        return ready_.empty();
     }
 
     void recycle(Chunk& chunk) noexcept {
@@ -202,10 +196,9 @@ private:
                io_uring_sq_ready(ring()) != 0;
     }
 
-    void on_ready(uint32_t /*events*/) noexcept override {
-        eventfd_t rings = 0;
-        eventfd_read(bell_.get(), &rings);
-        poll(false);
+    void tell_readers() noexcept {
+        for (SocketFeed& feed : feeds_)
+            ready_.include(feed);
     }
 
     // Null if the ring has ended.
@@ -283,10 +276,7 @@ private:
         // The kernel cancels in its own time. With the buffers withdrawn, it can read nothing until then.
         io_uring_smp_store_release(&offered()->tail, buffers_used_);
         queues_.reset();
-        for (SocketFeed& feed : feeds_)
-            ready_.include(feed);
-        // A sleeper counts on the ring until the readers have been told.
-        eventfd_write(bell_.get(), 1);
+        tell_readers();
     }
 
     const fi_provider* provider_;
@@ -296,11 +286,10 @@ private:
     // The kernel's place in the list of free buffers.
     uint16_t buffers_used_ = 0;
     unsigned skipped_ = 0;
+    bool slept_on_ = false;
     List<SocketFeed> feeds_;
     List<SocketFeed, ReadyTag> ready_;
     List<SocketFeed, UnarmedTag> unarmed_;
-    Fd bell_;
-    Reactor::Watch watch_;
 };
 
 SocketFeed::~SocketFeed() {
@@ -335,13 +324,12 @@ std::optional<ssize_t> SocketFeed::take(std::span<const iovec> pieces) noexcept 
 } // namespace weft::tcp
 #endif
 
-std::unique_ptr<weft::tcp::Ring> weft::tcp::Ring::open(const fi_provider* provider,
-                                                       [[maybe_unused]] Reactor& reactor) noexcept {
+std::unique_ptr<weft::tcp::Ring> weft::tcp::Ring::open(const fi_provider* provider) noexcept {
     if (!settings::tcp_io_uring.get())
         return nullptr;
     try {
 #if WEFT_WITH_LIBURING
-        auto ring = std::make_unique<Uring>(provider, reactor);
+        auto ring = std::make_unique<Uring>(provider);
         WEFT_LOG(provider, FI_LOG_INFO, FI_LOG_EP_CTRL, "reading sockets with io_uring");
         return ring;
 #else

@@ -3,7 +3,7 @@
 // Writing is the same under both.
 #pragma once
 
-#include "prov/util/os/reactor.hpp"
+#include "prov/util/os/fd.hpp"
 
 #include <memory>
 #include <optional>
@@ -19,7 +19,7 @@ class Feed {
 public:
     class Reader {
     public:
-        // Bytes are waiting, or the ring has ended. It must destroy no Feed.
+        // Bytes are waiting, or replaces_epoll() has changed. It must destroy no Feed.
         virtual void on_fed() noexcept = 0;
 
     protected:
@@ -36,17 +36,19 @@ public:
 class Ring {
 public:
     // Null unless FI_TCP_IO_URING is set and the host allows io_uring.
-    static std::unique_ptr<Ring> open(const fi_provider* provider, Reactor& reactor) noexcept;
+    static std::unique_ptr<Ring> open(const fi_provider* provider) noexcept;
 
     virtual ~Ring() = default;
 
     // A ring serves the thread that opened it. It ends once another uses it, and epoll takes over for good.
     virtual bool running() const noexcept = 0;
+    // Whether epoll needn't watch for input. It must once anybody sleeps, even though the ring still does the reading.
+    virtual bool replaces_epoll() const noexcept = 0;
     // Null if there is no memory.
     virtual std::unique_ptr<Feed> feed(const Fd& socket, Feed::Reader& reader) noexcept = 0;
     // Makes no system call unless there is work. While `hurried`, it looks for work only now and then.
     virtual bool poll(bool hurried) noexcept = 0;
-    // Makes new input wake the Reactor. Returns false if there is some already.
+    // Before sleeping. Returns false if a poll has work that no socket would show.
     virtual bool arm() noexcept = 0;
 };
 

@@ -72,8 +72,8 @@ void TcpTransport::note_written(TcpLink& link) noexcept {
 
 std::unique_ptr<Feed> TcpTransport::feed(const Fd& socket, Feed::Reader& reader) noexcept {
     if (!std::exchange(ring_tried_, true))
-        ring_ = Ring::open(engine_.provider(), engine_.reactor());
-    return ring_running() ? ring_->feed(socket, reader) : nullptr;
+        ring_ = Ring::open(engine_.provider());
+    return ring_ && ring_->running() ? ring_->feed(socket, reader) : nullptr;
 }
 
 void TcpTransport::note_input(TcpLink& link, bool may_turn_hot) noexcept {

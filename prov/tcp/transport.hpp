@@ -31,7 +31,7 @@ public:
     }
 
     void tick(Time now) noexcept;
-    Patience patience() const noexcept { return hot_ || ring_running() ? Patience{16, 16} : Patience{1, 1}; }
+    Patience patience() const noexcept { return hot_ || ring_replaces_epoll() ? Patience{16, 16} : Patience{1, 1}; }
     void allow_sleep() noexcept {}
     bool arm() noexcept;
     void drain() noexcept;
@@ -49,7 +49,7 @@ public:
     void note_input(TcpLink& link, bool may_turn_hot) noexcept;
     // Null if epoll is to watch the socket's input.
     std::unique_ptr<Feed> feed(const Fd& socket, Feed::Reader& reader) noexcept;
-    bool ring_running() const noexcept { return ring_ && ring_->running(); }
+    bool ring_replaces_epoll() const noexcept { return ring_ && ring_->replaces_epoll(); }
 
 private:
     bool catch_up() noexcept;
