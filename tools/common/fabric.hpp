@@ -64,7 +64,8 @@ inline Info make_hints() {
 }
 
 inline Info get_info(const fi_info& hints, const char* source_node = nullptr) {
-    const uint32_t version = std::min<uint32_t>(fi_version(), FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
+    // Nothing newer is used, and asking for more would hide the plugins that were built for less.
+    const uint32_t version = std::min<uint32_t>(fi_version(), FI_VERSION(2, 0));
     fi_info* list = nullptr;
     check(fi_getinfo(version, source_node, nullptr, source_node ? FI_SOURCE : 0, &hints, &list), "fi_getinfo");
     return Info(list);
