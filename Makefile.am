@@ -40,7 +40,7 @@ EXTRA_DIST += src/libfabric.map
 # Programs that use the public API find the library at ../lib, in the build tree and once installed.
 # A RUNPATH yields to LD_LIBRARY_PATH, so they run on any other libfabric.so.1 too.
 CLIENT_LDADD = lib/libfabric.so.1
-CLIENT_LDFLAGS = $(AM_LDFLAGS) -Wl,--enable-new-dtags,-rpath,'$$ORIGIN/../lib',-rpath,'$(libdir)'
+CLIENT_LINK_FLAGS = $(AM_LDFLAGS) -Wl,--enable-new-dtags,-rpath,'$$ORIGIN/../lib',-rpath,'$(libdir)'
 
 # Fills in a template. That is left to make, because the directories are final only then.
 SUBSTITUTE = sed -e 's|@prefix[@]|$(prefix)|g' -e 's|@bindir[@]|$(bindir)|g' -e 's|@libdir[@]|$(libdir)|g' \
@@ -90,7 +90,8 @@ include packaging/Makefile.include
 include tests/fuzz/Makefile.include
 
 PRECOMPILED = src/standard.hpp
-PRECOMPILED_USERS = $(libweft_a_OBJECTS) $(bin_fi_conformance_OBJECTS)
+# An empty PRECOMPILED_USERS in the environment turns this off, for ccache.
+PRECOMPILED_USERS ?= $(libweft_a_OBJECTS) $(bin_fi_conformance_OBJECTS)
 EXTRA_DIST += $(PRECOMPILED)
 CLEANFILES += $(PRECOMPILED).gch
 
