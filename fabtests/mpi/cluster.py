@@ -92,8 +92,9 @@ class Cluster(contextlib.ExitStack):
 
     def _write_ssh(self):
         """Like ssh, it runs a shell command on a host, and passes on none of the caller's environment."""
+        login = 'PATH="$PATH" HOME="$HOME" TMPDIR="$TMPDIR"'
         lines = ["#!/bin/sh", 'while [ "${1#-}" != "$1" ]; do shift; done', "host=$1", "shift", "case $host in"]
         for host in self.hosts:
-            lines.append(f'{host.name}) exec env -i PATH="$PATH" HOME="$HOME" {shlex.join(host.enter)} sh -c "$*" ;;')
+            lines.append(f'{host.name}) exec env -i {login} {shlex.join(host.enter)} sh -c "$*" ;;')
         self.ssh.write_text("\n".join([*lines, "esac", "exit 255", ""]))
         self.ssh.chmod(0o755)

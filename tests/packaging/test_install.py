@@ -48,7 +48,8 @@ def check_installation(prefix, place, enter=()):
     shutil.copy(OPEN_MPI_4.program(), place / "mpi-check")
     shutil.copytree(ROOT / "examples", place / "examples")
     user = [*enter, *ordinary_user()]
-    options = {"cwd": place, "env": {**ENVIRONMENT, "HOME": place, "PKG_CONFIG_PATH": prefix / "lib/pkgconfig"}}
+    env = {**ENVIRONMENT, "HOME": place, "TMPDIR": place, "PKG_CONFIG_PATH": prefix / "lib/pkgconfig"}
+    options = {"cwd": place, "env": env}
     library = prefix / "lib/libfabric.so.1"
 
     done = run(
