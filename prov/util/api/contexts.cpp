@@ -83,7 +83,7 @@ void SharedReceive::lend_bindings(Bindings& endpoint) const noexcept {
         endpoint.receives = bindings_.receives;
 }
 
-void SharedReceive::join(Inbox& member, const DataPath& addresses) {
+void SharedReceive::admit(Inbox& member, const DataPath& addresses) {
     if (std::ranges::find(members_, &member) == members_.end())
         members_.push_back(&member);
     member.mailbox = &mailbox_;

@@ -46,7 +46,7 @@ public:
     void lend_bindings(Bindings& endpoint) const noexcept;
 
     // These need the lock.
-    void join(Inbox& member, const DataPath& addresses);
+    void admit(Inbox& member, const DataPath& addresses);
     void leave(Inbox& member) noexcept;
     // For the members that leave messages in the network until a receive is posted.
     void add_listener(Endpoint& member) { listeners_.push_back(&member); }

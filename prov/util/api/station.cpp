@@ -94,7 +94,7 @@ void Station::enable() {
         const Engine::Entry entry(*engine_);
         Inbox& inbox = engine_->receiver().inbox(0);
         bindings_.fill(inbox);
-        resources_.shared_receive->join(inbox, addresses);
+        resources_.shared_receive->admit(inbox, addresses);
     }
     open_on(*engine_, addresses, 0, 0, caps_);
 }
