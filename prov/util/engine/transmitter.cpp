@@ -38,6 +38,9 @@ ssize_t Transmitter::submit(Peer& peer, Outbox& outbox, const Request& request) 
     }
     if (!peer.primary)
         engine_.connector().dial(peer);
+    else if (operation.copy)
+        // With a copy of its own, it can be offered where it had no credit.
+        engine_.pump(*peer.primary, urgency_of(request.flags));
     return 0;
 }
 
