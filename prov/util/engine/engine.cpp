@@ -158,9 +158,18 @@ void Engine::close(Outbox& outbox) noexcept {
     if (!peers_)
         return;
     peers_->for_each([&](Peer& peer) { transmitter_.drop_requests(peer, outbox); });
-    for (Session& session : connector_.sessions())
-        if (session.state == Session::State::up && Transmitter::borrows_from(session, outbox))
+    for (Session& session : connector_.sessions()) {
+        if (session.state != Session::State::up)
+            continue;
+        if (Transmitter::borrows_from(session, outbox))
             fail(session, FI_ECONNABORTED, "a transmit context was closed in the middle of a transfer");
+        // The next context of this index must not hear of them.
+        for (List<Operation>* list : {&session.unacknowledged, &session.departing})
+            for (Operation& operation : *list)
+                if (operation.outbox == &outbox)
+                    operation.outbox = nullptr;
+        resume_requests(session);
+    }
     tear_down_failed();
 }
 
