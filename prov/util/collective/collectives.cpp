@@ -10,6 +10,7 @@ namespace {
 
 // No address vector reaches this far.
 constexpr fi_addr_t first_group_address = fi_addr_t{1} << 48;
+constexpr const char* has_left = "it has left the group";
 constexpr uint64_t join_bit = uint64_t{1} << 63;
 
 // Members share nothing before they have joined but their names.
@@ -41,6 +42,14 @@ Request request_to(fi_addr_t member, wire::Kind kind, uint64_t flags, void* cont
     return request;
 }
 
+// Whether the very endpoint that joined is linked to us, and not just one of its name.
+bool is_linked(Peer& peer, const Card& card) noexcept {
+    for (const Session& session : peer.sessions)
+        if (session.state == Session::State::up && session.peer_greeting.incarnation == card.incarnation)
+            return true;
+    return false;
+}
+
 } // namespace
 
 Collectives::Collectives(Engine& engine, const AddressTable& table)
@@ -52,19 +61,20 @@ Collectives::Collectives(Engine& engine, const AddressTable& table)
     inbox_.queue = &queue_;
 }
 
-// A join is an allreduce of random numbers, whose result keeps the group's messages apart from all others.
+// A join is an allgather of cards. Their random numbers make the id that keeps the group's messages apart.
 fi_addr_t Collectives::join(std::vector<fi_addr_t> members, JoinListener& listener) {
     const auto group = std::make_shared<Group>();
     group->me = static_cast<size_t>(std::ranges::find(members, table_.find(engine_.name()).address) - members.begin());
     require(group->me != members.size(), FI_EINVAL, "the endpoint's own address is not in the set");
     const uint64_t tag = join_tag(table_, members);
     group->lost.resize(members.size());
+    group->cards.assign(members.size(), {engine_.connector().incarnation(), random_value<uint64_t>()});
     group->members = std::move(members);
-    group->id = random_value<uint64_t>();
     group->listener = &listener;
 
-    const Buffers id(&group->id, sizeof group->id);
-    const Call call{{FI_ALLREDUCE, group->members.size(), group->me, 0, id.size()}, FI_UINT64, FI_BXOR, id, id};
+    const Shape shape{FI_ALLGATHER, group->members.size(), group->me, 0, sizeof(Card)};
+    const Card* cards = group->cards.data();
+    const Call call{shape, FI_UINT8, FI_NOOP, {cards, shape.input_size()}, {cards, shape.output_size()}};
     // Joins of the same members have the same tag, so they take turns.
     const bool has_turn = std::ranges::find(runs_, tag, &Run::tag) == runs_.end();
     Run& run = add_run(group, call, nullptr, tag);
@@ -148,6 +158,8 @@ void Collectives::finish(Run& run) noexcept {
         return;
     }
     run.group->joined = !outcome;
+    for (const Card& card : run.group->cards)
+        run.group->id ^= card.random;
     if (run.group->listener)
         run.group->listener->on_joined(outcome);
     const uint64_t tag = run.tag;
@@ -156,11 +168,11 @@ void Collectives::finish(Run& run) noexcept {
         advance(*next);
 }
 
-void Collectives::fail(Run& run, int error, const char* cause) noexcept {
+void Collectives::fail(Run& run, int error, std::string_view cause) noexcept {
     if (run.error != 0)
         return;
     run.error = error;
-    std::snprintf(run.cause.data(), run.cause.size(), "%s", cause);
+    cause.copy(run.cause.data(), run.cause.size() - 1);
 }
 
 // The other member is counting on this transfer, so one that finds no memory is tried once more, without its data.
@@ -184,10 +196,12 @@ void Collectives::send(Transfer& transfer) {
     const fi_addr_t member = run.group->members[step.member];
     Peer& peer = engine_.peers().at(member);
     if (run.group->lost[step.member])
-        fail(run, FI_ECONNRESET, Explanation(peer, "it has left the group").c_str());
-    Request request = request_to(member, wire::Kind::message, FI_TAGGED | FI_SEND | FI_REMOTE_CQ_DATA, &transfer);
+        fail(run, FI_ECONNRESET, Explanation(peer, has_left));
+    // A message without remote data stands for an error.
+    const uint64_t flags = FI_TAGGED | FI_SEND | (run.error == 0 ? FI_REMOTE_CQ_DATA : 0);
+    Request request = request_to(member, wire::Kind::message, flags, &transfer);
     request.tag = run.tag;
-    request.data = run.error != 0 ? 1 : 0;
+    request.data = run.group->joined ? run.group->cards[step.member].incarnation : 0;
     request.local.assign(step.from, run.error != 0 ? 0 : step.size);
     engine_.transmitter().submit(peer, outbox_, request);
 }
@@ -197,16 +211,33 @@ void Collectives::receive(Transfer& transfer) {
     const Step& step = *transfer.step;
     const fi_addr_t member = run.group->members[step.member];
     Peer& peer = engine_.peers().at(member);
-    const bool lost = run.group->lost[step.member];
-    // Only a link can tell of a member's death, so an empty write asks for one.
-    if (!lost && !peer.primary) {
-        void* context = std::bit_cast<void*>(static_cast<uintptr_t>(member));
-        engine_.transmitter().submit(peer, outbox_, request_to(member, wire::Kind::write, FI_RMA | FI_WRITE, context));
-    }
+    if (!peer.primary && !run.group->lost[step.member])
+        ask_for_link(peer, member);
+    else if (run.group->joined && !is_linked(peer, run.group->cards[step.member]))
+        run.group->lost[step.member] = true;
     inbox_.mailbox->post(inbox_, {{run.tag, 0, member}, FI_TAGGED, &transfer, 0, {}, Buffers(step.to, step.size)});
     // What it sent before it left still counts.
-    if (lost && inbox_.mailbox->cancel(&transfer))
-        fail(run, FI_ECONNRESET, Explanation(peer, "it has left the group").c_str());
+    if (run.group->lost[step.member] && inbox_.mailbox->cancel(&transfer))
+        fail(run, FI_ECONNRESET, Explanation(peer, has_left));
+}
+
+// Only a link can tell of a member's death. An empty write makes one, and leaves nothing at the other end.
+void Collectives::ask_for_link(Peer& peer, fi_addr_t member) {
+    void* context = std::bit_cast<void*>(static_cast<uintptr_t>(member));
+    engine_.transmitter().submit(peer, outbox_, request_to(member, wire::Kind::write, FI_RMA | FI_WRITE, context));
+}
+
+void Collectives::on_link_outcome(fi_addr_t member, const Failure& failure) noexcept {
+    guarded(engine_.provider(), FI_LOG_EP_DATA, [&] {
+        Peer& peer = engine_.peers().at(member);
+        if (failure.error == FI_ENOMEM)
+            ask_for_link(peer, member);
+        else if (failure.error != 0)
+            review(peer, failure, !peer.primary);
+        else
+            review(peer, {FI_ECONNRESET, has_left}, false);
+        return 0;
+    });
 }
 
 void Collectives::follow() noexcept {
@@ -214,7 +245,7 @@ void Collectives::follow() noexcept {
         fi_cq_tagged_entry done{};
         fi_cq_err_entry entry{};
         if (queue_.read(&done, 1, nullptr) == 1)
-            entry = {.op_context = done.op_context, .flags = done.flags, .len = done.len, .data = done.data};
+            entry = {.op_context = done.op_context, .flags = done.flags, .len = done.len};
         else if (queue_.read_error(entry, api_version) != 1)
             return;
         if (entry.err != FI_EOVERRUN)
@@ -224,17 +255,14 @@ void Collectives::follow() noexcept {
 
 void Collectives::on_ended(const fi_cq_err_entry& entry) noexcept {
     const char* cause = entry.err_data ? static_cast<const char*>(entry.err_data) : "";
-    if ((entry.flags & FI_RMA) != 0) {
-        if (entry.err != 0)
-            lose(reinterpret_cast<uintptr_t>(entry.op_context), {entry.err, cause});
-        return;
-    }
+    if ((entry.flags & FI_RMA) != 0)
+        return on_link_outcome(reinterpret_cast<uintptr_t>(entry.op_context), {entry.err, cause});
     Transfer& transfer = *static_cast<Transfer*>(entry.op_context);
     Run& run = *transfer.run;
     const bool received = transfer.step->kind == Step::Kind::receive;
     if (entry.err != 0 && entry.err != FI_ETRUNC)
         fail(run, entry.err, cause);
-    else if (received && entry.data != 0)
+    else if (received && (entry.flags & FI_REMOTE_CQ_DATA) == 0)
         fail(run, FI_EREMOTEIO, "the collective has failed at another member");
     else if (received && (entry.err != 0 || entry.len != transfer.step->size))
         fail(run, FI_EINVAL, "the members disagree on the collective or on its size");
@@ -245,21 +273,27 @@ void Collectives::on_ended(const fi_cq_err_entry& entry) noexcept {
 }
 
 void Collectives::on_peer_gone(Peer& peer, const Failure& failure) noexcept {
-    if (const fi_addr_t address = peer.in_table().address; address != FI_ADDR_NOTAVAIL)
-        lose(address, failure);
+    review(peer, failure, true);
 }
 
-void Collectives::lose(fi_addr_t member, const Failure& failure) noexcept {
+// Marks the peer as lost in the groups that it can no longer take part in, and stops waiting for it there.
+void Collectives::review(Peer& peer, const Failure& failure, bool gone) noexcept {
+    const fi_addr_t member = peer.in_table().address;
     const auto mark = [&](Group& group) {
-        if (const auto found = std::ranges::find(group.members, member); found != group.members.end())
-            group.lost[static_cast<size_t>(found - group.members.begin())] = true;
+        const auto place = static_cast<size_t>(std::ranges::find(group.members, member) - group.members.begin());
+        if (place != group.members.size() && (gone || (group.joined && !is_linked(peer, group.cards[place]))))
+            group.lost[place] = true;
     };
     for (const auto& [address, group] : groups_)
         mark(*group);
-    for (const Run& run : runs_)
+    for (Run& run : runs_) {
         if (!run.group->listener)
             mark(*run.group);
-    inbox_.mailbox->fail_directed(member, failure);
+        for (Transfer& transfer : std::span(run.transfers).first(run.next))
+            if (transfer.step && transfer.step->kind == Step::Kind::receive && run.group->lost[transfer.step->member] &&
+                inbox_.mailbox->cancel(&transfer))
+                fail(run, failure.error, failure.detail);
+    }
 }
 
 } // namespace weft::collective

@@ -20,8 +20,15 @@ protected:
     ~JoinListener() = default;
 };
 
+// What each member tells the others when it joins.
+struct Card {
+    uint64_t incarnation;
+    uint64_t random;
+};
+
 struct Group {
     std::vector<fi_addr_t> members;
+    std::vector<Card> cards;
     size_t me = 0;
     // Members whose link has ended since the join began.
     std::vector<bool> lost;
@@ -99,8 +106,10 @@ private:
     void send(Transfer& transfer);
     void receive(Transfer& transfer);
     void on_ended(const fi_cq_err_entry& entry) noexcept;
-    void lose(fi_addr_t member, const Failure& failure) noexcept;
-    static void fail(Run& run, int error, const char* cause) noexcept;
+    void ask_for_link(Peer& peer, fi_addr_t member);
+    void on_link_outcome(fi_addr_t member, const Failure& failure) noexcept;
+    void review(Peer& peer, const Failure& failure, bool gone) noexcept;
+    static void fail(Run& run, int error, std::string_view cause) noexcept;
 
     Engine& engine_;
     const AddressTable& table_;

@@ -157,6 +157,7 @@ void Connector::tear_down(Session& session) noexcept {
     const bool was_up = session.state == Session::State::up;
     const bool was_primary = peer->primary == &session;
     const bool was_dial = peer->dial == &session;
+    const uint64_t incarnation = session.peer_greeting.incarnation;
     const bool dropped = session.state == Session::State::greeting && (error == FI_ECONNRESET || error == FI_ESHUTDOWN);
     engine_.transmitter().abandon(session, failure);
     engine_.receiver().abandon(session, failure);
@@ -172,6 +173,8 @@ void Connector::tear_down(Session& session) noexcept {
             after_dial_ended(*peer, error, cause.data(), dropped);
     } else if (was_up) {
         after_link_ended(*peer, was_primary, failure, text.c_str());
+        if (peer->primary && (error != FI_ESHUTDOWN || peer->primary->peer_greeting.incarnation != incarnation))
+            engine_.on_peer_gone(*peer, failure);
     } else if (!peer->requests.empty()) {
         // Our own dial may have been given up in favour of this link.
         dial(*peer);

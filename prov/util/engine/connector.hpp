@@ -33,6 +33,7 @@ public:
 
     List<Session>& sessions() noexcept { return sessions_; }
     const std::string& key() const noexcept { return key_; }
+    uint64_t incarnation() const noexcept { return incarnation_; }
     void stop() noexcept { may_dial_ = false; }
 
 private:

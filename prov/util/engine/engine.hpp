@@ -32,7 +32,7 @@ public:
     virtual void follow() noexcept {}
     // Whether it needs a turn anyway: operations also end in timers, and in calls that don't poll.
     virtual bool has_news() noexcept { return false; }
-    // The last link to a peer has ended.
+    // A link has broken, or the last link to an endpoint has ended. The peer may have a new one already.
     virtual void on_peer_gone(Peer& /*peer*/, const Failure& /*failure*/) noexcept {}
 
 protected:

@@ -91,6 +91,12 @@ void Receiver::on_offer(Session& session, const wire::Offer& offer, Bytes terms)
     if (overdraws(session, 0))
         return;
     const wire::Header& header = offer.message.header;
+    // It is for a group of an earlier endpoint of this name, and would never be matched.
+    if (header.context == wire::collective_context && offer.message.data != 0 &&
+        offer.message.data != engine_.connector().incarnation()) {
+        charge(session, 0);
+        return engine_.control(session, wire::Kind::taken, offer.id);
+    }
     auto owned = inbounds_.make_owned();
     Inbound& inbound = *owned;
     if (header.term_count != 0)

@@ -55,7 +55,7 @@ enum Flag : uint8_t {
 
 enum class Refusal : uint8_t { version, key };
 
-// The receive context that carries collectives.
+// The receive context that carries collectives. An offer's data there is the incarnation that it is meant for, or 0.
 inline constexpr uint8_t collective_context = limits::max_ep_contexts;
 
 // Payloads up to this size need no credit for their bytes, so that a barrier gets past a full budget.
