@@ -83,6 +83,7 @@ include fabtests/Makefile.include
 include tests/Makefile.include
 include tests/cost/Makefile.include
 include tests/abi/Makefile.include
+include tests/engine/Makefile.include
 include tests/tools/Makefile.include
 include fabtests/core/Makefile.include
 include fabtests/mpi/Makefile.include

@@ -1,0 +1,190 @@
+// What must hold in a simulation. A fault excuses errors between the endpoints that it touches, but never a hang, a
+// second completion or wrong data in a message.
+#include "tests/engine/simulation.hpp"
+
+namespace weft::test {
+namespace {
+
+bool same(Bytes a, Bytes b) noexcept {
+    return a.size() == b.size() && (a.empty() || std::memcmp(a.data(), b.data(), a.size()) == 0);
+}
+
+} // namespace
+
+Bytes Simulation::payload(size_t id, size_t size) noexcept {
+    static const auto noise = [] {
+        std::array<std::byte, 1 << 17> bytes{};
+        std::ranges::generate(bytes, [random = Random(1)]() mutable { return static_cast<std::byte>(random.next()); });
+        return bytes;
+    }();
+    return Bytes(noise).subspan(id * 61 % (noise.size() / 2), size);
+}
+
+bool Simulation::accepts(const Op& receive, const Op& send) noexcept {
+    return receive.owner->number == send.peer && (receive.flags & send.flags & (FI_MSG | FI_TAGGED)) != 0 &&
+           ((receive.tag ^ send.tag) & ~receive.ignore) == 0 &&
+           (receive.peer == FI_ADDR_UNSPEC || receive.peer == send.owner->number);
+}
+
+bool Simulation::troubled(const Life& life) noexcept {
+    return life.troubled || (life.node && life.node->account.has_failed);
+}
+
+// Whether any endpoint of that name has ended or had trouble.
+bool Simulation::name_troubled(fi_addr_t number) const noexcept {
+    return std::ranges::any_of(lives_, [&](const Life& life) {
+        return (number == FI_ADDR_UNSPEC || life.number == number) && (!life.node || troubled(life));
+    });
+}
+
+bool Simulation::may_fail(const Op& op) const noexcept {
+    // Peers may still be talking to the last endpoint of the owner's name, but that is no concern of the new one.
+    return troubled(*op.owner) || name_troubled(op.peer);
+}
+
+// Even the sender's death takes back nothing that has completed, and its closing nothing that was injected.
+bool Simulation::must_arrive(const Op& send) const noexcept {
+    return !name_troubled(send.peer) && !troubled(*send.owner) &&
+           (send.silent() ? !send.owner->killed : send.outcome == 0);
+}
+
+void Simulation::end(Op& op, int error) {
+    EXPECT(!op.outcome);
+    op.outcome = error;
+    op.ended_at = ops_.size();
+    op.buffer = op.operands = Memory();
+    totals_.errors += error != 0 ? 1 : 0;
+}
+
+void Simulation::on_outcome(Life& life, const Outcome& outcome) {
+    // An inject has no context, and is heard of only if it fails.
+    if (!outcome.op_context) {
+        EXPECT(outcome.err != 0 && (outcome.flags & FI_SEND) != 0 && name_troubled(FI_ADDR_UNSPEC));
+        return;
+    }
+    Op& op = *static_cast<Op*>(outcome.op_context);
+    trace("node %zu ends %zu: error %d, flags %#lx, tag %#lx, data %lu, %zu bytes %s", life.number, op.id, outcome.err,
+          outcome.flags, outcome.tag, outcome.data, outcome.len, outcome.cause.c_str());
+    EXPECT(op.owner == &life && !op.outcome);
+    if (op.kind == Op::Kind::receive || op.kind == Op::Kind::peek)
+        return on_receive(op, outcome);
+    EXPECT(outcome.err == op.expected_error || (outcome.err == FI_ECANCELED && op.cancelled) ||
+           (outcome.err != 0 && may_fail(op)));
+    const bool checkable = op.kind == Op::Kind::collective || (!may_fail(op) && !name_troubled(life.number));
+    if (outcome.err == 0 && checkable && !op.expected.empty())
+        EXPECT(same(op.buffer, op.expected));
+    // No member leaves a barrier before all have entered it.
+    if (outcome.err == 0 && op.kind == Op::Kind::collective && op.ignore == FI_BARRIER)
+        for (size_t member = 0; member < current_.size(); ++member)
+            EXPECT(lives_[member].collectives_posted > op.tag);
+    end(op, outcome.err);
+}
+
+Simulation::Op& Simulation::message_of(const Op& receive, const Outcome& outcome) {
+    const size_t id = (outcome.flags & FI_TAGGED) != 0 ? outcome.tag >> 8 : outcome.data;
+    EXPECT(id < ops_.size());
+    Op& send = ops_[id];
+    EXPECT(send.kind == Op::Kind::send && accepts(receive, send) && outcome.tag == send.tag);
+    EXPECT(send.outcome != FI_ECANCELED && outcome.src_addr == send.owner->number);
+    EXPECT(((outcome.flags ^ send.flags) & FI_REMOTE_CQ_DATA) == 0);
+    EXPECT((send.flags & FI_REMOTE_CQ_DATA) == 0 || outcome.data == id);
+    EXPECT(!send.partner || (send.partner == &receive && (receive.flags & FI_CLAIM) != 0));
+    return send;
+}
+
+void Simulation::on_receive(Op& op, const Outcome& outcome) {
+    const bool multi = (op.flags & FI_MULTI_RECV) != 0;
+    const bool released = !multi || (outcome.flags & FI_MULTI_RECV) != 0;
+    // Only a receive that has matched knows a source.
+    if (outcome.src_addr == FI_ADDR_NOTAVAIL) {
+        EXPECT(outcome.err == FI_ECANCELED ? op.cancelled
+               : outcome.err == FI_ENOMSG  ? op.kind == Op::Kind::peek
+               : outcome.err == 0          ? multi
+                                           : troubled(*op.owner) || (op.peer != FI_ADDR_UNSPEC && may_fail(op)));
+        EXPECT(released);
+        return end(op, outcome.err);
+    }
+    Op& send = message_of(op, outcome);
+    if (op.kind == Op::Kind::receive || (op.flags & (FI_CLAIM | FI_DISCARD)) != 0)
+        send.partner = &op;
+    if (op.kind == Op::Kind::peek && (op.flags & FI_CLAIM) != 0) {
+        op.partner = &send;
+        op.owner->claims.push_back(&op);
+    }
+    if (op.kind == Op::Kind::peek || (op.flags & FI_DISCARD) != 0) {
+        EXPECT(outcome.err == 0 && outcome.len == send.size);
+    } else if (outcome.err == 0 || outcome.err == FI_ETRUNC) {
+        const size_t offset = multi ? static_cast<size_t>(static_cast<std::byte*>(outcome.buf) - op.buffer.data()) : 0;
+        EXPECT(offset <= op.size && outcome.len == std::min(send.size, op.size - offset));
+        EXPECT(outcome.olen == send.size - outcome.len && (outcome.err != 0) == (outcome.olen != 0));
+        EXPECT(same(Bytes(op.buffer).subspan(offset, outcome.len), payload(send.id, outcome.len)));
+        EXPECT(multi || outcome.len == op.size || op.buffer[outcome.len] == std::byte{0xee});
+    } else {
+        EXPECT(troubled(*op.owner) || name_troubled(send.owner->number));
+    }
+    if (released)
+        end(op, outcome.err);
+}
+
+void Simulation::check_memory(const Life& life) const {
+    constexpr size_t per_link = 3000;
+    const size_t tables = (life.group ? 32 : 16) << 10;
+    const size_t budget = life.options.unexpected_bytes;
+    const size_t links = life.node->transport().most_links;
+    const size_t loans = links * std::min<size_t>(budget, smallest_byte_loan);
+    EXPECT(life.node->account.bytes <= life.base_bytes + tables + links * per_link + life.allowance + budget + loans);
+}
+
+void Simulation::check_matching() const {
+    std::vector<const Op*> sends;
+    std::vector<const Op*> waiting;
+    for (const Op& op : ops_) {
+        if (op.kind == Op::Kind::send)
+            sends.push_back(&op);
+        else if (op.kind == Op::Kind::receive && !op.outcome && op.owner->node)
+            waiting.push_back(&op);
+    }
+    for (const Op* send : sends) {
+        const Op* receive = send->partner;
+        if (!receive && must_arrive(*send))
+            trace("message %zu is missing", send->id);
+        EXPECT(receive || !must_arrive(*send));
+        if (!receive)
+            continue;
+        EXPECT((send->flags & FI_MATCH_COMPLETE) == 0 || send->outcome != 0 || receive->id < send->ended_at);
+        // The oldest receive wins.
+        for (const Op* other : waiting)
+            EXPECT(other->owner != receive->owner || other->id >= receive->id || !accepts(*other, *send));
+        // No message overtakes one that the same receive would have taken.
+        for (const Op* earlier : sends) {
+            if (earlier == send)
+                break;
+            if (earlier->owner == send->owner && earlier->partner && earlier->partner->owner == receive->owner &&
+                ((earlier->flags | send->flags) & FI_TRIGGER) == 0 && accepts(*receive, *earlier) &&
+                earlier->partner->id > receive->id) {
+                trace("message %zu has overtaken %zu", send->id, earlier->id);
+                EXPECT(!"messages in order");
+            }
+        }
+    }
+}
+
+void Simulation::check_totals(Life& life) const {
+    EXPECT(!life.group || life.joined == 0);
+    uint64_t sends = 0;
+    for (const Op& op : ops_) {
+        if (op.owner != &life)
+            continue;
+        if (!op.outcome && !op.silent())
+            trace("operation %zu has not ended", op.id);
+        EXPECT(op.outcome || op.silent());
+        sends += op.kind == Op::Kind::send ? 1 : 0;
+    }
+    Node& node = *life.node;
+    EXPECT(node.call(fi_cntr_read, node.sends) + node.call(fi_cntr_readerr, node.sends) == sends);
+    for (size_t initiator = 0; initiator < current_.size(); ++initiator)
+        if (!name_troubled(life.number) && !name_troubled(initiator))
+            EXPECT(same(life.windows[initiator], life.shadows[initiator]));
+}
+
+} // namespace weft::test

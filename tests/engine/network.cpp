@@ -1,0 +1,357 @@
+#include "tests/engine/network.hpp"
+
+#include "prov/util/api/message_ops.hpp"
+
+namespace weft::test {
+namespace {
+
+using MemoryEngine = EngineOver<MemoryTransport, LinkOfKind<true>, LinkOfKind<false>>;
+
+// A new link always takes the handshake's frames, and they depart at once.
+constexpr uint64_t handshake_frames = 2;
+
+Network* the_network = nullptr;
+
+class MemoryBackend final : public IpBackend {
+public:
+    using IpBackend::IpBackend;
+
+    MessageOps message_ops() const override { return message_ops::for_engine<MemoryEngine>(); }
+
+    std::unique_ptr<Engine> make_engine(const EngineSetup& setup, const fi_info& /*info*/) const override {
+        return std::make_unique<MemoryEngine>(setup);
+    }
+};
+
+constexpr MemoryBackend backend(memory_provider);
+
+struct MemoryExposure final : Exposure {
+    ~MemoryExposure() override { the_network->exposures.erase(key); }
+    uint64_t key = ++the_network->next_exposure;
+};
+
+Bytes memory_of(const wire::Terms::Term& term) noexcept {
+    return {std::bit_cast<const std::byte*>(static_cast<uintptr_t>(term.addr)), term.len};
+}
+
+} // namespace
+
+constinit fi_provider memory_provider = describe_provider<backend>("memory", nullptr);
+
+void End::write(Packet::Type type, Bytes bytes) {
+    ++written;
+    if (closed)
+        return;
+    packets.push_back({type, {bytes.begin(), bytes.end()}});
+    unread_bytes += bytes.size();
+}
+
+void End::send(Packet::Type type, Bytes bytes) {
+    write(type, bytes);
+    departed = pushed = written;
+}
+
+void End::close() noexcept {
+    closed = true;
+    pushed = departed;
+}
+
+Network::Network(uint64_t seed) : random(seed) {
+    EXPECT(!std::exchange(the_network, this));
+    reset_host(seed);
+}
+
+Network::~Network() {
+    EXPECT(listeners.empty() && exposures.empty());
+    the_network = nullptr;
+}
+
+Network& Network::current() noexcept {
+    return *the_network;
+}
+
+std::shared_ptr<Connection> Network::connect(const Name& name) {
+    const Billed outside(nullptr);
+    const auto found = listeners.find(name);
+    return found != listeners.end() ? found->second->backlog.emplace_back(std::make_shared<Connection>()) : nullptr;
+}
+
+MemoryLink::MemoryLink(const Traits& kind, MemoryTransport& transport, std::shared_ptr<Connection> connection,
+                       size_t side, bool connected) noexcept
+    : Link(kind), transport_(transport), connection_(std::move(connection)), ours_((*connection_)[side]),
+      theirs_((*connection_)[1 - side]), connected_(connected) {
+    ours_.link = this;
+    transport.links.push_back(*this);
+    transport.most_links = std::max(transport.most_links, ++transport.link_count);
+    ++network_.activity;
+}
+
+MemoryLink::~MemoryLink() {
+    ours_.link = nullptr;
+    ours_.close();
+    List<MemoryLink>::remove(*this);
+    --transport_.link_count;
+    ++network_.activity;
+}
+
+bool MemoryLink::has_room() noexcept {
+    EXPECT(connected_ && !said_goodbye_ && !reserved_);
+    if (ours_.written < handshake_frames)
+        return true;
+    const bool full = ours_.unread_bytes >= network_.weather.capacity;
+    refused_ = full || network_.random.percent(network_.weather.refuse);
+    return !refused_;
+}
+
+void MemoryLink::write(Packet::Type type, Bytes bytes) noexcept {
+    const Billed outside(nullptr);
+    ours_.write(type, bytes);
+    ++network_.activity;
+}
+
+std::byte* MemoryLink::reserve(size_t size) noexcept {
+    EXPECT(size <= wire::max_frame);
+    const Billed outside(nullptr);
+    return has_room() ? reserved_.emplace(size).data() : nullptr;
+}
+
+void MemoryLink::commit(size_t size) noexcept {
+    EXPECT(reserved_ && reserved_->size() == size);
+    write(Packet::Type::frame, *reserved_);
+    reserved_.reset();
+}
+
+size_t MemoryLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept {
+    EXPECT(!bytes.empty() && bytes.size() <= total);
+    if (!has_room())
+        return 0;
+    if (network_.random.percent(network_.weather.split))
+        bytes = bytes.first(1 + network_.random.below(bytes.size()));
+    write(stream == wire::Stream::request ? Packet::Type::request_bulk : Packet::Type::reply_bulk, bytes);
+    return bytes.size();
+}
+
+void MemoryLink::acknowledge(uint32_t count) noexcept {
+    EXPECT(!said_goodbye_);
+    write(Packet::Type::acknowledgement, bytes_of(count));
+}
+
+void MemoryLink::push(Urgency /*urgency*/) noexcept {
+    if (ours_.closed)
+        return;
+    ours_.pushed = ours_.written;
+    if (traits.commit_delivers || ours_.written <= handshake_frames ||
+        !network_.random.percent(network_.weather.delay_departure))
+        ours_.departed = ours_.pushed;
+}
+
+void MemoryLink::say_goodbye() noexcept {
+    said_goodbye_ = true;
+    const Billed outside(nullptr);
+    if (!ours_.closed)
+        ours_.send(Packet::Type::goodbye, {});
+}
+
+std::unique_ptr<Exposure> MemoryLink::expose(const Buffers& buffers) noexcept {
+    if (!network_.random.percent(network_.weather.expose))
+        return nullptr;
+    const Billed outside(nullptr);
+    auto exposure = std::make_unique<MemoryExposure>();
+    network_.exposures.insert(exposure->key);
+    for (const iovec& piece : buffers.pieces())
+        EXPECT(exposure->terms.append({reinterpret_cast<uintptr_t>(piece.iov_base), piece.iov_len, exposure->key}));
+    return exposure;
+}
+
+bool MemoryLink::fetch(const wire::Terms& from, const Buffers& to) noexcept {
+    if (!network_.random.percent(network_.weather.fetch))
+        return false;
+    const Billed outside(nullptr);
+    fetches_.emplace_back(from, to);
+    return true;
+}
+
+bool MemoryLink::steal(const wire::Terms::Term& from, MutableBytes to) noexcept {
+    if (!network_.random.percent(network_.weather.steal) || theirs_.closed || !theirs_.packets.empty())
+        return false;
+    EXPECT(network_.exposures.contains(from.key) && to.size() <= from.len);
+    copy_bytes(to.data(), memory_of(from).data(), to.size());
+    return true;
+}
+
+bool MemoryLink::finish_fetches() noexcept {
+    bool worked = false;
+    for (; !fetches_.empty() && !network_.random.percent(network_.weather.stall); fetches_.pop_front()) {
+        const auto& [from, to] = fetches_.front();
+        const bool succeeds = !theirs_.closed && network_.random.percent(network_.weather.fetch);
+        size_t done = 0;
+        for (const wire::Terms::Term& term : succeeds ? from.all() : std::span<const wire::Terms::Term>()) {
+            EXPECT(network_.exposures.contains(term.key));
+            to.scatter(std::exchange(done, done + term.len), memory_of(term));
+        }
+        transport_.engine.on_fetched(*this, succeeds);
+        worked = true;
+    }
+    return worked;
+}
+
+// Returns whether the packet is used up.
+bool MemoryLink::deliver_bulk(Packet& packet) noexcept {
+    const wire::Stream stream = packet.type == Packet::Type::request_bulk ? wire::Stream::request : wire::Stream::reply;
+    for (Bytes left = packet.bytes; !left.empty();) {
+        Bytes piece = left;
+        if (network_.random.percent(network_.weather.split))
+            piece = piece.first(1 + network_.random.below(piece.size()));
+        const MutableBytes place =
+            network_.random.percent(50) ? transport_.engine.landing(*this, stream) : MutableBytes();
+        if (!place.empty()) {
+            copy_bytes(place.data(), piece.data(), std::min(place.size(), piece.size()));
+            piece = place.first(std::min(place.size(), piece.size()));
+        }
+        if (!transport_.engine.on_bulk(*this, stream, piece))
+            return false;
+        left = left.subspan(piece.size());
+    }
+    return true;
+}
+
+bool MemoryLink::deliver(Packet& packet) noexcept {
+    Bytes bytes = packet.bytes;
+    uint32_t count = 0;
+    switch (packet.type) {
+    case Packet::Type::frame:
+        return transport_.engine.on_frame(*this, bytes);
+    case Packet::Type::acknowledgement:
+        if (take(bytes, count))
+            transport_.engine.on_acknowledged(*this, count);
+        return true;
+    case Packet::Type::goodbye:
+        transport_.engine.on_down(*this, FI_ESHUTDOWN, "it has closed its endpoint");
+        return false;
+    default:
+        return deliver_bulk(packet);
+    }
+}
+
+bool MemoryLink::poll() noexcept {
+    Engine& engine = transport_.engine;
+    const auto stalls = [&] { return network_.random.percent(network_.weather.stall); };
+    refused_ = false;
+    if (!connected_) {
+        if (stalls())
+            return false;
+        connected_ = true;
+        if (connection_.use_count() == 1 && !theirs_.closed)
+            engine.on_down(*this, FI_ECONNREFUSED, "nobody listens");
+        else
+            engine.on_connected(*this);
+        return true;
+    }
+    // Frames depart unaided, so either side's poll may find that they have.
+    for (End* end : {&ours_, &theirs_})
+        if (end->departed != end->pushed && !network_.random.percent(network_.weather.delay_departure))
+            end->departed += 1 + network_.random.below(end->pushed - end->departed);
+    bool worked = finish_fetches();
+    for (; theirs_.read != theirs_.departed; ++theirs_.read, theirs_.packets.pop_front()) {
+        if (stalls())
+            return worked;
+        worked = true;
+        if (!deliver(theirs_.packets.front()))
+            return true;
+        theirs_.unread_bytes -= theirs_.packets.front().bytes.size();
+    }
+    if (!theirs_.closed || stalls())
+        return worked;
+    engine.on_down(*this, FI_ECONNRESET, "it has hung up");
+    return true;
+}
+
+bool MemoryLink::has_work() const noexcept {
+    return !connected_ || (refused_ && ours_.unread_bytes < network_.weather.capacity) || !fetches_.empty() ||
+           ours_.departed != ours_.pushed || theirs_.read != theirs_.pushed || theirs_.closed;
+}
+
+bool MemoryLink::established() const noexcept {
+    return session->state == Session::State::up && theirs_.link && theirs_.link->session->state == Session::State::up;
+}
+
+void MemoryLink::cut() noexcept {
+    for (End* end : {&ours_, &theirs_})
+        end->close();
+}
+
+Name MemoryTransport::listen(const Name& wanted) {
+    require(!network_.listeners.contains(wanted), FI_EADDRINUSE, "the name is taken");
+    Name name = wanted;
+    const Billed outside(nullptr);
+    network_.listeners.erase(std::exchange(name_, wanted));
+    network_.listeners[wanted] = this;
+    return name;
+}
+
+std::unique_ptr<Link> MemoryTransport::make_link(std::shared_ptr<Connection> connection, size_t side, bool connected) {
+    End& end = (*connection)[side];
+    try {
+        if (network_.random.percent(network_.weather.buffered))
+            return std::make_unique<LinkOfKind<false>>(LinkOfKind<false>::link_traits, *this, connection, side,
+                                                       connected);
+        return std::make_unique<LinkOfKind<true>>(LinkOfKind<true>::link_traits, *this, connection, side, connected);
+    } catch (...) {
+        end.close();
+        throw;
+    }
+}
+
+std::unique_ptr<Link> MemoryTransport::dial(const Name& peer, unsigned /*attempt*/) {
+    const bool slow = network_.random.percent(network_.weather.slow_connect);
+    require(!slow || network_.random.percent(75), FI_EAGAIN, "the backlog is full");
+    std::shared_ptr<Connection> connection = network_.connect(peer);
+    require(connection || slow, FI_ECONNREFUSED, "nobody listens");
+    if (!connection) {
+        const Billed outside(nullptr);
+        connection = std::make_shared<Connection>();
+    }
+    return make_link(std::move(connection), 0, !slow);
+}
+
+bool MemoryTransport::poll() noexcept {
+    bool worked = false;
+    for (; !backlog.empty() && !network_.random.percent(network_.weather.stall); backlog.pop_front()) {
+        worked = true;
+        if (network_.weather.drops != 0) {
+            --network_.weather.drops;
+            (*backlog.front())[1].close();
+            continue;
+        }
+        try {
+            engine.on_accepted(make_link(backlog.front(), 1, true));
+        } catch (const std::bad_alloc&) {
+            // The dialler sees a hang-up.
+        }
+    }
+    for (MemoryLink& link : links)
+        worked |= link.poll();
+    network_.activity += worked ? 1 : 0;
+    return worked;
+}
+
+bool MemoryTransport::arm() noexcept {
+    for (const MemoryLink& link : links)
+        if (link.has_work())
+            return false;
+    return backlog.empty();
+}
+
+void MemoryTransport::drain() noexcept {
+    network_.listeners.erase(std::exchange(name_, {}));
+    for (; !backlog.empty(); backlog.pop_front())
+        (*backlog.front())[1].close();
+}
+
+void MemoryTransport::kill() noexcept {
+    drain();
+    for (MemoryLink& link : links)
+        link.hang_up();
+}
+
+} // namespace weft::test

@@ -1,0 +1,176 @@
+// A transport in memory. It takes every liberty that transport.hpp allows, as often as its Weather says, and checks
+// that the engine keeps its side of that contract.
+#pragma once
+
+#include "prov/util/engine/engine.hpp"
+#include "tests/engine/host.hpp"
+
+#include <list>
+#include <set>
+
+namespace weft::test {
+
+// Chances are in percent.
+struct Weather {
+    // Whether new links hold frames back, as a socket's buffer does, or deliver them at once, as a ring does.
+    unsigned buffered = 0;
+    // A poll stops before the next packet.
+    unsigned stall = 0;
+    unsigned split = 0;
+    unsigned refuse = 0;
+    unsigned delay_departure = 0;
+    unsigned slow_connect = 0;
+    unsigned expose = 0;
+    unsigned fetch = 0;
+    unsigned steal = 0;
+    // So many of the next links are dropped instead of being accepted.
+    unsigned drops = 0;
+    // The unread bytes at which a link is full.
+    size_t capacity = SIZE_MAX;
+    Patience patience{1, 1};
+};
+
+struct Packet {
+    enum class Type : uint8_t { frame, request_bulk, reply_bulk, acknowledgement, goodbye };
+
+    Type type;
+    std::vector<std::byte> bytes;
+};
+
+class MemoryLink;
+class MemoryTransport;
+
+// One end of a connection, and what it has written. The counts are of packets, from the start.
+struct End {
+    void write(Packet::Type type, Bytes bytes);
+    // For a test that plays a peer: the packet departs at once.
+    void send(Packet::Type type, Bytes bytes);
+    // What has not departed is lost.
+    void close() noexcept;
+
+    std::list<Packet> packets;
+    size_t unread_bytes = 0;
+    uint64_t written = 0;
+    uint64_t pushed = 0;
+    uint64_t departed = 0;
+    uint64_t read = 0;
+    bool closed = false;
+    MemoryLink* link = nullptr;
+};
+
+// The dialler's end is the first.
+using Connection = std::array<End, 2>;
+
+// Only one exists at a time.
+class Network {
+public:
+    explicit Network(uint64_t seed);
+    Network(const Network&) = delete;
+    Network& operator=(const Network&) = delete;
+    ~Network();
+
+    static Network& current() noexcept;
+
+    // The connection waits to be accepted. Null if nobody listens.
+    std::shared_ptr<Connection> connect(const Name& name);
+    MemoryTransport& listener(const Name& name) const { return *listeners.at(name); }
+
+    Weather weather;
+    Random random;
+    // Goes up whenever anything moves.
+    uint64_t activity = 0;
+    std::map<Name, MemoryTransport*> listeners;
+    std::set<uint64_t> exposures;
+    uint64_t next_exposure = 0;
+};
+
+class MemoryLink : public Link, public Hook<> {
+public:
+    MemoryLink(const Traits& kind, MemoryTransport& transport, std::shared_ptr<Connection> connection, size_t side,
+               bool connected) noexcept;
+    ~MemoryLink() override;
+
+    bool connected() const noexcept override { return connected_; }
+    std::array<char, 64> origin() const noexcept override { return {"memory"}; }
+    std::byte* reserve(size_t size) noexcept override;
+    void commit(size_t size) noexcept override;
+    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept override;
+    void acknowledge(uint32_t count) noexcept override;
+    void push(Urgency urgency) noexcept override;
+    uint64_t position() const noexcept override { return traits.commit_delivers ? 0 : ours_.written; }
+    uint64_t departed() const noexcept override { return traits.commit_delivers ? 0 : ours_.departed; }
+    void say_goodbye() noexcept override;
+    std::unique_ptr<Exposure> expose(const Buffers& buffers) noexcept override;
+    bool fetch(const wire::Terms& from, const Buffers& to) noexcept override;
+    bool steal(const wire::Terms::Term& from, MutableBytes to) noexcept override;
+
+    bool poll() noexcept;
+    // Whether a real transport would wake a sleeper.
+    bool has_work() const noexcept;
+    // Whether both ends have finished the handshake.
+    bool established() const noexcept;
+    // The network fails: both ends see a hang-up.
+    void cut() noexcept;
+    void hang_up() noexcept { ours_.close(); }
+
+private:
+    bool has_room() noexcept;
+    void write(Packet::Type type, Bytes bytes) noexcept;
+    bool finish_fetches() noexcept;
+    bool deliver(Packet& packet) noexcept;
+    bool deliver_bulk(Packet& packet) noexcept;
+
+    Network& network_ = Network::current();
+    MemoryTransport& transport_;
+    std::shared_ptr<Connection> connection_;
+    End& ours_;
+    End& theirs_;
+    bool connected_;
+    bool refused_ = false;
+    bool said_goodbye_ = false;
+    std::optional<std::vector<std::byte>> reserved_;
+    std::list<std::pair<wire::Terms, Buffers>> fetches_;
+};
+
+// The limits are as low as the engine allows, so that every protocol is reached with little data.
+template <bool Delivers>
+struct LinkOfKind final : MemoryLink {
+    static constexpr Traits link_traits{limits::inject_size, 3 * limits::inject_size, Delivers};
+    using MemoryLink::MemoryLink;
+};
+
+class MemoryTransport final : public Dialler {
+public:
+    explicit MemoryTransport(Engine& owner) noexcept : engine(owner) {}
+    MemoryTransport(const MemoryTransport&) = delete;
+    MemoryTransport& operator=(const MemoryTransport&) = delete;
+    ~MemoryTransport() { drain(); }
+
+    Name listen(const Name& wanted) override;
+    std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override;
+    bool poll() noexcept;
+    void tick(Time /*now*/) noexcept {}
+    Patience patience() const noexcept { return network_.weather.patience; }
+    void allow_sleep() noexcept {}
+    bool arm() noexcept;
+    void drain() noexcept;
+
+    // As if the process had died: nothing more leaves.
+    void kill() noexcept;
+
+    Engine& engine;
+    List<MemoryLink> links;
+    size_t link_count = 0;
+    size_t most_links = 0;
+    std::list<std::shared_ptr<Connection>> backlog;
+
+private:
+    std::unique_ptr<Link> make_link(std::shared_ptr<Connection> connection, size_t side, bool connected);
+
+    Network& network_ = Network::current();
+    Name name_;
+};
+
+extern fi_provider memory_provider;
+
+} // namespace weft::test

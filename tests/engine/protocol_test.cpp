@@ -1,0 +1,245 @@
+// Single events in the life of links and contexts.
+#include "tests/engine/node.hpp"
+
+#include <criterion/criterion.h>
+
+using namespace weft;
+using namespace weft::test;
+
+TestSuite(credit, .timeout = 60);
+TestSuite(links, .timeout = 60);
+TestSuite(contexts, .timeout = 60);
+TestSuite(groups, .timeout = 60);
+
+namespace {
+
+using Errors = std::vector<int>;
+
+std::array<std::byte, 30000> buffer;
+
+void send(Node& node, fi_addr_t to, size_t size, uint64_t tag = 0, uint64_t flags = 0, fid_ep* context = nullptr) {
+    const iovec piece{buffer.data(), size};
+    const fi_msg_tagged message{&piece, nullptr, 1, to, tag, 0, nullptr, 0};
+    EXPECT(node.call(fi_tsendmsg, context ? context : node.ep, &message, flags) == 0);
+}
+
+void receive(Node& node, fi_addr_t from, uint64_t tag = 0) {
+    static std::array<std::byte, buffer.size()> landing;
+    EXPECT(node.call(fi_trecv, node.ep, landing.data(), landing.size(), nullptr, from, tag, 0, nullptr) == 0);
+}
+
+// Of what has ended since the last call.
+Errors errors(Node& node) {
+    Errors found;
+    for (const Outcome& outcome : std::exchange(node.outcomes, {}))
+        found.push_back(outcome.err);
+    return found;
+}
+
+void connect(Node& a, fi_addr_t to, Node& b) {
+    send(a, to, 1);
+    receive(b, FI_ADDR_UNSPEC);
+    settle({&a, &b});
+    cr_assert(errors(a) == Errors{0} && errors(b) == Errors{0});
+}
+
+fid_ep* open_transmit_context(Node& node, int index) {
+    fid_ep* context = nullptr;
+    EXPECT(node.call(fi_tx_context, node.ep, index, nullptr, &context, nullptr) == 0);
+    EXPECT(node.call(fi_ep_bind, context, &node.cq->fid, FI_TRANSMIT) == 0 && node.call(fi_enable, context) == 0);
+    return context;
+}
+
+} // namespace
+
+Test(credit, keeps_a_flood_within_the_budget_and_lets_a_later_tag_through) {
+    constexpr size_t budget = 200000;
+    const Network network(1);
+    Node a(0, 2), b(1, 2, {.unexpected_bytes = budget});
+    connect(a, 1, b);
+    const size_t before = b.account.bytes;
+    for (int i = 0; i < 200; ++i)
+        send(a, 1, 10000);
+    send(a, 1, 10000, 1);
+    receive(b, 0, 1);
+    settle({&a, &b});
+    cr_expect(errors(b) == Errors{0});
+    cr_expect_lt(b.account.bytes - before, 2 * budget);
+    for (int i = 0; i < 200; ++i)
+        receive(b, 0);
+    settle({&a, &b});
+    cr_expect(errors(a) == Errors(201) && errors(b) == Errors(200));
+}
+
+Test(credit, holds_senders_back_at_the_message_budget) {
+    const Network network(1);
+    Node a(0, 2), b(1, 2, {.unexpected_messages = 10});
+    for (int i = 0; i < 30; ++i)
+        send(a, 1, 1);
+    settle({&a, &b});
+    cr_expect(errors(a) == Errors(10));
+    cr_expect_eq(a.call(fi_tinject, a.ep, nullptr, 0, 1, 0), -FI_EAGAIN);
+    for (int i = 0; i < 30; ++i)
+        receive(b, 0);
+    settle({&a, &b});
+    cr_expect(errors(a) == Errors(20) && errors(b) == Errors(30));
+}
+
+Test(credit, offers_a_reported_inject_that_has_none) {
+    const Network network(1);
+    Node a(0, 2), b(1, 2, {.unexpected_bytes = 0});
+    connect(a, 1, b);
+    receive(b, 0);
+    send(a, 1, 1000, 0, FI_INJECT);
+    settle({&a, &b});
+    cr_expect(errors(a) == Errors{0} && errors(b) == Errors{0});
+}
+
+Test(links, crossed_dials_leave_one) {
+    for (uint64_t seed = 0; seed < 16; ++seed) {
+        const Network network(seed);
+        Node a(0, 2), b(1, 2);
+        send(a, 1, 1);
+        send(b, 0, 1);
+        receive(a, 1);
+        receive(b, 0);
+        settle({&a, &b});
+        cr_expect(errors(a) == Errors(2) && errors(b) == Errors(2));
+        cr_expect(a.transport().link_count == 1 && b.transport().link_count == 1);
+    }
+}
+
+Test(links, a_dropped_handshake_is_dialled_again_but_not_for_ever) {
+    Network network(1);
+    Node a(0, 2), b(1, 2);
+    network.weather.drops = 1000;
+    send(a, 1, 1);
+    settle({&a, &b});
+    cr_expect(errors(a) == Errors{FI_ECONNRESET});
+    network.weather.drops = 5;
+    connect(a, 1, b);
+}
+
+Test(links, a_death_ends_directed_receives_and_a_restart_is_reached) {
+    const Network network(1);
+    Node a(0, 2);
+    std::optional<Node> b(std::in_place, 1, 2);
+    connect(a, 1, *b);
+    receive(a, 1);
+    receive(a, FI_ADDR_UNSPEC, 5);
+    send(a, 1, buffer.size());
+    b->transport().kill();
+    b.reset();
+    settle({&a});
+    cr_expect(a.outcomes.at(0).cause.find("127.0.0.1:1001") != std::string::npos);
+    cr_expect(errors(a) == Errors(2, FI_ECONNRESET));
+    send(a, 1, 1);
+    settle({&a});
+    cr_expect(errors(a) == Errors{FI_ECONNREFUSED});
+    connect(a, 1, b.emplace(1, 2));
+}
+
+Test(links, an_orderly_end_leaves_directed_receives_for_the_next_endpoint) {
+    const Network network(1);
+    Node a(0, 2);
+    std::optional<Node> b(std::in_place, 1, 2);
+    connect(a, 1, *b);
+    receive(a, 1);
+    b.reset();
+    settle({&a});
+    send(b.emplace(1, 2), 0, 1);
+    settle({&a, &*b});
+    cr_expect(errors(a) == Errors{0});
+}
+
+Test(links, need_the_same_key_and_never_carry_it) {
+    const std::string secret = "a secret key";
+    for (const std::string& ours : {std::string(), secret}) {
+        for (const std::string& theirs : {std::string(), secret, secret + "2"}) {
+            const Network network(1);
+            Node a(0, 2, {.key = ours}), b(1, 2, {.key = theirs});
+            send(a, 1, 1);
+            const std::shared_ptr<Connection> connection = b.transport().backlog.front();
+            for (Node* node : {&b, &a, &b}) {
+                for (const End& end : *connection)
+                    for (const Packet& packet : end.packets)
+                        cr_expect(std::ranges::search(packet.bytes, std::as_bytes(std::span(secret))).empty());
+                std::ranges::move(node->poll(), std::back_inserter(node->outcomes));
+            }
+            settle({&a, &b});
+            cr_expect(errors(a) == Errors{ours == theirs ? 0 : FI_EACCES});
+        }
+    }
+}
+
+Test(links, a_silent_stranger_is_dropped) {
+    Network network(1);
+    Node a(0, 1);
+    const std::shared_ptr<Connection> connection = network.connect(name_of(0));
+    settle({&a});
+    cr_expect_not((*connection)[1].closed);
+    pass_time(std::chrono::seconds(10));
+    settle({&a});
+    cr_expect((*connection)[1].closed);
+}
+
+Test(contexts, a_reopened_one_hears_nothing_of_the_old) {
+    const Network network(1);
+    Node a(0, 2, {.contexts = 1}), b(1, 2);
+    fid_ep* context = open_transmit_context(a, 0);
+    send(a, 1, 1, 0, 0, context);
+    settle({&a, &b});
+    cr_assert(errors(a) == Errors{0});
+    send(a, 1, 1, 0, FI_DELIVERY_COMPLETE, context);
+    cr_assert_eq(a.call(fi_close, &context->fid), 0);
+    a.own(open_transmit_context(a, 0)->fid);
+    settle({&a, &b});
+    cr_expect(errors(a).empty());
+}
+
+Test(contexts, closing_one_frees_the_requests_behind_its_own) {
+    const Network network(1);
+    Node a(0, 2, {.contexts = 2}), b(1, 2);
+    fid_ep* staying = open_transmit_context(a, 0);
+    fid_ep* closing = open_transmit_context(a, 1);
+    a.own(staying->fid);
+    send(a, 1, 1, 0, FI_MATCH_COMPLETE, staying);
+    send(a, 1, 1, 0, FI_FENCE, closing);
+    send(a, 1, 1, 0, 0, staying);
+    settle({&a, &b});
+    cr_assert(errors(a).empty());
+    cr_assert_eq(a.call(fi_close, &closing->fid), 0);
+    settle({&a, &b});
+    cr_expect(errors(a) == Errors{0});
+}
+
+// Some members have had no link to the one that goes, and only find its successor.
+Test(groups, calls_fail_everywhere_if_a_member_is_replaced) {
+    constexpr size_t members = 8;
+    const Network network(1);
+    std::array<std::optional<Node>, members> nodes;
+    std::array<fid_mc*, members> groups{};
+    for (size_t i = 0; i < members; ++i)
+        nodes[i].emplace(i, members);
+    const auto settle_all = [&] {
+        settle({&*nodes[0], &*nodes[1], &*nodes[2], &*nodes[3], &*nodes[4], &*nodes[5], &*nodes[6], &*nodes[7]});
+    };
+    for (size_t i = 0; i < members; ++i)
+        groups[i] = nodes[i]->join(members);
+    settle_all();
+    nodes[0]->transport().kill();
+    nodes[0].emplace(0, members);
+    for (size_t i = 1; i < members; ++i) {
+        Node& node = *nodes[i];
+        cr_assert(node.join_result() == 0);
+        cr_assert_eq(node.call(fi_barrier, node.ep, fi_mc_addr(groups[i]), nullptr), 0);
+        cr_assert_eq(node.call(fi_alltoall, node.ep, buffer.data(), 1000, nullptr, &buffer[10000], nullptr,
+                               fi_mc_addr(groups[i]), FI_UINT8, 0, nullptr),
+                     0);
+    }
+    settle_all();
+    for (size_t i = 1; i < members; ++i) {
+        const Errors found = errors(*nodes[i]);
+        cr_expect(found.size() == 2 && found[0] != 0 && found[1] != 0, "member %zu", i);
+    }
+}

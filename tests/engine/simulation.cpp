@@ -1,0 +1,249 @@
+// The course of one simulation: random steps, and then a calm in which everything must end.
+#include "tests/engine/simulation.hpp"
+
+#include <cstdarg>
+
+namespace weft::test {
+namespace {
+
+constexpr size_t window_size = 16 << 10;
+
+} // namespace
+
+Simulation::Simulation(uint64_t seed, bool tracing, Totals& totals)
+    : tracing_(tracing), totals_(totals), network_(seed), random_(Random(seed).next()) {}
+
+void Simulation::trace(const char* format, ...) const {
+    if (!tracing_)
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    std::vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    std::fputc('\n', stderr);
+}
+
+// Most chances are often 0, because a fault that needs one kind of trouble can be hidden by another.
+void Simulation::choose_conditions() {
+    const auto seldom = [&] { return random_.one_of({0U, 0U, 10U, 50U}); };
+    const auto share = [&] { return random_.one_of({0U, 60U, 100U}); };
+    network_.weather = {.buffered = share(),
+                        .stall = seldom(),
+                        .split = seldom(),
+                        .refuse = seldom(),
+                        .delay_departure = seldom(),
+                        .slow_connect = seldom(),
+                        .expose = share(),
+                        .fetch = share(),
+                        .steal = share(),
+                        .drops = random_.one_of({0U, 0U, 1U, 5U}),
+                        .capacity = random_.one_of<size_t>({1, 6000, 50000, SIZE_MAX}),
+                        .patience = random_.one_of<Patience>({{1, 1}, {16, 64}, {1000, 1000}})};
+    fault_chance_ = random_.one_of({0U, 0U, 1U, 4U});
+    receive_chance_ = random_.one_of({0U, 50U, 100U, 100U});
+    large_chance_ = random_.one_of({5U, 30U, 90U});
+    with_group_ = random_.percent(40);
+    current_.resize(with_group_ ? 1 + random_.below(7) : 2 + random_.below(3));
+}
+
+void Simulation::open(size_t number) {
+    Life& life = lives_.emplace_back();
+    life.number = number;
+    // No receive of the program can make room for a collective, so groups get a budget that is never used up.
+    life.options = {.unexpected_bytes = random_.one_of<size_t>({0, 100, 20000, 100000, 1 << 20}),
+                    .unexpected_messages = with_group_ ? 5000 : random_.one_of<size_t>({1, 3, 20, 5000}),
+                    .queue_size = random_.one_of<size_t>({1, 4, 0, 0}),
+                    .key = lives_.size() > 1 ? lives_.front().options.key : random_.one_of({"", "", "", "key"}),
+                    .locked = random_.percent(30)};
+    trace("node %zu opens with room for %zu bytes and %zu messages", number, life.options.unexpected_bytes,
+          life.options.unexpected_messages);
+    life.node = std::make_unique<Node>(number, current_.size(), life.options);
+    life.trigger = life.node->open_counter();
+    life.windows.assign(current_.size(), Memory(window_size));
+    life.shadows = life.windows;
+    for (size_t initiator = 0; initiator < current_.size(); ++initiator)
+        life.node->expose(life.windows[initiator], initiator);
+    life.base_bytes = life.node->account.bytes;
+    current_[number] = &life;
+}
+
+std::vector<Simulation::Life*> Simulation::living() const {
+    std::vector<Life*> lives = current_;
+    std::erase(lives, nullptr);
+    return lives;
+}
+
+void Simulation::cause_fault(Life& life) {
+    ++totals_.faults;
+    const size_t fault = random_.below(5);
+    if (fault < 2) {
+        life.node->account.fails_in = 1 + random_.below(12);
+        return trace("node %zu will fail an allocation", life.number);
+    }
+    if (fault == 2) {
+        for (MemoryLink& link : life.node->transport().links) {
+            if (link.established() && random_.percent(50)) {
+                trace("node %zu loses its link to %s", life.number, link.session->peer->label.c_str());
+                link.cut();
+                life.troubled = true;
+            }
+        }
+        return;
+    }
+    life.killed = fault == 3;
+    close(life);
+}
+
+void Simulation::close(Life& life) {
+    trace("node %zu %s", life.number, life.killed ? "is killed" : "closes");
+    if (life.killed)
+        life.node->transport().kill();
+    life.troubled |= life.node->account.has_failed;
+    life.node->account.fails_in = 0;
+    life.node.reset();
+    current_[life.number] = nullptr;
+    for (Op& op : ops_)
+        if (op.owner == &life)
+            op.buffer = op.operands = Memory();
+}
+
+void Simulation::poll(Life& life) {
+    for (const Outcome& outcome : life.node->poll())
+        on_outcome(life, outcome);
+    if (life.group && !life.joined && (life.joined = life.node->join_result()))
+        trace("node %zu has joined: %d", life.number, *life.joined);
+    check_memory(life);
+}
+
+// Once an engine has let its program sleep, it must have nothing to do until the transport or the clock wakes it.
+void Simulation::try_to_sleep(Life& life) {
+    if (!life.node->arm())
+        return;
+    const Weather weather = std::exchange(network_.weather, {.capacity = network_.weather.capacity});
+    const uint64_t before = network_.activity;
+    poll(life);
+    EXPECT(network_.activity == before || troubled(life));
+    network_.weather = weather;
+}
+
+void Simulation::step() {
+    const size_t number = random_.below(current_.size());
+    if (!current_[number]) {
+        const auto too_soon_for = [&](Life* life) {
+            // A new endpoint's hello must not overtake the old one's welcome: the engine would take it for a crossed
+            // dial, and give up the old link unread.
+            for (const MemoryLink& link : life->node->transport().links)
+                if (link.session->state == Session::State::greeting && link.session->peer->name == name_of(number))
+                    return true;
+            // To a join that is under way, a new endpoint is a member that has yet to call.
+            return life->group && !life->joined;
+        };
+        if (random_.percent(20) && std::ranges::none_of(living(), too_soon_for))
+            open(number);
+        return;
+    }
+    Life& life = *current_[number];
+    if (random_.percent(fault_chance_))
+        return cause_fault(life);
+    const size_t choice = random_.below(100);
+    if (choice < 36)
+        poll(life);
+    else if (choice < 58)
+        send(life);
+    else if (choice < 74 && random_.percent(receive_chance_))
+        receive(life);
+    else if (choice < 76)
+        try_to_sleep(life);
+    else if (choice < 78)
+        peek(life);
+    else if (choice < 80)
+        claim(life);
+    else if (choice < 82)
+        cancel(life);
+    else if (choice < 86)
+        rma(life);
+    else if (choice < 89)
+        atomic(life);
+    else if (choice < 95)
+        collective(life);
+    else if (choice < 96)
+        life.node->call(fi_cntr_set, life.trigger, ++life.trigger_value);
+    else
+        pass_time(std::chrono::microseconds(random_.one_of({30, 1000, 5000})));
+}
+
+// Runs until every engine would sleep for good.
+void Simulation::settle() {
+    for (size_t round = 0, quiet = 0; quiet < 2; ++round) {
+        EXPECT(round < 20000);
+        const uint64_t before = network_.activity;
+        bool idle = true;
+        for (Life* life : living()) {
+            poll(*life);
+            idle &= !collective(*life);
+            // Members whose join succeeded would wait for this one's calls.
+            if (life->joined.value_or(0) != 0) {
+                EXPECT(name_troubled(FI_ADDR_UNSPEC));
+                close(*life);
+            }
+        }
+        for (Life* life : living())
+            idle = idle && network_.activity == before && life->node->arm();
+        quiet = idle && network_.activity == before ? quiet + 1 : 0;
+        pass_time(quiet != 0 ? milliseconds(410) : std::chrono::microseconds(10));
+    }
+    for (Life* life : living())
+        poll(*life);
+}
+
+void Simulation::wind_down() {
+    trace("winding down");
+    network_.weather.slow_connect = 0;
+    for (Life* life : living()) {
+        life->node->account.fails_in = 0;
+        life->node->call(fi_cntr_add, life->trigger, ops_.size());
+        poll(*life);
+        while (!life->claims.empty())
+            claim(*life);
+    }
+    collectives_.push_back({FI_BARRIER, 0, 0});
+    with_group_ = false;
+    // A receive that matches anything, for each message that is not yet accounted for.
+    for (size_t id = 0, count = ops_.size(); id < count; ++id) {
+        if (const Op& sent = ops_[id]; sent.kind == Op::Kind::send && !sent.partner && current_[sent.peer]) {
+            Op& op = make_op(*current_[sent.peer], Op::Kind::receive, FI_ADDR_UNSPEC);
+            op.flags = sent.flags & (FI_MSG | FI_TAGGED);
+            op.ignore = UINT64_MAX;
+            op.size = random_.percent(90) ? sent.size : random_size();
+            post_receive(op, 0);
+        }
+    }
+    settle();
+    check_matching();
+    for (Op& op : ops_) {
+        if (op.kind == Op::Kind::receive && !op.outcome && op.owner->node) {
+            op.cancelled = true;
+            op.owner->node->call(fi_cancel, &op.owner->node->ep->fid, &op);
+        }
+    }
+    for (Life* life : living()) {
+        poll(*life);
+        check_totals(*life);
+    }
+}
+
+void Simulation::run() {
+    choose_conditions();
+    for (size_t number = 0; number < current_.size(); ++number)
+        open(number);
+    for (Life* life : with_group_ ? living() : std::vector<Life*>()) {
+        life->group = life->node->join(current_.size());
+        life->base_bytes = life->node->account.bytes;
+    }
+    for (size_t steps = random_.one_of({30, 150, 400}); steps != 0; --steps)
+        step();
+    wind_down();
+    totals_.operations += ops_.size();
+}
+
+} // namespace weft::test
