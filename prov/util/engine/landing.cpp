@@ -151,10 +151,12 @@ bool Receiver::steal_if_stalled(Session& session) noexcept {
     for (Inbound& inbound : session.awaiting) {
         if (!inbound.exposed || !inbound.receive)
             continue;
-        for (uint64_t at = inbound.done; at != inbound.size;) {
+        // A payload that was pulled before its match may be longer than the receive.
+        const uint64_t end = std::min<uint64_t>(inbound.size, inbound.receive->buffers.size());
+        for (uint64_t at = inbound.done; at < end;) {
             const wire::Terms::Term from = inbound.exposed->at(at);
             const MutableBytes to = inbound.receive->buffers.at(at);
-            const size_t size = std::min({from.len, to.size(), inbound.size - at, steal_step});
+            const size_t size = std::min({from.len, to.size(), end - at, steal_step});
             if (!session.link->steal(from, to.first(size))) {
                 inbound.exposed.reset();
                 session.stalled_since = {};

@@ -214,6 +214,9 @@ void Receiver::deliver(Arrival& arrival, Receive& receive) noexcept {
         List<Inbound>::remove(*inbound);
         request_payload(*inbound);
         engine_.answer_now(session);
+    } else if (inbound && inbound->exposed) {
+        // It was pulled early, and can be stolen from now on.
+        engine_.mark_busy(*inbound->session);
     }
 }
 
