@@ -228,7 +228,7 @@ void Collectives::ask_for_link(Peer& peer, fi_addr_t member) {
 }
 
 void Collectives::on_link_outcome(fi_addr_t member, const Failure& failure) noexcept {
-    guarded(engine_.provider(), FI_LOG_EP_DATA, [&] {
+    const auto attempt = [&] {
         Peer& peer = engine_.peers().at(member);
         if (failure.error == FI_ENOMEM)
             ask_for_link(peer, member);
@@ -237,7 +237,9 @@ void Collectives::on_link_outcome(fi_addr_t member, const Failure& failure) noex
         else
             review(peer, {FI_ECONNRESET, has_left}, false);
         return 0;
-    });
+    };
+    if (guarded(engine_.provider(), FI_LOG_EP_DATA, attempt) == -FI_ENOMEM)
+        guarded(engine_.provider(), FI_LOG_EP_DATA, attempt);
 }
 
 void Collectives::follow() noexcept {
