@@ -38,7 +38,6 @@ bool Simulation::name_troubled(fi_addr_t number) const noexcept {
 }
 
 bool Simulation::may_fail(const Op& op) const noexcept {
-    // Peers may still be talking to the last endpoint of the owner's name, but that is no concern of the new one.
     return troubled(*op.owner) || name_troubled(op.peer);
 }
 
@@ -181,7 +180,7 @@ void Simulation::check_totals(Life& life) const {
         sends += op.kind == Op::Kind::send ? 1 : 0;
     }
     Node& node = *life.node;
-    EXPECT(node.call(fi_cntr_read, node.sends) + node.call(fi_cntr_readerr, node.sends) == sends);
+    EXPECT(!node.sends || node.call(fi_cntr_read, node.sends) + node.call(fi_cntr_readerr, node.sends) == sends);
     for (size_t initiator = 0; initiator < current_.size(); ++initiator)
         if (!name_troubled(life.number) && !name_troubled(initiator))
             EXPECT(same(life.windows[initiator], life.shadows[initiator]));

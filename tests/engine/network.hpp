@@ -73,7 +73,6 @@ public:
 
     // The connection waits to be accepted. Null if nobody listens.
     std::shared_ptr<Connection> connect(const Name& name);
-    MemoryTransport& listener(const Name& name) const { return *listeners.at(name); }
 
     Weather weather;
     Random random;
@@ -109,13 +108,16 @@ public:
     bool has_work() const noexcept;
     // Whether both ends have finished the handshake.
     bool established() const noexcept;
+    bool abandoned() const noexcept { return theirs_.closed; }
     // The network fails: both ends see a hang-up.
     void cut() noexcept;
     void hang_up() noexcept { ours_.close(); }
 
-private:
+protected:
     bool has_room() noexcept;
     void write(Packet::Type type, Bytes bytes) noexcept;
+
+private:
     bool finish_fetches() noexcept;
     bool deliver(Packet& packet) noexcept;
     bool deliver_bulk(Packet& packet) noexcept;
@@ -137,6 +139,17 @@ template <bool Delivers>
 struct LinkOfKind final : MemoryLink {
     static constexpr Traits link_traits{limits::inject_size, 3 * limits::inject_size, Delivers};
     using MemoryLink::MemoryLink;
+
+    bool has_free_slot() noexcept requires(Delivers) { return has_room(); }
+
+    template <class Fill>
+    void send_in_slot(size_t size, Fill fill) noexcept {
+        std::array<std::byte, 64> slot{};
+        EXPECT(size <= slot.size());
+        fill(slot.data());
+        write(Packet::Type::frame, Bytes(slot).first(size));
+        push(Urgency::now);
+    }
 };
 
 class MemoryTransport final : public Dialler {

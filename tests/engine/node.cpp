@@ -54,11 +54,11 @@ Node::Node(size_t number, size_t peers, const NodeOptions& options) {
     opened(call(fi_av_open, domain, &av_attr, &av, nullptr), av);
     opened(call(fi_cq_open, domain, &cq_attr, &cq, nullptr), cq);
     opened(call(fi_eq_open, fabric, &eq_attr, &eq, nullptr), eq);
-    sends = open_counter();
+    sends = options.counts_sends ? open_counter() : nullptr;
     opened(call(options.contexts != 0 ? fi_scalable_ep : fi_endpoint, domain, &info, &ep, nullptr), ep);
     EXPECT(call(fi_ep_bind, ep, &av->fid, 0) == 0 && call(fi_ep_bind, ep, &eq->fid, 0) == 0);
     EXPECT(call(fi_ep_bind, ep, &cq->fid, FI_TRANSMIT | FI_RECV) == 0);
-    EXPECT(call(fi_ep_bind, ep, &sends->fid, FI_SEND) == 0 && call(fi_enable, ep) == 0);
+    EXPECT((!sends || call(fi_ep_bind, ep, &sends->fid, FI_SEND) == 0) && call(fi_enable, ep) == 0);
     for (size_t peer = 0; peer < peers; ++peer)
         EXPECT(insert(name_of(peer)) == peer);
 }

@@ -14,6 +14,7 @@ struct NodeOptions {
     size_t queue_size = 0;
     std::string key;
     bool locked = false;
+    bool counts_sends = false;
     // If set, the endpoint is scalable, and the test opens its contexts.
     size_t contexts = 0;
     const fi_provider* provider = &memory_provider;

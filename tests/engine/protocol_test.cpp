@@ -95,6 +95,23 @@ Test(credit, offers_a_reported_inject_that_has_none) {
     cr_expect(errors(a) == Errors{0} && errors(b) == Errors{0});
 }
 
+Test(credit, a_payload_pulled_early_can_be_stolen_into_a_short_receive) {
+    Network network(1);
+    network.weather.expose = network.weather.steal = 100;
+    Node a(0, 2), b(1, 2);
+    connect(a, 1, b);
+    send(a, 1, buffer.size());
+    while (!b.arm())
+        continue;
+    std::array<std::byte, 100> little{};
+    cr_assert_eq(b.call(fi_trecv, b.ep, little.data(), little.size(), nullptr, 0, 0, 0, nullptr), 0);
+    // The sender is busy, and answers no pull.
+    settle({&b});
+    cr_expect(errors(b) == Errors{FI_ETRUNC});
+    settle({&a, &b});
+    cr_expect(errors(a) == Errors{0});
+}
+
 Test(links, crossed_dials_leave_one) {
     for (uint64_t seed = 0; seed < 16; ++seed) {
         const Network network(seed);

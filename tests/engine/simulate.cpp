@@ -11,7 +11,7 @@
 namespace {
 
 constexpr uint64_t default_count = 1500;
-constexpr unsigned seconds_per_seed = 60;
+constexpr unsigned seconds_per_seed = 20;
 
 // Made beforehand, for a signal handler to write.
 std::array<char, 80> last_words;

@@ -54,7 +54,8 @@ void Simulation::open(size_t number) {
                     .unexpected_messages = with_group_ ? 5000 : random_.one_of<size_t>({1, 3, 20, 5000}),
                     .queue_size = random_.one_of<size_t>({1, 4, 0, 0}),
                     .key = lives_.size() > 1 ? lives_.front().options.key : random_.one_of({"", "", "", "key"}),
-                    .locked = random_.percent(30)};
+                    .locked = random_.percent(30),
+                    .counts_sends = random_.percent(40)};
     trace("node %zu opens with room for %zu bytes and %zu messages", number, life.options.unexpected_bytes,
           life.options.unexpected_messages);
     life.node = std::make_unique<Node>(number, current_.size(), life.options);
@@ -129,12 +130,15 @@ void Simulation::try_to_sleep(Life& life) {
 void Simulation::step() {
     const size_t number = random_.below(current_.size());
     if (!current_[number]) {
-        const auto too_soon_for = [&](Life* life) {
-            // A new endpoint's hello must not overtake the old one's welcome: the engine would take it for a crossed
-            // dial, and give up the old link unread.
-            for (const MemoryLink& link : life->node->transport().links)
-                if (link.session->state == Session::State::greeting && link.session->peer->name == name_of(number))
+        const auto too_soon_for = [](Life* life) {
+            // The engine takes a new endpoint's handshake for one that crosses its predecessor's, and may give up the
+            // wrong link. So the old one's handshakes are over first.
+            MemoryTransport& transport = life->node->transport();
+            for (const MemoryLink& link : transport.links)
+                if (link.session->state != Session::State::up && link.abandoned())
                     return true;
+            if (std::ranges::any_of(transport.backlog, [](const auto& connection) { return (*connection)[0].closed; }))
+                return true;
             // To a join that is under way, a new endpoint is a member that has yet to call.
             return life->group && !life->joined;
         };
