@@ -1,5 +1,4 @@
 #include <atomic>
-#include <bit>
 #include <complex>
 #include <cstring>
 #include <random>
@@ -186,9 +185,9 @@ Test(atomic, every_pair_follows_its_definition) {
 
 Test(atomic, unknown_values_are_refused) {
     for (const unsigned number : {20U, 255U, 256U, 0x80000000U, ~0U}) {
-        cr_expect_eq(datatype_size(std::bit_cast<fi_datatype>(number)), 0);
-        cr_expect_not(valid(Kind::write, std::bit_cast<fi_datatype>(number), FI_SUM));
-        cr_expect_not(valid(Kind::fetch, FI_INT32, std::bit_cast<fi_op>(number)));
+        cr_expect_eq(datatype_size(static_cast<fi_datatype>(number)), 0);
+        cr_expect_not(valid(Kind::write, static_cast<fi_datatype>(number), FI_SUM));
+        cr_expect_not(valid(Kind::fetch, FI_INT32, static_cast<fi_op>(number)));
     }
     cr_expect_not(valid(Kind::write, FI_FLOAT16, FI_SUM));
     cr_expect_not(valid(static_cast<Kind>(3), FI_INT32, FI_SUM));

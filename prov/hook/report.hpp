@@ -1,12 +1,12 @@
 // Describing a call that has returned to the fabric's observer.
 #pragma once
 
-#include <bit>
 #include <initializer_list>
 #include <tuple>
 
 #include "prov/hook/arguments.hpp"
 #include "prov/util/atomic/atomic.hpp"
+#include "src/enum.hpp"
 
 namespace weft::hook {
 
@@ -15,7 +15,7 @@ Argument describe(T value) noexcept {
     using enum Argument::Type;
     using Pointee = std::remove_pointer_t<T>;
     if constexpr (std::is_enum_v<T>)
-        return {OneOf<T, fi_datatype> ? datatype : OneOf<T, fi_op> ? op : number, {std::bit_cast<unsigned>(value)}};
+        return {OneOf<T, fi_datatype> ? datatype : OneOf<T, fi_op> ? op : number, {number_in(value)}};
     else if constexpr (std::is_integral_v<T>)
         return {std::is_signed_v<T> ? integer : number, {static_cast<uint64_t>(value)}};
     else

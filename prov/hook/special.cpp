@@ -3,6 +3,7 @@
 #include <rdma/fi_ext.h>
 
 #include "prov/hook/forward.hpp"
+#include "src/enum.hpp"
 
 namespace weft::hook {
 namespace {
@@ -67,7 +68,7 @@ int queue_work(Wrapper& domain, fi_deferred_work& work) noexcept {
     replacements.unwrap(work.triggering_cntr);
     replacements.unwrap(work.completion_cntr);
     // Every other kind of operation starts with its endpoint.
-    const auto type = std::bit_cast<unsigned>(work.op_type);
+    const auto type = number_in(work.op_type);
     if (work.op.cntr && (type == FI_OP_CNTR_SET || type == FI_OP_CNTR_ADD))
         replacements.unwrap(work.op.cntr->cntr);
     else if (work.op.msg && type <= FI_OP_COMPARE_ATOMIC)

@@ -1,8 +1,8 @@
 #include "src/tostr/structures.hpp"
 
-#include <bit>
 #include <cinttypes>
 
+#include "src/enum.hpp"
 #include "src/tostr/values.hpp"
 
 namespace weft::tostr {
@@ -20,10 +20,7 @@ public:
     void text(const char* key, const char* value) { line(key).print("%s\n", value ? value : "(null)"); }
     void version(const char* key, uint32_t value) { line(key).print("%u.%u\n", FI_MAJOR(value), FI_MINOR(value)); }
 
-    // The member may hold a number that its enum lacks.
-    void name(const char* key, const auto& value, Names names) {
-        text(key, name_of(std::bit_cast<uint32_t>(value), names));
-    }
+    void name(const char* key, const auto& value, Names names) { text(key, name_of(number_in(value), names)); }
 
     void flags(const char* key, uint64_t value, Names names) {
         line(key).text("[ ");

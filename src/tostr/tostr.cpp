@@ -1,6 +1,6 @@
-#include <bit>
 #include <cstring>
 
+#include "src/enum.hpp"
 #include "src/export.hpp"
 #include "src/tostr/structures.hpp"
 #include "src/tostr/values.hpp"
@@ -78,10 +78,10 @@ char* describe(std::span<char> buffer, const void* data, unsigned type) noexcept
 } // namespace weft::tostr
 
 WEFT_EXPORT char* fi_tostr_r(char* buf, size_t len, const void* data, fi_type type) {
-    return buf && len ? weft::tostr::describe({buf, len}, data, std::bit_cast<unsigned>(type)) : nullptr;
+    return buf && len ? weft::tostr::describe({buf, len}, data, weft::number_in(type)) : nullptr;
 }
 
 WEFT_EXPORT char* fi_tostr(const void* data, fi_type type) {
     static char buffer[8192];
-    return weft::tostr::describe(buffer, data, std::bit_cast<unsigned>(type));
+    return weft::tostr::describe(buffer, data, weft::number_in(type));
 }

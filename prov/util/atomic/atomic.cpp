@@ -1,11 +1,11 @@
 #include "prov/util/atomic/atomic.hpp"
 
 #include <array>
-#include <bit>
 #include <mutex>
 #include <utility>
 
 #include "prov/util/atomic/kernels.hpp"
+#include "src/enum.hpp"
 
 namespace weft::atomic {
 namespace {
@@ -37,12 +37,6 @@ constexpr std::array datatypes = {
     describe<__int128_t>(),     describe<__uint128_t>(),
 };
 static_assert(datatypes.size() == FI_UINT128 + 1);
-
-// The caller's enum may hold any number, so it is read as one.
-template <typename Enum>
-unsigned number(const Enum& value) noexcept {
-    return std::bit_cast<unsigned>(value);
-}
 
 // One element of an operation.
 struct Element {
@@ -111,11 +105,11 @@ Byte* at(Void* buffer, size_t offset) noexcept {
 } // namespace
 
 size_t datatype_size(fi_datatype datatype) noexcept {
-    return number(datatype) < datatypes.size() ? datatypes[number(datatype)].size : 0;
+    return number_in(datatype) < datatypes.size() ? datatypes[number_in(datatype)].size : 0;
 }
 
 bool valid(Kind kind, fi_datatype datatype, fi_op op) noexcept {
-    if (number(datatype) >= datatypes.size() || number(op) >= op_count || !datatypes[datatype].kernels[op])
+    if (number_in(datatype) >= datatypes.size() || number_in(op) >= op_count || !datatypes[datatype].kernels[op])
         return false;
     switch (kind) {
     case Kind::write:
