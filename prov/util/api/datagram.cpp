@@ -142,7 +142,7 @@ void DatagramEndpoint::enable() {
         last_sender_.table = path.table;
         if (SharedReceive* shared = resources_.shared_receive.get()) {
             // No receive of a datagram is directed.
-            shared->join(inbox_, {});
+            shared->admit(inbox_, {});
             shared->add_listener(*this);
         }
     }
