@@ -206,10 +206,16 @@ void Transmitter::on_pull(Session& session, uint64_t id, uint64_t size) noexcept
 }
 
 void Transmitter::on_taken(Session& session, uint64_t id) noexcept {
-    // The payload may have been streamed in full while the peer was stealing it.
     const auto found = session.offers.find(id);
-    if (found == session.offers.end())
+    if (found == session.offers.end()) {
+        // The payload was streamed in full while the peer was stealing it. The acknowledgement of that stream needs
+        // another call by the peer's program, so the send is reported now, and stays only to be counted.
+        for (Operation& sent : session.unacknowledged)
+            if (sent.exposure && sent.mark == id && sent.outbox)
+                report(*std::exchange(sent.outbox, nullptr), sent.flags, sent.context, sent.size, sent.counter.get(),
+                       nullptr);
         return;
+    }
     Operation& operation = *found->second;
     if (operation.stage == Operation::Stage::offered) {
         session.offers.erase(found);
