@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Only those cases of fi_conformance that take minutes or gigabytes.
+set -euo pipefail
+list() {
+    bin/fi_conformance --list --group all "$@" | sort
+}
+mapfile -t cases < <(comm -13 <(list) <(list --long))
+((${#cases[@]}))
+exec "${srcdir:?}/scripts/isolated" bin/fi_conformance --long "${cases[@]}"
