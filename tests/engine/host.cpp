@@ -76,8 +76,9 @@ void pass_time(nanoseconds duration) noexcept {
 
 using namespace weft::test;
 
+// They are exported, because the C++ library reads the clock too.
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
-extern "C" int clock_gettime(clockid_t clock, timespec* result) noexcept {
+extern "C" [[gnu::visibility("default")]] int clock_gettime(clockid_t clock, timespec* result) noexcept {
     if (!billed || (clock != CLOCK_MONOTONIC && clock != CLOCK_MONOTONIC_COARSE))
         return static_cast<int>(syscall(SYS_clock_gettime, clock, result));
     const nanoseconds shown = clock == CLOCK_MONOTONIC ? now : now - now % coarse_tick;
@@ -85,7 +86,7 @@ extern "C" int clock_gettime(clockid_t clock, timespec* result) noexcept {
     return 0;
 }
 
-extern "C" int getentropy(void* buffer, size_t size) {
+extern "C" [[gnu::visibility("default")]] int getentropy(void* buffer, size_t size) {
     if (!billed)
         return syscall(SYS_getrandom, buffer, size, 0) < 0 ? -1 : 0;
     for (size_t i = 0; i < size; ++i)

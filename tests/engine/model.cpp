@@ -154,13 +154,13 @@ void Simulation::check_matching() const {
         // The oldest receive wins.
         for (const Op* other : waiting)
             EXPECT(other->owner != receive->owner || other->id >= receive->id || !accepts(*other, *send));
-        // No message overtakes one that the same receive would have taken.
+        // No message overtakes one that the same receive would have taken, unless that one was reported as failed.
         for (const Op* earlier : sends) {
             if (earlier == send)
                 break;
-            if (earlier->owner == send->owner && earlier->partner && earlier->partner->owner == receive->owner &&
-                ((earlier->flags | send->flags) & FI_TRIGGER) == 0 && accepts(*receive, *earlier) &&
-                earlier->partner->id > receive->id) {
+            if (earlier->outcome.value_or(0) == 0 && earlier->owner == send->owner && earlier->partner &&
+                earlier->partner->owner == receive->owner && ((earlier->flags | send->flags) & FI_TRIGGER) == 0 &&
+                accepts(*receive, *earlier) && earlier->partner->id > receive->id) {
                 trace("message %zu has overtaken %zu", send->id, earlier->id);
                 EXPECT(!"messages in order");
             }

@@ -65,7 +65,7 @@ Node::Node(size_t number, size_t peers, const NodeOptions& options) {
 
 Node::~Node() {
     // The endpoint may refer to objects that were opened after it, and groups and contexts refer to the endpoint.
-    std::ranges::stable_partition(owned_, [](const fid* object) {
+    std::stable_partition(owned_.begin(), owned_.end(), [](const fid* object) {
         return object->fclass != FI_CLASS_EP && object->fclass != FI_CLASS_SEP && object->fclass != FI_CLASS_MC &&
                object->fclass != FI_CLASS_TX_CTX && object->fclass != FI_CLASS_RX_CTX;
     });

@@ -180,7 +180,7 @@ Test(links, need_the_same_key_and_never_carry_it) {
             for (Node* node : {&b, &a, &b}) {
                 for (const End& end : *connection)
                     for (const Packet& packet : end.packets)
-                        cr_expect(std::ranges::search(packet.bytes, std::as_bytes(std::span(secret))).empty());
+                        cr_expect_null(memmem(packet.bytes.data(), packet.bytes.size(), secret.data(), secret.size()));
                 std::ranges::move(node->poll(), std::back_inserter(node->outcomes));
             }
             settle({&a, &b});
