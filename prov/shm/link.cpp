@@ -213,6 +213,10 @@ bool ShmLink::apply_acknowledgement(uint64_t latest) noexcept {
     const uint64_t ack = std::exchange(pending_ack_, std::nullopt).value_or(latest);
     const uint32_t ahead = static_cast<uint32_t>(ack) - read_;
     const bool early = ahead != 0 && ahead <= ring_slots;
+    if (early && !has_frame()) {
+        engine_.on_down(*this, FI_ECONNABORTED, "its shared ring is corrupt");
+        return false;
+    }
     if (early || ack != latest)
         transport_.inspect_soon(*this);
     if (early) {

@@ -47,7 +47,7 @@ Cq::Cq(Domain& domain, fi_cq_attr& attr, void* context)
         return -FI_EINVAL;
     // Entries that are waiting need no poll, which may be a system call; but input must not starve behind them.
     constexpr unsigned most_skips = 16;
-    if (count == 0 || domain_locked_ || size() < count || ++skips_ % most_skips == 0)
+    if (count == 0 || domain_locked_ || !has_successes(count) || ++skips_ % most_skips == 0)
         progress();
     return read(buffer, count, sources);
 }

@@ -9,7 +9,10 @@ class Queuer : InDomain {
 public:
     Queuer(Domain& domain, const fi_deferred_work& work)
         : InDomain(domain), work_(work), trigger_(required(counter(work.triggering_cntr), "no triggering counter")),
-          completions_(counter(work.completion_cntr)) {}
+          completions_(counter(work.completion_cntr)) {
+        if (completions_)
+            domain.roster().add_counter(*completions_);
+    }
 
     template <class Op, class Make>
     void transmit(const Op* op, Make make) {
@@ -61,6 +64,7 @@ public:
         const fi_op_cntr& op = required(work_.op.cntr, "no operation");
         require(!completions_, FI_EINVAL, "a counter operation has no completion counter");
         const Use<Counter> target(&required(counter(op.cntr), "no counter to change"));
+        domain().roster().add_counter(*target);
         domain().triggers().add(trigger_, work_.threshold, {nullptr, &work_, [target, how, value = op.value](bool run) {
                                                                 if (run)
                                                                     ((*target).*how)(value);

@@ -2,6 +2,7 @@
 
 #include "prov/util/api/fabric.hpp"
 #include "prov/util/state/region_table.hpp"
+#include "prov/util/state/roster.hpp"
 
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_collective.h>
@@ -31,6 +32,7 @@ public:
     // An endpoint's own, else the domain's, else FI_AUTH_KEY.
     std::string auth_key(const fi_info& endpoint) const;
     RegionTable& regions() noexcept { return regions_; }
+    Roster& roster() noexcept { return roster_; }
     Triggers& triggers() noexcept { return triggers_; }
     // Where registrations are announced, if anywhere.
     Eq* registration_queue() const noexcept { return announces_registrations_ ? events_.get() : nullptr; }
@@ -65,6 +67,7 @@ private:
     Use<Eq> events_;
     RegionTable regions_;
     Triggers triggers_;
+    Roster roster_;
     std::mutex thread_mutex_;
     std::unique_ptr<ProgressThread> thread_;
     OpenObject listed_;

@@ -108,12 +108,16 @@ void Endpoint::open_on(Engine& engine, DataPath path, std::optional<size_t> tran
         }
     }
     attachments_ = bindings_.attach(domain(), engine);
+    domain().roster().add_source(engine);
+    enrolled_ = &engine;
     set_path(path);
 }
 
 void Endpoint::detach() noexcept {
     domain().triggers().forget_owner(this);
     attachments_.clear();
+    if (enrolled_)
+        domain().roster().remove_source(*std::exchange(enrolled_, nullptr));
 }
 
 int Endpoint::bind(::fid& other, uint64_t flags) {

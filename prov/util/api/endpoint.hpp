@@ -133,6 +133,7 @@ private:
     size_t min_multi_receive_ = limits::inject_size;
     std::vector<Endpoint*> aliases_;
     std::vector<Waitable::Attachment> attachments_;
+    Pollable* enrolled_ = nullptr;
 };
 
 inline constexpr uint64_t transmit_op_flags = FI_COMPLETION | FI_MORE | FI_INJECT | FI_INJECT_COMPLETE |

@@ -85,6 +85,7 @@ int Mr::bind(::fid& other, uint64_t flags) {
     Cntr& counter = required(sibling<Cntr>(&other), "only a counter or an endpoint can be bound to a region");
     require(flags != 0 && (flags & ~(FI_REMOTE_WRITE | FI_REMOTE_READ)) == 0, FI_EBADFLAGS,
             "a region's counter counts FI_REMOTE_WRITE or FI_REMOTE_READ");
+    domain().roster().add_counter(counter);
     const std::scoped_lock lock(domain().regions().mutex());
     if ((flags & FI_REMOTE_WRITE) != 0)
         region_.write_counter = Use<Counter>(&counter);
@@ -99,7 +100,8 @@ int Mr::control(int command, void* argument) {
         return 0;
     if (command != FI_GET_RAW_MR)
         return -FI_ENOSYS;
-    const struct fi_mr_raw_attr& raw = required(static_cast<struct fi_mr_raw_attr*>(argument), "no place for the raw key");
+    const struct fi_mr_raw_attr& raw =
+        required(static_cast<struct fi_mr_raw_attr*>(argument), "no place for the raw key");
     require(raw.flags == 0, FI_EBADFLAGS, "fi_mr_raw_attr takes no flags");
     if (raw.base_addr)
         *raw.base_addr = region_.base;

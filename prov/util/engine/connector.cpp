@@ -184,7 +184,8 @@ void Connector::tear_down(Session& session) noexcept {
 void Connector::after_dial_ended(Peer& peer, int error, const char* cause, bool dropped) noexcept {
     if (dropped && may_dial_ && ++peer.dropped_dials < max_dropped_dials)
         return schedule_redial(peer, redial_delay(peer.dropped_dials));
-    const Explanation text(peer, dropped ? "it keeps hanging up; it may be out of descriptors (ulimit -n)" : cause);
+    const Explanation text(
+        peer, dropped ? "it keeps hanging up; it may be out of descriptors (ulimit -n), or not be Weft" : cause);
     if (may_dial_)
         notice(engine_.provider(), FI_LOG_EP_CTRL, "can't reach %s", text.c_str());
     peer.dropped_dials = 0;

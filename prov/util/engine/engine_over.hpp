@@ -54,10 +54,10 @@ public:
         const bool worked = transport_.poll();
         if (const bool paused = pace_.step(worked); paused || has_aftermath(worked)) [[unlikely]]
             return finish_progress(worked, paused);
-        if (worked) {
-            target().release();
+        // Even a read that finds nothing may have looked up where its bytes would land.
+        target().release();
+        if (worked)
             triggers().run();
-        }
     }
 
     bool arm() noexcept override {

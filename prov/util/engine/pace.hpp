@@ -29,8 +29,8 @@ public:
     }
 
     void looked(Time now, Patience patience) noexcept {
-        // A program that polls less often than the clock ticks gets a look every time.
-        if (now != std::exchange(looked_at_, now) && polls_ == stride_)
+        // A program that polls less often than every millisecond gets a look every time.
+        if (now - std::exchange(looked_at_, now) > stride_ * milliseconds(1) + milliseconds(2))
             stride_ = 0;
         patience_ = patience;
         polls_ = 0;
@@ -44,7 +44,7 @@ public:
     }
 
 private:
-    static constexpr unsigned longest_stride = 32;
+    static constexpr unsigned longest_stride = 16;
 
     void restart() noexcept {
         stride_ = std::min({std::max(2 * stride_, 1U), longest_stride, patience_.idle, patience_.total});

@@ -29,6 +29,8 @@ void disown_in_child() noexcept {
                 dup3(dummy, fd, O_CLOEXEC);
         if (!registry->contains(dummy))
             close(dummy);
+        // The numbers are the child's now, to close and reuse.
+        delete std::exchange(registry, nullptr);
     }
     registry_mutex.unlock();
 }
@@ -65,8 +67,7 @@ Fd::~Fd() {
         return;
     const int saved_errno = errno;
     const std::scoped_lock lock(registry_mutex);
-    registry->erase(fd_);
-    if (registry->empty())
+    if (registry && registry->erase(fd_) != 0 && registry->empty())
         delete std::exchange(registry, nullptr);
     close(fd_);
     errno = saved_errno;

@@ -72,6 +72,9 @@ public:
         return entries_.size() + (overrun_ ? 1 : 0);
     }
 
+    // Without the lock: whether there are so many entries, and the first is not an error such as a peek's miss.
+    bool has_successes(size_t count) noexcept { return entries_.size() >= count && entries_.front().error == 0; }
+
     bool pending() noexcept override { return size() != 0; }
 
 private:

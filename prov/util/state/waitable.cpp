@@ -32,22 +32,29 @@ void Pollable::wake_watchers() noexcept {
 }
 
 Waitable::Attachment::Attachment(Waitable& waitable, Pollable& source) : waitable_(&waitable), source_(source) {
-    waitable.attach(source);
+    waitable.link(source);
+}
+
+Waitable::Attachment::~Attachment() {
+    if (waitable_)
+        waitable_->unlink(source_);
+}
+
+void Waitable::link(Pollable& source) {
+    attach(source);
     try {
-        if (waitable.set_)
-            waitable.set_->attach(source);
+        if (set_)
+            set_->attach(source);
     } catch (...) {
-        waitable.detach(source);
+        detach(source);
         throw;
     }
 }
 
-Waitable::Attachment::~Attachment() {
-    if (!waitable_)
-        return;
-    if (waitable_->set_)
-        waitable_->set_->detach(source_);
-    waitable_->detach(source_);
+void Waitable::unlink(Pollable& source) noexcept {
+    if (set_)
+        set_->detach(source);
+    detach(source);
 }
 
 Waitable::Waitable(fi_wait_obj kind, Waitable* set, bool locked) : sources_mutex_(locked), set_(set), kind_(kind) {

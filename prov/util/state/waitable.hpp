@@ -59,6 +59,10 @@ public:
     Waitable(fi_wait_obj kind, Waitable* set, bool locked);
     virtual ~Waitable();
 
+    // An Attachment without the object, which doesn't keep this from being closed.
+    void link(Pollable& source);
+    void unlink(Pollable& source) noexcept;
+
     // Whether a read would now find something new.
     virtual bool pending() noexcept = 0;
 

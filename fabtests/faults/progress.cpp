@@ -1,0 +1,117 @@
+// Hangs that need a peer to stop polling at the wrong moment, or a program to poll only one object.
+#include "fabtests/faults/support.hpp"
+
+namespace weft::suite {
+namespace {
+
+// Reads the queue for a while, without any help from the other rank.
+void poll_alone(double seconds) {
+    for (const double end = now() + seconds; now() < end;)
+        progress();
+}
+
+} // namespace
+
+CASE(mr_registered_while_a_write_is_half_in, .types = rdm) {
+    const Node n({.caps = FI_MSG | FI_RMA});
+    const Window window(n, 32 * mib);
+    const Buffer other(n, 64);
+    for (int i = 0; i < 4; ++i)
+        n.round_trip();
+    Op op;
+    if (initiator()) {
+        window.fill(1);
+        n.write(&op, window, window.peer);
+    }
+    for (int i = 0; i < 1000 && !initiator(); ++i) {
+        progress();
+        const Region region(n, other);
+    }
+    meet_idle();
+    initiator() ? void(success(&op)) : window.await(1);
+}
+
+CASE(mr_counter_alone_drives_progress, .types = rdm) {
+    Node n({.caps = FI_RMA | FI_RMA_EVENT});
+    fid_cntr* writes = n.counter(0, {.wait_obj = FI_WAIT_UNSPEC});
+    const Window window(n, 64);
+    optional(fi_mr_bind(window.region.mr, &writes->fid, FI_REMOTE_WRITE), "counters on regions");
+    meet_idle();
+    Op op;
+    if (initiator()) {
+        n.write(&op, window, window.peer);
+        success(&op);
+    } else {
+        OK(fi_cntr_wait(writes, 1, job().seconds * 500));
+    }
+}
+
+CASE(tagged_peek_that_misses_still_makes_progress, .types = rdm) {
+    Node n({.caps = FI_TAGGED});
+    n.round_trip();
+    const Buffer buffer(n, 8, 1);
+    for (uint64_t tag = 1; tag <= 8; ++tag) {
+        meet_idle();
+        if (initiator())
+            n.send_pattern(8, 1, {.tag = tag});
+        meet_idle();
+        if (initiator())
+            continue;
+        // Each miss is one call that reads the queue.
+        Op op;
+        fi_cq_tagged_entry entry{};
+        for (int misses = 0;; ++misses, sleep_for(0.005)) {
+            CHECK(misses < 10);
+            OK(n.try_recv(&op, {}, {.tag = tag, .flags = FI_PEEK}));
+            if (fi_cq_read(n.cq, &entry, 1) == 1)
+                break;
+            fi_cq_err_entry error{};
+            RETURNS(fi_cq_readerr(n.cq, &error, 0), 1);
+        }
+        n.recv_pattern(8, 1, {.tag = tag});
+    }
+}
+
+CASE(promise13_short_receive_of_a_message_that_was_fetched_early, .types = rdm) {
+    const Node n({.caps = FI_TAGGED});
+    n.round_trip();
+    const Buffer first(n, initiator() ? mib : 100, 1), second(n, mib, 2);
+    Op ops[2];
+    meet_idle();
+    if (initiator()) {
+        n.send(&ops[0], first, {.tag = 1});
+        n.send(&ops[1], second, {.tag = 2});
+    }
+    meet_idle();
+    if (!initiator()) {
+        second.blank();
+        poll_alone(0.05);
+        n.recv(&ops[0], first, {.tag = 1});
+        n.recv(&ops[1], second, {.tag = 2});
+        poll_alone(0.05);
+    }
+    meet_idle();
+    initiator() ? success(&ops[0]) : failure(&ops[0], FI_ETRUNC);
+    initiator() ? success(&ops[1]) : received(&ops[1], second, 2);
+}
+
+CASE(promise11_reported_inject_past_the_byte_budget, .types = rdm) {
+    set_variable("FI_UNEXPECTED_BYTES", "16K");
+    const Node n({.caps = FI_TAGGED});
+    n.round_trip();
+    Batch batch(n, std::vector<size_t>(8, 4000), initiator() ? Batch::patterns : Batch::blank);
+    // Each waits for the one before, so one of them is the last to be posted, and finds no credit.
+    for (size_t i = 0; i < batch.size(); ++i) {
+        Op op;
+        if (initiator())
+            n.send(&batch.ops[i], batch.buffers[i], {.tag = i, .flags = FI_INJECT});
+        else
+            n.peek(&op, {.tag = i});
+        meet();
+    }
+    if (!initiator())
+        batch.recv_all({}, true);
+    initiator() ? batch.all_succeed() : batch.all_received();
+}
+
+} // namespace weft::suite

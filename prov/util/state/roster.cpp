@@ -1,0 +1,55 @@
+#include "prov/util/state/roster.hpp"
+
+#include <algorithm>
+
+namespace weft {
+namespace {
+
+// Adds `member` and links it to each of `others`, or throws and does nothing.
+template <class Member, class Other, class Link, class Unlink>
+void enrol(std::vector<Member*>& members, Member& member, const std::vector<Other*>& others, Link link, Unlink unlink) {
+    members.push_back(&member);
+    size_t linked = 0;
+    try {
+        for (; linked != others.size(); ++linked)
+            link(*others[linked]);
+    } catch (...) {
+        while (linked != 0)
+            unlink(*others[--linked]);
+        members.pop_back();
+        throw;
+    }
+}
+
+} // namespace
+
+void Roster::add_source(Pollable& source) {
+    const std::scoped_lock lock(mutex_);
+    enrol(
+        sources_, source, counters_, [&](Waitable& counter) { counter.link(source); },
+        [&](Waitable& counter) { counter.unlink(source); });
+}
+
+void Roster::remove_source(Pollable& source) noexcept {
+    const std::scoped_lock lock(mutex_);
+    sources_.erase(std::ranges::find(sources_, &source));
+    for (Waitable* counter : counters_)
+        counter->unlink(source);
+}
+
+void Roster::add_counter(Waitable& counter) {
+    const std::scoped_lock lock(mutex_);
+    if (std::ranges::find(counters_, &counter) == counters_.end())
+        enrol(
+            counters_, counter, sources_, [&](Pollable& source) { counter.link(source); },
+            [&](Pollable& source) { counter.unlink(source); });
+}
+
+void Roster::remove_counter(Waitable& counter) noexcept {
+    const std::scoped_lock lock(mutex_);
+    if (std::erase(counters_, &counter) != 0)
+        for (Pollable* source : sources_)
+            counter.unlink(*source);
+}
+
+} // namespace weft
