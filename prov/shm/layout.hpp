@@ -44,6 +44,8 @@ enum State : uint32_t {
     sleeps = 4,
     // It is asleep until slots are consumed.
     wants_room = 8,
+    // It has dropped the link, and its program may be reusing the buffers that it had offered.
+    gone = 16,
 };
 
 // What one end of a link tells the other.

@@ -41,6 +41,8 @@ ShmLink::ShmLink(ShmTransport& transport, Fd socket, Role role)
 }
 
 ShmLink::~ShmLink() {
+    if (!transport_.inherited())
+        set_state(gone, true);
     transport_.remove(*this);
     tether_->cells.reclaim();
     if (!hung_up_ && !tether_->cells.empty())
@@ -129,7 +131,7 @@ bool ShmLink::steal(const wire::Terms::Term& from, MutableBytes to) noexcept {
         return false;
     }
     full_fence();
-    return !has_frame() && (theirs_->state.load(std::memory_order_relaxed) & closed) == 0;
+    return !has_frame() && (theirs_->state.load(std::memory_order_relaxed) & (closed | gone)) == 0;
 }
 
 } // namespace weft::shm

@@ -56,6 +56,7 @@ public:
     std::byte* staging() noexcept { return staging_.data(); }
     const Fd& segment() const noexcept { return segment_; }
     bool may_sleep() const noexcept { return may_sleep_; }
+    bool inherited() const noexcept { return birthplace_.inherited(); }
     bool uses_cma() const noexcept { return uses_cma_; }
     Introduction introduction(size_t link_number) const noexcept;
     // The number that the next add() will take.
