@@ -298,7 +298,8 @@ void add_ip_entries(Query& query, std::span<const IpOffer> offers, const setting
         }
     }
     // This is reported only if no entry was added.
-    query.refuse(std::string("can't meet the hints over ").append(family_name(chooser.interfaces()[0].address.family())));
+    query.refuse(
+        std::string("can't meet the hints over ").append(family_name(chooser.interfaces()[0].address.family())));
 }
 
 } // namespace weft
