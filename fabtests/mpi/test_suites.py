@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from mpis import MPICH, OPEN_MPI_4, carried
-from support import PEERS, need
+from mpis import OPEN_MPI_4, carried
+from support import need
 
-SCALAPACK = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"), "scalapack")
+SCALAPACK = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"), "scalapack/openmpi-tests")
 
 
 @pytest.mark.sanitized
@@ -22,21 +22,14 @@ def test_hpcc(provider, tmp_path):
     assert carried(done, provider, 2) > 10 << 20
 
 
+# Only under Open MPI. Under MPICH 5.0, Debian's xdlu often reports an illegal argument to PDGETRS and then hangs, even
+# on MPICH's own transports.
 @pytest.mark.long
 @pytest.mark.parametrize("provider", ["shm", "tcp"])
-@pytest.mark.parametrize(
-    ("mpi", "program", "cases"), [(OPEN_MPI_4, "xdlu", 240), (OPEN_MPI_4, "xdqr", 352), (MPICH, "xdlu", 240)], ids=str
-)
-def test_scalapack(mpi, program, cases, provider, tmp_path):
-    tests = need(SCALAPACK / ("mpich-tests" if mpi == MPICH else "openmpi-tests"))
+@pytest.mark.parametrize(("program", "cases"), [("xdlu", 240), ("xdqr", 352)])
+def test_scalapack(program, cases, provider, tmp_path):
     for name in ("LU.dat", "QR.dat"):
-        shutil.copy(tests / name, tmp_path)
-    env = {}
-    if mpi == MPICH:
-        # Debian's MPICH has the same ABI under other names.
-        (tmp_path / "libmpich.so.12").symlink_to(PEERS / "mpich/lib/libmpi.so.12")
-        (tmp_path / "libmpichfort.so.12").symlink_to(PEERS / "mpich/lib/libmpifort.so.12")
-        env["LD_LIBRARY_PATH"] = f"{tmp_path}:{PEERS}/mpich/lib"
-    done = mpi.run(provider, 4, tests / program, cwd=tmp_path, env=env, seconds=180)
+        shutil.copy(need(SCALAPACK / name), tmp_path)
+    done = OPEN_MPI_4.run(provider, 4, SCALAPACK / program, cwd=tmp_path, seconds=180)
     assert re.search(rf"\b{cases} tests completed and passed.*\n +0 tests completed and failed", done.stdout)
     assert carried(done, provider, 4) > 100_000
