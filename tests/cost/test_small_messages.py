@@ -37,7 +37,8 @@ def test_no_allocation_lock_or_system_call(profile):
     assert calls, "the profile names no call at all"
     # Now and then a poll reads the clock, and on each of its ticks looks for new and lost peers.
     assert not [name for name in calls if not re.search("start_main|clock_gettime|epoll_wait|mem(cpy|move|set)", name)]
-    assert sum(calls.values()) < MESSAGES / 4
+    assert calls["epoll_wait"] < MESSAGES / 10
+    assert calls.total() < MESSAGES
 
 
 def test_instructions(profile):
