@@ -158,7 +158,7 @@ void Connector::tear_down(Session& session) noexcept {
     const bool was_primary = peer->primary == &session;
     const bool was_dial = peer->dial == &session;
     const uint64_t incarnation = session.peer_greeting.incarnation;
-    const bool dropped = session.state == Session::State::greeting && (error == FI_ECONNRESET || error == FI_ESHUTDOWN);
+    const bool dropped = error == FI_ECONNRESET || (session.state == Session::State::greeting && error == FI_ESHUTDOWN);
     engine_.transmitter().abandon(session, failure);
     engine_.receiver().abandon(session, failure);
     List<Session, BusyTag>::exclude(session);

@@ -81,6 +81,8 @@ public:
     // For transports.
     const fi_provider* provider() const noexcept { return provider_; }
     Reactor& reactor() noexcept { return reactor_; }
+    // The next poll will look at the Reactor, and ask for patience() again.
+    void hurry() noexcept { pace_.look_next_time(); }
     void on_accepted(std::unique_ptr<Link> link) { connector_.accept(std::move(link)); }
     void on_connected(Link& link) noexcept { connector_.on_connected(*link.session); }
     // The frame is borrowed, and may be in memory that the peer can write. False means "not now, for want of memory,

@@ -62,6 +62,8 @@ Transmitter::Backlog Transmitter::pump(Session& session, Urgency urgency, bool& 
     const bool acknowledging = session.acks_sent != session.acks_owed && session.rejects_queued == 0;
     if (acknowledging)
         link.acknowledge(session.acks_sent = session.acks_owed);
+    if (wrote && !session.departing.empty())
+        link.watch_departure();
     if (wrote || acknowledging)
         link.push(wrote ? urgency : Urgency::relaxed);
 

@@ -63,6 +63,8 @@ public:
             return false;
         copy_bytes(put_message(out, flags, send), send.buffer, send.size);
         link.commit(frame_size);
+        if (tracked && !acknowledged)
+            link.watch_departure();
         link.push(urgency_of(send.flags));
         session->credit.spend(send.size);
 

@@ -65,6 +65,8 @@ public:
     // What was sent up to some position() would reach the peer even if this process died, once departed() is there.
     virtual uint64_t position() const noexcept { return 0; }
     virtual uint64_t departed() const noexcept { return 0; }
+    // Comes before a push() if somebody will wait for departed() to get as far as that.
+    virtual void watch_departure() noexcept {}
 
     // Marks the coming end of the link as orderly. Nothing is sent after it.
     virtual void say_goodbye() noexcept = 0;
