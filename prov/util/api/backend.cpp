@@ -4,17 +4,14 @@
 #include "prov/util/net/interfaces.hpp"
 
 namespace weft {
-namespace {
 
-int family_of(const fi_info& info) noexcept {
+int IpBackend::family_of(const fi_info& info) noexcept {
     if (const auto source = info.src_addr ? SockAddr::from(info.src_addr, info.src_addrlen) : std::nullopt)
         return source->family();
     if (const auto destination = info.dest_addr ? SockAddr::from(info.dest_addr, info.dest_addrlen) : std::nullopt)
         return destination->family();
     return info.addr_format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_INET;
 }
-
-} // namespace
 
 Name parse_name(const Addressing& addressing, const void* address, size_t size) {
     require(address, FI_EINVAL, "no address");

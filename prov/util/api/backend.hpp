@@ -1,6 +1,7 @@
 // What a built-in provider adds to the shared API objects.
 #pragma once
 
+#include "prov/util/limits.hpp"
 #include "prov/util/state/addressing.hpp"
 #include "src/builtin.hpp"
 
@@ -35,6 +36,8 @@ public:
     // The default is an FI_EP_RDM endpoint over make_engine().
     virtual fid_ep* open_endpoint(Domain& domain, const fi_info& info, void* context) const;
     virtual fid_pep* open_passive_endpoint(Fabric& fabric, const fi_info& info, void* context) const;
+
+    virtual size_t cm_data_size() const noexcept { return limits::cm_data_size; }
 
     // For endpoints that have an engine. The defaults refuse.
     virtual std::unique_ptr<Engine> make_engine(const EngineSetup& setup, const fi_info& info) const;
@@ -77,6 +80,8 @@ public:
 
 protected:
     ~IpBackend() = default;
+
+    static int family_of(const fi_info& info) noexcept;
 };
 
 } // namespace weft

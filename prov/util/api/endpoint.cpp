@@ -199,7 +199,7 @@ int Endpoint::get_option(int level, int name, void* value, size_t* size) {
     if (name == FI_OPT_MIN_MULTI_RECV)
         found = min_multi_receive_;
     if (name == FI_OPT_CM_DATA_SIZE && original().is_connection())
-        found = limits::cm_data_size;
+        found = domain().fabric().backend().cm_data_size();
     if (level != FI_OPT_ENDPOINT || !found)
         return -FI_ENOPROTOOPT;
     return copy_out({reinterpret_cast<const char*>(&*found), sizeof *found}, value, size);

@@ -188,11 +188,11 @@ int PassiveEndpoint::control(int command, void* argument) {
     return 0;
 }
 
-// NOLINTNEXTLINE(*-to-static): a slot of the ops table
 int PassiveEndpoint::get_option(int level, int name, void* value, size_t* size) {
     if (level != FI_OPT_ENDPOINT || name != FI_OPT_CM_DATA_SIZE)
         return -FI_ENOPROTOOPT;
-    return copy_out({reinterpret_cast<const char*>(&limits::cm_data_size), sizeof(size_t)}, value, size);
+    const size_t limit = fabric_->backend().cm_data_size();
+    return copy_out({reinterpret_cast<const char*>(&limit), sizeof limit}, value, size);
 }
 
 void PassiveEndpoint::ensure_name() {

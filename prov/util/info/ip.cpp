@@ -1,7 +1,5 @@
 #include "prov/util/info/ip.hpp"
 
-#include "prov/util/info/nic.hpp"
-#include "prov/util/net/interfaces.hpp"
 #include "src/log.hpp"
 #include "src/spelling.hpp"
 #include "src/text.hpp"
@@ -26,7 +24,8 @@ const SockAddr* first_of_family(const std::vector<SockAddr>& addresses, int fami
 // Narrows the host's interfaces down, step by step. A step that leaves none says why and returns false.
 class Chooser {
 public:
-    Chooser(Query& query, const settings::Text& filter) : query_(query), filter_(filter) {}
+    Chooser(Query& query, const settings::Text& filter, Adapters* adapters)
+        : query_(query), filter_(filter), adapters_(adapters) {}
 
     bool choose() { return read_format() && read_addresses() && list() && narrow(); }
 
@@ -109,6 +108,8 @@ private:
         const int error = list_interfaces(interfaces_);
         if (error)
             return fail(std::string("can't list the network interfaces: ") + fi_strerror(-error), error);
+        if (adapters_)
+            return keep([&](const Interface& each) { return adapters_->behind(each); }) || fail(adapters_->why_none());
         return !interfaces_.empty() || fail("no network interface is up");
     }
 
@@ -129,7 +130,9 @@ private:
 
     std::string describe_interface(std::string_view name) const {
         if (name.size() < IF_NAMESIZE && if_nametoindex(std::string(name).c_str()))
-            return std::string("interface ").append(name).append(" is down or has no address");
+            return std::string("interface ")
+                .append(name)
+                .append(adapters_ ? " has no address on a usable device" : " is down or has no address");
         std::vector<std::string_view> names;
         for (const Interface& each : interfaces_)
             names.push_back(each.name);
@@ -140,7 +143,10 @@ private:
         const std::string_view domain = query_.domain_name();
         const std::string_view fabric = query_.fabric_name();
         named_ = !domain.empty() || !fabric.empty();
-        const auto is_domain = [&](const Interface& each) { return domain.empty() || text::same(each.name, domain); };
+        const auto is_domain = [&](const Interface& each) {
+            return domain.empty() || text::same(each.name, domain) ||
+                   (adapters_ && text::same(adapters_->behind(each)->name, domain));
+        };
         if (std::none_of(interfaces_.begin(), interfaces_.end(), is_domain))
             return fail(describe_interface(domain));
         return keep([&](const auto& each) {
@@ -164,7 +170,10 @@ private:
                    const SockAddr* source = first_of_family(sources_, each.address.family());
                    return source && owns(each, *source);
                }) ||
-               fail(wanted + " is not an address of " + (named_ ? "the named domain" : "this host"));
+               fail(wanted + " is not an address of " +
+                    (named_      ? "the named domain"
+                     : adapters_ ? "any of its devices"
+                                 : "this host"));
     }
 
     bool keep_filtered() {
@@ -249,6 +258,7 @@ private:
 
     Query& query_;
     const settings::Text& filter_;
+    Adapters* adapters_;
     int family_ = AF_UNSPEC;
     std::vector<SockAddr> sources_;
     std::vector<SockAddr> destinations_;
@@ -261,12 +271,12 @@ private:
 
 } // namespace
 
-void add_ip_entries(Query& query, std::span<const IpOffer> offers, const settings::Text& filter) {
+void add_ip_entries(Query& query, std::span<const IpOffer> offers, const settings::Text& filter, Adapters* adapters) {
     std::vector<const IpOffer*> accepted;
     for (const IpOffer& each : offers)
         if (query.accepts(each.offer))
             accepted.push_back(&each);
-    Chooser chooser(query, filter);
+    Chooser chooser(query, filter, adapters);
     if (accepted.empty() || !chooser.choose())
         return;
 
@@ -274,7 +284,9 @@ void add_ip_entries(Query& query, std::span<const IpOffer> offers, const setting
     for (const Interface& interface : chooser.interfaces()) {
         const auto same_name = [&](const Nic& nic) { return nic.name == interface.name; };
         const auto known = std::find_if(nics.begin(), nics.end(), same_name);
-        nics.push_back(known != nics.end() ? *known : read_interface(interface.name));
+        nics.push_back(adapters              ? *adapters->behind(interface)
+                       : known != nics.end() ? *known
+                                             : read_interface(interface.name));
         nics.back().state = interface.has_carrier ? FI_LINK_UP : FI_LINK_DOWN;
     }
 
@@ -288,12 +300,15 @@ void add_ip_entries(Query& query, std::span<const IpOffer> offers, const setting
             });
             if (offer == accepted.end())
                 continue;
+            Offer fitted = (*offer)->offer;
+            if (adapters && !(adapters->fit(interface, fitted) && query.accepts(fitted)))
+                continue;
             const SockAddr source = chooser.source_on(interface);
             const SockAddr* destination = chooser.destination_from(interface);
             fi_info& entry =
-                query.add((*offer)->offer,
-                          {interface.subnet(), interface.name, family == AF_INET6 ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN,
-                           source.get(), source.size(), destination ? destination->get() : nullptr, source.size()});
+                query.add(fitted, {interface.subnet(), adapters ? nics[i].name : interface.name,
+                                   family == AF_INET6 ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN, source.get(), source.size(),
+                                   destination ? destination->get() : nullptr, source.size()});
             entry.nic = make_fid_nic(nics[i]);
         }
     }

@@ -1,7 +1,9 @@
 // The entries of a provider that runs over IP: one for each offer and each interface that suits the query.
 #pragma once
 
+#include "prov/util/info/nic.hpp"
 #include "prov/util/info/query.hpp"
+#include "prov/util/net/interfaces.hpp"
 #include "src/settings.hpp"
 
 #include <span>
@@ -15,8 +17,22 @@ struct IpOffer {
     int family = AF_UNSPEC;
 };
 
+// For a provider whose domains are the devices behind interfaces, and not the interfaces themselves.
+class Adapters {
+public:
+    // Null if there is no usable one. It is valid until the next call.
+    virtual const Nic* behind(const Interface& interface) = 0;
+    virtual std::string why_none() const = 0;
+    // Lowers an offer to the limits of an interface's device. Returns false if that lacks the endpoint type.
+    virtual bool fit(const Interface& interface, Offer& offer) const = 0;
+
+protected:
+    ~Adapters() = default;
+};
+
 // An interface is chosen by the first of these that is given: a source address; a domain or fabric name, and the
 // `filter` variable; the route to the destination. With none of them the best class of interfaces is offered.
-void add_ip_entries(Query& query, std::span<const IpOffer> offers, const settings::Text& filter);
+void add_ip_entries(Query& query, std::span<const IpOffer> offers, const settings::Text& filter,
+                    Adapters* adapters = nullptr);
 
 } // namespace weft

@@ -82,6 +82,29 @@ Offer msg_offer(uint32_t protocol) {
     return offer;
 }
 
+Offer datagram_offer(uint32_t protocol, size_t payload) {
+    // Queues and the domain are the engine's.
+    const Offer engine = rdm_offer(protocol);
+    Offer offer{
+        .tx = {.caps = FI_MSG | FI_SEND,
+               .op_flags = FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE,
+               .inject_size = payload,
+               .size = engine.tx.size,
+               .iov_limit = engine.tx.iov_limit},
+        .rx = {.caps = FI_MSG | FI_RECV,
+               .op_flags = FI_COMPLETION,
+               .size = engine.rx.size,
+               .iov_limit = engine.rx.iov_limit},
+        .ep = {.type = FI_EP_DGRAM, .protocol = protocol, .protocol_version = 1, .max_msg_size = payload},
+        .domain = engine.domain,
+        .default_queue_size = engine.default_queue_size,
+        .on_request_caps = engine.on_request_caps,
+    };
+    offer.domain.cq_data_size = offer.domain.auth_key_size = 0;
+    offer.domain.max_ep_tx_ctx = offer.domain.max_ep_rx_ctx = 1;
+    return offer;
+}
+
 Hints::Hints(uint32_t version, const fi_info* hints) noexcept
     : version(version), info(hints ? *hints : no_hints), tx(or_zeros(info.tx_attr)), rx(or_zeros(info.rx_attr)),
       ep(or_zeros(info.ep_attr)), domain(or_zeros(info.domain_attr)), fabric(or_zeros(info.fabric_attr)) {}

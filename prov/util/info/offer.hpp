@@ -34,6 +34,8 @@ struct Offer {
 // The engine's FI_EP_RDM and FI_EP_MSG endpoints, with FI_LOCAL_COMM and FI_REMOTE_COMM.
 Offer rdm_offer(uint32_t protocol);
 Offer msg_offer(uint32_t protocol);
+// What every DatagramEndpoint has.
+Offer datagram_offer(uint32_t protocol, size_t payload);
 
 // A program's hints, with every missing structure read as zeros. No hints at all accept every mode.
 class Hints {
