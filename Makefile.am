@@ -19,7 +19,7 @@ ARFLAGS = cr
 # The library is compiled once, into an archive that the shared object and the unit tests both link.
 noinst_LIBRARIES = libweft.a
 libweft_a_SOURCES =
-WEFT_LIBS = $(NUMA_LIBS) $(SODIUM_LIBS) $(URING_LIBS) $(VERBS_LIBS)
+WEFT_LIBS = $(NUMA_LIBS) $(SODIUM_LIBS) $(URING_LIBS)
 
 # Automake links it as a program, because Libtool would force a shared libstdc++ on it, and the
 # host process may bring one of any age.
@@ -75,6 +75,7 @@ include prov/shm/Makefile.include
 include prov/tcp/Makefile.include
 include prov/hook/Makefile.include
 include prov/udp/Makefile.include
+include prov/verbs/Makefile.include
 include prov/auto/Makefile.include
 include tools/Makefile.include
 include man/Makefile.include

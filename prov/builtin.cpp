@@ -7,11 +7,15 @@
 #include "prov/shm/provider.hpp"
 #include "prov/tcp/provider.hpp"
 #include "prov/udp/provider.hpp"
+#include "prov/verbs/provider.hpp"
 
 // In order of preference: auto, verbs, tcp, shm, udp. Hooks follow.
 fi_provider* const weft::builtin_providers[] = {
 #if WEFT_WITH_AUTO
     &automatic::provider,
+#endif
+#if WEFT_WITH_VERBS
+    &verbs::provider,
 #endif
 #if WEFT_WITH_TCP
     &tcp::provider,

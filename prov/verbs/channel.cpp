@@ -1,0 +1,100 @@
+#include "prov/verbs/channel.hpp"
+
+#include "prov/util/base/error.hpp"
+#include "src/settings.hpp"
+
+#include <sys/epoll.h>
+
+namespace weft::verbs {
+namespace {
+
+Fd open_channel() {
+    load_library();
+    const std::unique_ptr<rdma_event_channel, void (*)(rdma_event_channel*)> channel(
+        created(cm.create_event_channel(), "open /dev/infiniband/rdma_cm"), cm.destroy_event_channel);
+    return watchable(channel->fd);
+}
+
+// The calls take addresses that they don't change as mutable.
+sockaddr* as_argument(const SockAddr& address) noexcept {
+    return const_cast<sockaddr*>(address.get());
+}
+
+} // namespace
+
+Channel::Channel()
+    : descriptor_(open_channel()), channel_{descriptor_.get()}, timeout_ms_(settings::peer_timeout_ms.get()) {}
+
+Channel::Channel(Reactor& reactor) : Channel() {
+    watch_.emplace(reactor, static_cast<Reactor::Handler&>(*this)).set(descriptor_, EPOLLIN);
+}
+
+Channel::~Channel() = default;
+
+Owned<rdma_cm_id> Channel::make_id(CmHandler* handler, rdma_port_space space) {
+    rdma_cm_id* id = nullptr;
+    if (cm.create_id(&channel_, &id, handler, space) != 0)
+        throw_verbs_errno("create an RDMA identifier");
+    return Owned<rdma_cm_id>(id);
+}
+
+Owned<rdma_cm_id> Channel::bind(CmHandler* handler, rdma_port_space space, const SockAddr& address) {
+    Owned<rdma_cm_id> id = make_id(handler, space);
+    const std::string action = "bind " + address.str() + " to an RDMA device";
+    if (cm.bind_addr(id.get(), as_argument(address)) != 0)
+        throw_verbs_errno(action.c_str());
+    return id;
+}
+
+void Channel::listen(rdma_cm_id& id) {
+    // 0 is the longest backlog that the kernel allows.
+    if (cm.listen(&id, 0) != 0)
+        throw_verbs_errno("listen on an RDMA device");
+}
+
+void Channel::resolve(rdma_cm_id& id, const SockAddr& peer) const {
+    require(local_address(id).family() == peer.family(), FI_EHOSTUNREACH,
+            "the address families of the two endpoints differ");
+    if (cm.resolve_addr(&id, nullptr, as_argument(peer), timeout_ms_) != 0)
+        throw_verbs_errno("resolve its address");
+}
+
+bool Channel::continue_look_up(rdma_cm_id& id, const CmEvent& event) const noexcept {
+    rdma_conn_param nothing{};
+    if (event.type == RDMA_CM_EVENT_ADDR_RESOLVED)
+        return cm.resolve_route(&id, timeout_ms_) == 0;
+    return event.type == RDMA_CM_EVENT_ROUTE_RESOLVED && cm.connect(&id, &nothing) == 0;
+}
+
+void Channel::adopt(rdma_cm_id& id, CmHandler& handler) {
+    if (id.channel != &channel_ && cm.migrate_id(&id, &channel_) != 0)
+        throw_verbs_errno("move an RDMA identifier");
+    id.context = &handler;
+}
+
+void Channel::dispatch() noexcept {
+    for (rdma_cm_event* raw = nullptr; cm.get_cm_event(&channel_, &raw) == 0;) {
+        const bool request = raw->event == RDMA_CM_EVENT_CONNECT_REQUEST;
+        CmEvent event{raw->event, raw->status, Owned<rdma_cm_id>(request ? raw->id : nullptr), raw->param, {}};
+        // Both forms of the parameters start with the private data.
+        if (const rdma_conn_param& given = raw->param.conn; given.private_data)
+            copy_bytes(event.data.data(), given.private_data,
+                       std::min<size_t>(given.private_data_len, event.data.size()));
+        auto* handler = static_cast<CmHandler*>((request ? raw->listen_id : raw->id)->context);
+        if (request)
+            raw->id->context = nullptr;
+        cm.ack_cm_event(raw);
+        if (handler)
+            handler->on_event(event);
+    }
+}
+
+SockAddr local_address(rdma_cm_id& id) noexcept {
+    return SockAddr::from(rdma_get_local_addr(&id), sizeof(sockaddr_storage)).value_or(SockAddr());
+}
+
+SockAddr peer_address(rdma_cm_id& id) noexcept {
+    return SockAddr::from(rdma_get_peer_addr(&id), sizeof(sockaddr_storage)).value_or(SockAddr());
+}
+
+} // namespace weft::verbs

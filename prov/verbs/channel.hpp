@@ -1,0 +1,86 @@
+// The connection manager: its identifiers, and the channel that hands their events to their owners.
+#pragma once
+
+#include "prov/util/base/bytes.hpp"
+#include "prov/util/net/sockaddr.hpp"
+#include "prov/util/os/reactor.hpp"
+#include "prov/verbs/library.hpp"
+
+#include <array>
+
+namespace weft::verbs {
+
+// A copy of an event that has been acknowledged, so that its identifier can be destroyed or moved.
+struct CmEvent {
+    rdma_cm_event_type type;
+    int status;
+    // The new identifier of a connection request. Destroying it rejects the request.
+    Owned<rdma_cm_id> request;
+    // Without their private data, which is below.
+    decltype(rdma_cm_event::param) parameters;
+    // Padded with zeros.
+    std::array<std::byte, 80> data;
+
+    template <class T>
+    T data_as() const noexcept {
+        static_assert(sizeof(T) <= sizeof data);
+        T object;
+        std::memcpy(static_cast<void*>(&object), data.data(), sizeof object);
+        return object;
+    }
+};
+
+class CmHandler {
+public:
+    virtual void on_event(CmEvent& event) noexcept = 0;
+
+protected:
+    ~CmHandler() = default;
+};
+
+class Channel final : Reactor::Handler {
+public:
+    // Loads rdma-core if need be.
+    Channel();
+    explicit Channel(Reactor& reactor);
+    Channel(const Channel&) = delete;
+    Channel& operator=(const Channel&) = delete;
+    // Its identifiers must be gone.
+    ~Channel();
+
+    Owned<rdma_cm_id> make_id(CmHandler* handler, rdma_port_space space);
+    // An identifier that is bound to `address`, and so to its device unless it is a wildcard.
+    Owned<rdma_cm_id> bind(CmHandler* handler, rdma_port_space space, const SockAddr& address);
+    static void listen(rdma_cm_id& id);
+    // Starts to look for the link address of `peer`, from an identifier that is bound.
+    void resolve(rdma_cm_id& id, const SockAddr& peer) const;
+    // Takes the step that follows an event in a look-up of a datagram service. Returns false if there is none.
+    bool continue_look_up(rdma_cm_id& id, const CmEvent& event) const noexcept;
+    // Gives an identifier, which may be another channel's, to a new owner.
+    void adopt(rdma_cm_id& id, CmHandler& handler);
+    // Hands out the events that have come, without blocking.
+    void dispatch() noexcept;
+
+    void leave_reactor() noexcept { watch_.reset(); }
+    const Fd& descriptor() const noexcept { return descriptor_; }
+    int timeout_ms() const noexcept { return timeout_ms_; }
+
+private:
+    void on_ready(uint32_t /*events*/) noexcept override { dispatch(); }
+
+    // rdma-core's structure is only the descriptor. As an Fd, a forked child can't keep connections alive with it.
+    Fd descriptor_;
+    rdma_event_channel channel_{};
+    std::optional<Reactor::Watch> watch_;
+    int timeout_ms_;
+};
+
+inline SockAddr any_port(SockAddr address) noexcept {
+    address.set_port(0);
+    return address;
+}
+
+SockAddr local_address(rdma_cm_id& id) noexcept;
+SockAddr peer_address(rdma_cm_id& id) noexcept;
+
+} // namespace weft::verbs

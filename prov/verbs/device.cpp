@@ -1,0 +1,135 @@
+#include "prov/verbs/device.hpp"
+
+#include "prov/util/base/error.hpp"
+#include "prov/verbs/provider.hpp"
+#include "src/log.hpp"
+#include "src/settings.hpp"
+
+namespace weft::verbs {
+namespace {
+
+// The open devices of this process. It lives as long as any of them, so nothing is left to destroy at exit.
+struct Shared {
+    RegistrationCache cache{&provider, {settings::mr_cache_max_count.get(), settings::mr_cache_max_size.get()}};
+    std::map<ibv_device*, std::weak_ptr<Device>> devices;
+    std::mutex mutex;
+    Birthplace birthplace;
+    std::weak_ptr<Shared> self;
+
+    static std::shared_ptr<Shared> get();
+    ~Shared();
+};
+
+// Guarded by fork_mutex().
+constinit Shared* current = nullptr;
+
+std::shared_ptr<Shared> Shared::get() {
+    auto fresh = std::make_shared<Shared>();
+    fresh->self = fresh;
+    const std::scoped_lock lock(fork_mutex());
+    if (auto known = current && !current->birthplace.inherited() ? current->self.lock() : nullptr)
+        return known;
+    current = fresh.get();
+    return fresh;
+}
+
+Shared::~Shared() {
+    const std::scoped_lock lock(fork_mutex());
+    if (current == this)
+        current = nullptr;
+}
+
+} // namespace
+
+std::shared_ptr<Device> Device::share(ibv_context* context) {
+    const std::shared_ptr<Shared> shared = Shared::get();
+    const std::scoped_lock lock(shared->mutex);
+    std::weak_ptr<Device>& known = shared->devices[context->device];
+    std::shared_ptr<Device> device = known.lock();
+    if (!device)
+        known = device = std::make_shared<Device>(context, std::shared_ptr<RegistrationCache>(shared, &shared->cache));
+    return device;
+}
+
+Device::Device(ibv_context* context, std::shared_ptr<RegistrationCache> cache)
+    : own_context_(library_is_inherited() ? created(ibv.open_device(context->device), "open the device") : nullptr),
+      context_(own_context_ ? own_context_.get() : context),
+      domain_(created(ibv.alloc_pd(context_), "allocate a protection domain")), max_inline_(try_queue_pair()),
+      hardware_(read_device(context->device->ibdev_path)), cache_(std::move(cache)) {
+    errno = ibv.query_device(context_, &limits_);
+    if (errno != 0)
+        throw_verbs_errno("query the device");
+    hardware_.firmware = limits_.fw_ver;
+}
+
+Device::~Device() {
+    cache_->forget(*this);
+}
+
+// No query tells how much a device takes inline.
+uint32_t Device::try_queue_pair() const {
+    const Owned<ibv_cq> queue(created(ibv.create_cq(context_, 2, nullptr, nullptr, 0), "create a completion queue"));
+    for (uint32_t size = 256;; size = size > 32 ? size / 2 : 0) {
+        ibv_qp_init_attr wanted{
+            .send_cq = queue.get(), .recv_cq = queue.get(), .cap = {1, 1, 1, 1, size}, .qp_type = IBV_QPT_RC};
+        if (const Owned<ibv_qp> pair{ibv.create_qp(domain(), &wanted)})
+            return size;
+        if (size == 0)
+            throw_verbs_errno("create a queue pair");
+    }
+}
+
+void Device::create_queue_pair(rdma_cm_id& id, ibv_qp_init_attr& wanted) const {
+    // The call insists that the identifier and the domain have the same context.
+    id.verbs = context_;
+    if (cm.create_qp(&id, domain(), &wanted) != 0)
+        throw_verbs_errno("create a queue pair");
+}
+
+ibv_port_attr Device::port(uint8_t number) const {
+    // The exported call fills the structure's older, shorter form.
+    ibv_port_attr attributes{};
+    errno = ibv.query_port(context_, number, reinterpret_cast<_compat_ibv_port_attr*>(&attributes));
+    if (errno != 0)
+        throw_verbs_errno("query a port");
+    return attributes;
+}
+
+ibv_mr* Device::enrol(const Range& range, unsigned access) noexcept {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return ibv.reg_mr(domain(), reinterpret_cast<void*>(range.start), range.size(), static_cast<int>(access));
+}
+
+RegistrationCache::Pin Device::pin(Bytes buffer, unsigned access) noexcept {
+    if (buffer.size() > limits_.max_mr_size)
+        return {};
+    RegistrationCache::Pin pin = cache_->pin(*this, buffer, access);
+    if (!pin && (errno == ENOMEM || errno == EPERM) && !limit_reported_.exchange(true))
+        notice(&provider, FI_LOG_MR,
+               "%s can't register a buffer of %zu bytes, so such messages are copied; see RLIMIT_MEMLOCK (ulimit -l)",
+               name(), buffer.size());
+    return pin;
+}
+
+Owned<ibv_mr> Device::register_memory(Bytes memory, unsigned access) {
+    return Owned<ibv_mr>(created(cache_->enrol(*this, pages_of(memory), access), "register memory"));
+}
+
+void Device::read_events() noexcept {
+    for (ibv_async_event event{}; ibv.get_async_event(context_, &event) == 0;) {
+        const ibv_event_type type = event.event_type;
+        ibv.ack_async_event(&event);
+        // A queue that has overrun reports nothing more, and the event doesn't say whose it is.
+        const bool fatal = type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR || type == IBV_EVENT_SRQ_ERR;
+        if (fatal)
+            failed_ = true;
+        if (fatal || type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR || type == IBV_EVENT_QP_ACCESS_ERR)
+            ++alarms_;
+        if (fatal || type == IBV_EVENT_PORT_ERR)
+            notice(&provider, FI_LOG_DOMAIN, "%s reports: %s", name(), ibv.event_type_str(type));
+        else
+            WEFT_LOG(&provider, FI_LOG_INFO, FI_LOG_DOMAIN, "%s reports: %s", name(), ibv.event_type_str(type));
+    }
+}
+
+} // namespace weft::verbs

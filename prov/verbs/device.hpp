@@ -1,0 +1,72 @@
+// An RDMA adapter that is known to work: its limits, its protection domain and its asynchronous events.
+// The endpoints of a process share it, from any thread.
+#pragma once
+
+#include "prov/util/info/nic.hpp"
+#include "prov/verbs/cache.hpp"
+#include "prov/verbs/library.hpp"
+
+namespace weft::verbs {
+
+class Device final : Registrar {
+public:
+    // Throws if it can't create a queue pair.
+    static std::shared_ptr<Device> share(ibv_context* context);
+
+    Device(ibv_context* context, std::shared_ptr<RegistrationCache> cache);
+    Device(const Device&) = delete;
+    Device& operator=(const Device&) = delete;
+    ~Device();
+
+    ibv_context* context() const noexcept { return context_; }
+    ibv_pd* domain() const noexcept { return domain_.get(); }
+    const char* name() const noexcept { return context_->device->name; }
+    const ibv_device_attr& limits() const noexcept { return limits_; }
+    bool is_iwarp() const noexcept { return context_->device->transport_type == IBV_TRANSPORT_IWARP; }
+    uint32_t max_inline() const noexcept { return max_inline_; }
+    const Nic& hardware() const noexcept { return hardware_; }
+    ibv_port_attr port(uint8_t number) const;
+
+    void create_queue_pair(rdma_cm_id& id, ibv_qp_init_attr& wanted) const;
+
+    // On iWARP, the answer to a read arrives as a write.
+    unsigned read_target_access() const noexcept {
+        return IBV_ACCESS_LOCAL_WRITE | (is_iwarp() ? IBV_ACCESS_REMOTE_WRITE : 0);
+    }
+
+    // For the program's memory. It is empty if that can't be registered.
+    RegistrationCache::Pin pin(Bytes buffer, unsigned access) noexcept;
+    // For our own.
+    Owned<ibv_mr> register_memory(Bytes memory, unsigned access);
+    void sweep() noexcept { cache_->sweep(); }
+
+    // Call when context()->async_fd, which must not block, is readable.
+    void read_events() noexcept;
+    // Counts the events that may have broken a queue pair, whoever has read them.
+    unsigned alarms() const noexcept { return alarms_.load(std::memory_order_relaxed); }
+    bool has_failed() const noexcept { return failed_; }
+
+private:
+    ibv_mr* enrol(const Range& range, unsigned access) noexcept override;
+    void withdraw(ibv_mr* region) noexcept override { Destroy{birthplace_}(region); }
+    uint32_t try_queue_pair() const;
+
+    // The kernel refuses some calls on a context that came through fork, so a child opens its own.
+    Owned<ibv_context> own_context_;
+    ibv_context* context_;
+    Birthplace birthplace_;
+    ibv_device_attr limits_{};
+    Owned<ibv_pd> domain_;
+    uint32_t max_inline_;
+    Nic hardware_;
+    std::shared_ptr<RegistrationCache> cache_;
+    std::atomic<unsigned> alarms_{0};
+    std::atomic<bool> failed_{false};
+    std::atomic<bool> limit_reported_{false};
+};
+
+inline size_t bytes_in(ibv_mtu mtu) noexcept {
+    return size_t{128} << mtu;
+}
+
+} // namespace weft::verbs

@@ -1,0 +1,175 @@
+#include "prov/verbs/info.hpp"
+
+#include "prov/util/base/error.hpp"
+#include "prov/util/info/ip.hpp"
+#include "prov/verbs/channel.hpp"
+#include "prov/verbs/datagram.hpp"
+#include "prov/verbs/device.hpp"
+#include "prov/verbs/provider.hpp"
+#include "src/log.hpp"
+#include "src/text.hpp"
+
+#include <algorithm>
+#include <arpa/inet.h>
+
+namespace weft::verbs {
+namespace {
+
+// In bits per second.
+size_t speed_of(const ibv_port_attr& port) noexcept {
+    // Both are indexed by the position of the attribute's one bit.
+    constexpr std::array<size_t, 5> lanes{1, 4, 8, 12, 2};
+    constexpr std::array<size_t, 8> megabits{2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000};
+    const auto width = static_cast<size_t>(std::countr_zero(port.active_width));
+    const auto speed = static_cast<size_t>(std::countr_zero(port.active_speed));
+    return width < lanes.size() && speed < megabits.size() ? lanes[width] * megabits[speed] * 1000000 : 0;
+}
+
+const ibv_gid& gid_of(const rdma_cm_id& id) noexcept {
+    return id.route.addr.addr.ibaddr.sgid;
+}
+
+// The connection manager takes the GID that belongs to an address, so choosing one means choosing its address.
+bool has_chosen_gid(const rdma_cm_id& id) noexcept {
+    const int index = settings::verbs_gid_idx.get();
+    ibv_gid chosen{};
+    return index < 0 || (ibv.query_gid(id.verbs, id.port_num, index, &chosen) == 0 &&
+                         std::ranges::equal(chosen.raw, gid_of(id).raw));
+}
+
+// Binding an address is what tells its device and port, on every kind of network.
+class Survey final : public Adapters {
+public:
+    const Nic* behind(const Interface& interface) override {
+        if (interface.reach == Reach::loopback)
+            return nullptr;
+        if (!find(interface))
+            ports_.push_back(examine(interface));
+        const Port& port = *find(interface);
+        return port.device ? &port.nic : nullptr;
+    }
+
+    std::string why_none() const override { return reason_; }
+
+    bool fit(const Interface& interface, Offer& offer) const override {
+        const Port& port = *find(interface);
+        offer.domain.ep_cnt = std::min<size_t>(offer.domain.ep_cnt, port.device->limits().max_qp);
+        if (offer.ep.type != FI_EP_DGRAM)
+            return true;
+        offer.ep.max_msg_size = offer.tx.inject_size = port.nic.mtu;
+        return !port.device->is_iwarp();
+    }
+
+private:
+    struct Port {
+        SockAddr address;
+        // Null if the address is of no use.
+        std::shared_ptr<Device> device;
+        Nic nic;
+    };
+
+    const Port* find(const Interface& interface) const {
+        const auto found = std::ranges::find(ports_, interface.address, &Port::address);
+        return found != ports_.end() ? &*found : nullptr;
+    }
+
+    Port examine(const Interface& interface) {
+        Owned<rdma_cm_id> id = channel_.make_id(nullptr, RDMA_PS_TCP);
+        if (cm.bind_addr(id.get(), const_cast<sockaddr*>(interface.address.get())) != 0 || !id->verbs)
+            return {interface.address};
+        try {
+            return describe(interface.address, *id);
+        } catch (const Error& error) {
+            reason_ = std::string(id->verbs->device->name) + " is left out: " + error.what();
+            if (error.code() == FI_ENODATA)
+                WEFT_LOG(&provider, FI_LOG_INFO, FI_LOG_CORE, "%s", reason_.c_str());
+            else
+                notice(&provider, FI_LOG_CORE, "%s", reason_.c_str());
+            return {interface.address};
+        }
+    }
+
+    static Port describe(const SockAddr& address, const rdma_cm_id& id) {
+        require(has_chosen_gid(id), FI_ENODATA, "FI_VERBS_GID_IDX is not the GID of any of its addresses");
+        const std::shared_ptr<Device> device = Device::share(id.verbs);
+        require(device->limits().max_srq > 0, FI_ENODATA, "it has no shared receive queues");
+        const ibv_port_attr port = device->port(id.port_num);
+        require(port.state == IBV_PORT_ACTIVE, FI_ENODATA, "its port is not active");
+        Nic nic = device->hardware();
+        std::array<char, INET6_ADDRSTRLEN> gid{};
+        nic.address = inet_ntop(AF_INET6, gid_of(id).raw, gid.data(), gid.size());
+        nic.network_type = port.link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand";
+        nic.mtu = bytes_in(port.active_mtu);
+        nic.speed = speed_of(port);
+        return {address, device, std::move(nic)};
+    }
+
+    Channel channel_;
+    std::vector<Port> ports_;
+    std::string reason_ = "no RDMA device has an IP address; InfiniBand needs IPoIB";
+};
+
+std::vector<Interface> admitted_interfaces() {
+    std::vector<Interface> interfaces;
+    if (const int error = list_interfaces(interfaces))
+        refuse(-error, "can't list the network interfaces");
+    apply_filter(interfaces, settings::verbs_iface.view());
+    return interfaces;
+}
+
+std::array<IpOffer, 3> all_offers() {
+    Offer reliable = rdm_offer(protocol::verbs);
+    reliable.protocol_aliases = {FI_PROTO_RXM};
+    Offer connected = msg_offer(protocol::verbs);
+    connected.protocol_aliases = {FI_PROTO_RDMA_CM_IB_RC, FI_PROTO_IWARP};
+    connected.ep.auth_key_size = connected.domain.auth_key_size = 0;
+    Offer datagram = datagram_offer(FI_PROTO_IB_UD, max_datagram);
+    datagram.domain.max_ep_stx_ctx = datagram.domain.max_ep_srx_ctx = 0;
+    return {{{reliable}, {connected}, {datagram}}};
+}
+
+} // namespace
+
+int getinfo(uint32_t version, const char* node, const char* service, uint64_t flags, const fi_info* hints,
+            fi_info** info) noexcept {
+    return Query::answer("verbs", version, node, service, flags, hints, info, [](Query& query) {
+        if (!host_has_devices())
+            return query.refuse("this host has no RDMA device");
+        const std::array<IpOffer, 3> offers = all_offers();
+        if (std::ranges::none_of(offers, [&](const IpOffer& each) { return query.accepts(each.offer); }))
+            return;
+        try {
+            Survey survey;
+            add_ip_entries(query, offers, settings::verbs_iface, &survey);
+        } catch (const Error& error) {
+            WEFT_LOG(&provider, FI_LOG_WARN, FI_LOG_CORE, "%s", error.what());
+            query.refuse(error.what());
+        }
+    });
+}
+
+SockAddr default_address(int family, const char* domain_name) {
+    Survey survey;
+    for (const Interface& each : admitted_interfaces()) {
+        const Nic* nic = each.address.family() == family ? survey.behind(each) : nullptr;
+        if (nic && (!domain_name || text::same(nic->name, domain_name) || text::same(each.name, domain_name)))
+            return each.address;
+    }
+    throw Error(FI_EADDRNOTAVAIL, survey.why_none());
+}
+
+bool is_usable(const SockAddr& address) {
+    return !address.is_loopback() && host_has_devices() &&
+           std::ranges::any_of(admitted_interfaces(), [&](const Interface& each) {
+               return each.address == any_port(address) && Survey().behind(each);
+           });
+}
+
+Name name_of(rdma_cm_id& id) {
+    const SockAddr bound = local_address(id);
+    SockAddr address = bound.is_any() ? default_address(bound.family(), nullptr) : bound;
+    address.set_port(bound.port());
+    return to_name(address);
+}
+
+} // namespace weft::verbs

@@ -1,0 +1,85 @@
+#include "prov/verbs/library.hpp"
+
+#include "prov/util/base/error.hpp"
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <optional>
+#include <sys/resource.h>
+
+namespace weft::verbs {
+namespace {
+
+constinit std::mutex loading;
+constinit std::optional<Birthplace> loaded;
+
+// Through the global scope, so that a preloaded tracer sees these calls as it would if they were linked.
+template <class Function>
+void find(Function*& call, const char* name) {
+    call = reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
+    if (!call)
+        throw Error(FI_ENODATA, std::string("rdma-core is too old: it lacks ") + name);
+}
+
+} // namespace
+
+constinit IbvCalls ibv{};
+constinit CmCalls cm{};
+
+bool host_has_devices() noexcept {
+    const std::unique_ptr<DIR, int (*)(DIR*)> directory(opendir("/sys/class/infiniband_verbs"), closedir);
+    while (const dirent* entry = directory ? readdir(directory.get()) : nullptr) // NOLINT(concurrency-mt-unsafe)
+        if (std::string_view(entry->d_name).starts_with("uverbs"))
+            return true;
+    return false;
+}
+
+// The libraries are never unloaded: librdmacm keeps its devices open for good.
+void load_library() {
+    const std::scoped_lock lock(loading);
+    if (loaded)
+        return;
+    require(host_has_devices(), FI_ENODATA, "this host has no RDMA device");
+    for (const char* name : {"libibverbs.so.1", "librdmacm.so.1"})
+        if (!dlopen(name, RTLD_NOW | RTLD_GLOBAL | RTLD_NODELETE))
+            throw Error(FI_ENODATA, std::string("install rdma-core: ") + dlerror()); // NOLINT(concurrency-mt-unsafe)
+#define WEFT_FIND(name) find(ibv.name, "ibv_" #name);
+    WEFT_IBV_CALLS(WEFT_FIND)
+#undef WEFT_FIND
+#define WEFT_FIND(name) find(cm.name, "rdma_" #name);
+    WEFT_CM_CALLS(WEFT_FIND)
+#undef WEFT_FIND
+    loaded.emplace();
+}
+
+bool library_is_inherited() noexcept {
+    return loaded && loaded->inherited();
+}
+
+void throw_verbs_errno(const char* action) {
+    const int code = errno != 0 ? errno : EIO;
+    const std::string cause = std::string(action) + ": " + fi_strerror(code);
+    // To the engine and to programs, FI_EAGAIN would mean that trying again helps.
+    if (code == EAGAIN)
+        throw Error(FI_ENOSPC, cause + "; the cgroup's rdma.max may be too low");
+    if (rlimit limit{};
+        (code == ENOMEM || code == EPERM) && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+        throw Error(FI_ENOMEM, cause + "; raise the limit on locked memory, RLIMIT_MEMLOCK (ulimit -l), from " +
+                                   std::to_string(limit.rlim_cur / 1024) + " KiB");
+    errno = code;
+    throw_errno(action);
+}
+
+void Destroy::destroy(rdma_cm_id* object) noexcept {
+    if (object->qp)
+        cm.destroy_qp(object);
+    cm.destroy_id(object);
+}
+
+Fd watchable(int descriptor) {
+    checked(fcntl(descriptor, F_SETFL, O_NONBLOCK), "stop a descriptor from blocking");
+    return {fcntl(descriptor, F_DUPFD_CLOEXEC, 0), "copy a descriptor"};
+}
+
+} // namespace weft::verbs

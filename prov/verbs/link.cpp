@@ -1,0 +1,164 @@
+// Packets out and in, and their credits.
+#include "prov/verbs/transport.hpp"
+
+namespace weft::verbs {
+
+bool VerbsLink::book_answer() noexcept {
+    if (uncredited_ == answers_booked_ && hub_->book())
+        ++answers_booked_;
+    return uncredited_ < answers_booked_;
+}
+
+bool VerbsLink::open_packet() noexcept {
+    seal();
+    if (stage_ != Stage::open || credits_ == 0 || sends_->room() <= kept_requests || !book_answer())
+        return false;
+    open_ = hub_->take_packet();
+    if (!open_)
+        return false;
+    open_->size = sizeof(PacketHeader);
+    --credits_;
+    ++uncredited_;
+    return true;
+}
+
+// One credit stays in hand, for the acknowledgement that the packets so far may yet cause.
+void VerbsLink::seal() noexcept {
+    if (open_)
+        send(*std::exchange(open_, nullptr), credits_ == 0 || book_answer() ? 0 : PacketHeader::starved,
+             credits_owed_ - std::min(credits_owed_, 1U));
+}
+
+void VerbsLink::send(Packet& packet, uint16_t flags, unsigned credits) noexcept {
+    put(packet.data, PacketHeader{acks_, static_cast<uint16_t>(credits), flags});
+    acks_sent_ = acks_;
+    credits_owed_ -= credits;
+    peer_starved_ &= credits == 0;
+    has_sent_.store(true, std::memory_order_relaxed);
+    sends_->send(packet);
+}
+
+bool VerbsLink::send_bare(uint16_t flags, unsigned credits) noexcept {
+    Packet* packet = hub_->take_packet();
+    if (!packet)
+        return false;
+    packet->size = sizeof(PacketHeader);
+    send(*packet, flags | PacketHeader::bare, credits);
+    return true;
+}
+
+size_t VerbsLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/) noexcept {
+    if (!room_for(1))
+        return 0;
+    const size_t size = std::min(bytes.size(), packet_size - open_->size - sizeof(Record));
+    const Record::Type type = stream == wire::Stream::request ? Record::Type::request_bulk : Record::Type::reply_bulk;
+    std::memcpy(begin(type, size), bytes.data(), size);
+    commit(size);
+    return size;
+}
+
+bool VerbsLink::flush() noexcept {
+    if (stage_ != Stage::open)
+        return true;
+    seal();
+    const bool acknowledging = acks_ != acks_sent_;
+    bool sent = true;
+    if (acknowledging && credits_owed_ == 0) [[unlikely]] {
+        sent = open_packet();
+        seal();
+    } else if (acknowledging || (credits_owed_ > 1 && (peer_starved_ || credits_owed_ > lease_.window / 2))) {
+        sent = sends_->room() > kept_requests / 2 && send_bare(0, credits_owed_ - (acknowledging ? 0 : 1));
+    }
+    sends_->post();
+    if (sends_->error() != 0) [[unlikely]]
+        end(FI_EIO, "the device refused a work request");
+    if (!sent) [[unlikely]]
+        transport_.retry_later(*this);
+    return sent;
+}
+
+void VerbsLink::on_received(Packet& packet) noexcept {
+    inbox_.push_back(packet);
+    transport_.activate(*this);
+}
+
+void VerbsLink::on_sent(uint64_t number) noexcept {
+    sends_->complete(number);
+    if (!fetches_.empty())
+        transport_.activate(*this);
+}
+
+bool VerbsLink::deliver() noexcept {
+    if (error_ != 0 && hub_) [[unlikely]]
+        hub_->reap_all();
+    if (stage_ == Stage::dialling && error_ == 0) [[unlikely]]
+        return true;
+    if (stage_ == Stage::accepted && !inbox_.empty()) [[unlikely]]
+        stage_ = Stage::open;
+    if (suit_.sponsor) [[unlikely]] {
+        report_to_sponsor();
+        return true;
+    }
+    if (!fetches_.empty())
+        finish_fetches();
+    while (!inbox_.empty()) {
+        if (!unpack(inbox_.front()))
+            return false;
+        hub_->recycle(inbox_.pop_front());
+    }
+    if (error_ != 0) [[unlikely]]
+        transport_.engine().on_down(*this, heard_goodbye_ ? FI_ESHUTDOWN : error_,
+                                    heard_goodbye_ ? "it has closed its endpoint" : cause_.data());
+    else if (peer_starved_ || credits_owed_ > lease_.window / 2)
+        flush();
+    return true;
+}
+
+// Returns false if the engine can't take all of it now.
+bool VerbsLink::unpack(Packet& packet) noexcept {
+    Engine& engine = transport_.engine();
+    const auto malformed = [&](const char* cause) {
+        engine.on_down(*this, FI_ECONNABORTED, cause);
+        return false;
+    };
+    PacketHeader header{};
+    if (Bytes all(packet.data, packet.size); !take(all, header))
+        return malformed("it sent a packet with no header");
+    const bool bare = (header.flags & PacketHeader::bare) != 0;
+    if (header.credits > uncredited_ ||
+        (bare ? header.credits == 0 && (header.flags & PacketHeader::goodbye) == 0 : credits_owed_ == lease_.window))
+        return malformed("it has overrun its credits");
+
+    for (Bytes rest(packet.data + unpacked_, packet.size - unpacked_); !rest.empty();) {
+        Record record{};
+        if (!take(rest, record) || record.size > rest.size() || record.type > Record::Type::reply_bulk)
+            return malformed("it sent a malformed record");
+        const Bytes body = rest.first(record.size);
+        const auto stream = record.type == Record::Type::request_bulk ? wire::Stream::request : wire::Stream::reply;
+        if (!(record.type == Record::Type::frame ? engine.on_frame(*this, body) : engine.on_bulk(*this, stream, body)))
+            return false;
+        rest = rest.subspan(record.size);
+        unpacked_ = packet.size - rest.size();
+    }
+    unpacked_ = sizeof(PacketHeader);
+    take_header(header);
+    return true;
+}
+
+void VerbsLink::take_header(const PacketHeader& header) noexcept {
+    heard_ = true;
+    credits_owed_ += (header.flags & PacketHeader::bare) != 0 ? 0 : 1;
+    peer_starved_ |= (header.flags & PacketHeader::starved) != 0;
+    credits_ += header.credits;
+    uncredited_ -= header.credits;
+    const unsigned needed = std::max(uncredited_, Hub::standing_answers);
+    hub_->unbook(std::exchange(answers_booked_, needed) - needed);
+    if (header.acknowledged != acks_seen_)
+        transport_.engine().on_acknowledged(*this, acks_seen_ = header.acknowledged);
+    if ((header.flags & PacketHeader::goodbye) != 0) [[unlikely]] {
+        heard_goodbye_ = true;
+        end(FI_ESHUTDOWN, "");
+    }
+}
+
+} // namespace weft::verbs

@@ -1,0 +1,135 @@
+#include "prov/verbs/monitor.hpp"
+
+#include "prov/util/base/error.hpp"
+
+#include <algorithm>
+#include <cinttypes>
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <optional>
+#include <pthread.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+namespace weft::verbs {
+namespace {
+
+constexpr Range all_memory{0, UINTPTR_MAX};
+constexpr size_t max_known = 256;
+
+// Before Linux 5.12, the parent's next write after a fork moves a pinned page.
+std::atomic<unsigned> forks{0};
+
+unsigned count_forks() {
+    static const int error = pthread_atfork(
+        nullptr, [] { ++forks; }, nullptr);
+    if (error != 0)
+        throw std::bad_alloc();
+    return forks;
+}
+
+Fd open_userfaultfd() {
+    constexpr int flags = O_CLOEXEC | O_NONBLOCK;
+    // This form needs no privilege, and came with Linux 5.11.
+    long result = syscall(SYS_userfaultfd, flags | UFFD_USER_MODE_ONLY);
+    if (result < 0 && errno == EINVAL)
+        result = syscall(SYS_userfaultfd, flags);
+    Fd events(static_cast<int>(result), "userfaultfd");
+    uffdio_api api{UFFD_API, UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP};
+    checked(ioctl(events.get(), UFFDIO_API, &api), "ask userfaultfd for events");
+    return events;
+}
+
+// The whole mappings that hold a range, if they are all private and anonymous.
+std::optional<Range> anonymous_mappings(const Range& range) {
+    const std::unique_ptr<FILE, int (*)(FILE*)> maps(std::fopen("/proc/self/maps", "re"), std::fclose);
+    Range whole{range.start, range.start};
+    Range mapping{};
+    uintmax_t inode = 0;
+    // NOLINTNEXTLINE(cert-err34-c)
+    while (maps && std::fscanf(maps.get(), "%" SCNxPTR "-%" SCNxPTR " %*s %*s %*s %ju%*[^\n]", &mapping.start,
+                               &mapping.end, &inode) == 3) {
+        if (mapping.end <= whole.end)
+            continue;
+        if (mapping.start > whole.end || inode != 0)
+            break;
+        whole = {std::min(whole.start, mapping.start), mapping.end};
+        if (whole.covers(range))
+            return whole;
+    }
+    return {};
+}
+
+} // namespace
+
+// The thread closes the userfaultfd itself, because its own end gives back memory that may be watched.
+Monitor::Monitor()
+    : events_(open_userfaultfd()), forks_seen_(count_forks()),
+      reader_(
+          "weft-monitor", events_, [this] { read_event(); },
+          [this] { dup3(reader_.placeholder(), events_.get(), O_CLOEXEC); }) {}
+
+// No page is ever protected, so this mode brings events and no faults.
+bool Monitor::enrol(const Range& range) const noexcept {
+    uffdio_register request{{range.start, range.size()}, UFFDIO_REGISTER_MODE_WP};
+    return ioctl(events_.get(), UFFDIO_REGISTER, &request) == 0;
+}
+
+bool Monitor::watch(const Range& range) {
+    if (std::ranges::none_of(known_, [&](const Range& known) { return known.covers(range); })) {
+        // To watch a part would split the mapping, and mremap refuses to move one that is split.
+        const std::optional<Range> whole = anonymous_mappings(range);
+        if (!whole || !enrol(*whole))
+            return false;
+        if (known_.size() == max_known)
+            known_.clear();
+        known_.push_back(*whole);
+    }
+    // Another thread may have made a hole in a known mapping just before it was enrolled.
+    return enrol(range);
+}
+
+// An unmapped address can be mapped again before its event has been read. For that long the kernel answers this
+// request with EAGAIN, and otherwise with EINVAL.
+bool Monitor::settled() const noexcept {
+    uffdio_writeprotect nothing{};
+    return ioctl(events_.get(), UFFDIO_WRITEPROTECT, &nothing) == 0 || errno != EAGAIN;
+}
+
+std::span<const Range> Monitor::changes() noexcept {
+    std::span<const Range> changed;
+    {
+        const std::scoped_lock lock(mutex_);
+        if (const unsigned now = forks; std::exchange(forks_seen_, now) != now)
+            note(all_memory);
+        std::copy_n(log_.begin(), logged_, taken_.begin());
+        changed = {taken_.data(), std::exchange(logged_, 0)};
+        has_changes_.store(false, std::memory_order_relaxed);
+    }
+    for (const Range& range : changed)
+        std::erase_if(known_, [&](const Range& known) { return known.overlaps(range); });
+    return changed;
+}
+
+void Monitor::note(const Range& range) noexcept {
+    const bool full = logged_ == log_.size();
+    if (full)
+        logged_ = 0;
+    log_[logged_++] = full ? all_memory : range;
+    has_changes_.store(true, std::memory_order_relaxed);
+}
+
+void Monitor::read_event() noexcept {
+    // Reading lets the other thread go on, so the lock comes first.
+    const std::scoped_lock lock(mutex_);
+    uffd_msg event{};
+    if (read(events_.get(), &event, sizeof event) != sizeof event)
+        return;
+    if (event.event == UFFD_EVENT_REMAP)
+        note({event.arg.remap.from, event.arg.remap.from + event.arg.remap.len});
+    else
+        note({event.arg.remove.start, event.arg.remove.end});
+}
+
+} // namespace weft::verbs

@@ -1,0 +1,29 @@
+// A thread that sleeps on one descriptor.
+#pragma once
+
+#include "prov/util/os/fd.hpp"
+
+#include <functional>
+#include <memory>
+#include <thread>
+
+namespace weft::verbs {
+
+class Reader {
+public:
+    // The thread calls `read` whenever the descriptor is readable, and `finish`, if there is one, as its last act.
+    Reader(const char* name, const Fd& descriptor, std::function<void()> read, std::function<void()> finish = {});
+    Reader(const Reader&) = delete;
+    Reader& operator=(const Reader&) = delete;
+    ~Reader();
+
+    // A descriptor that is good for nothing, and lasts as long as the thread.
+    int placeholder() const noexcept { return stop_.get(); }
+
+private:
+    Fd stop_;
+    Birthplace birthplace_;
+    std::unique_ptr<std::thread> thread_;
+};
+
+} // namespace weft::verbs

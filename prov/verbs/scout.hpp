@@ -1,0 +1,38 @@
+// Finds out whether a peer's host can be reached by RDMA at all. A connection request can't tell that from a busy
+// program. A service look-up can: the host's kernel answers it, if only to say that there is no such service.
+#pragma once
+
+#include "prov/verbs/channel.hpp"
+
+namespace weft::verbs {
+
+class Scout final : CmHandler {
+public:
+    Scout(Channel& channel, const SockAddr& source, const SockAddr& peer)
+        : channel_(channel), id_(channel.bind(this, RDMA_PS_UDP, any_port(source))) {
+        channel.resolve(*id_, peer);
+    }
+    Scout(const Scout&) = delete;
+    Scout& operator=(const Scout&) = delete;
+
+    // When to give the host up. It never comes once the host has answered.
+    Time deadline() const noexcept { return deadline_; }
+
+private:
+    void on_event(CmEvent& event) noexcept override {
+        // A positive status is the peer's, and a negative one a local error.
+        if (event.type == RDMA_CM_EVENT_ESTABLISHED || (event.type == RDMA_CM_EVENT_UNREACHABLE && event.status > 0))
+            deadline_ = Time::max();
+        // Each step waits for this program's next call, which is not the host's fault.
+        else if (channel_.continue_look_up(*id_, event))
+            deadline_ = coarse_now() + patience;
+    }
+
+    static constexpr milliseconds patience{2000};
+
+    Channel& channel_;
+    Owned<rdma_cm_id> id_;
+    Time deadline_ = coarse_now() + patience;
+};
+
+} // namespace weft::verbs

@@ -1,0 +1,62 @@
+#include "prov/verbs/send_queue.hpp"
+
+namespace weft::verbs {
+
+ibv_send_wr& SendQueue::stage(ibv_wr_opcode opcode, const ibv_sge& piece, Packet* packet) noexcept {
+    if (staged_ == batch) {
+        // What is due stays due: it is meant for the last request.
+        const bool due = signal_due_;
+        post();
+        signal_due_ = due;
+    }
+    ibv_send_wr& request = requests_[staged_];
+    if (staged_ != 0)
+        requests_[staged_ - 1].next = &request;
+    request.wr_id = ++issued_;
+    request.next = nullptr;
+    request.sg_list = &(pieces_[staged_++] = piece);
+    // To some devices a length of 0 means 2 GiB.
+    request.num_sge = piece.length != 0 ? 1 : 0;
+    request.opcode = opcode;
+    request.send_flags = 0;
+    lent_[issued_ % max_depth] = packet;
+    return request;
+}
+
+ibv_send_wr& SendQueue::send(Packet& packet) noexcept {
+    ibv_send_wr& request = stage(IBV_WR_SEND, packet.span(packet.size), &packet);
+    // Only a completion brings back a packet that isn't inline, and other queue pairs may be waiting for it.
+    if (packet.size <= max_inline_)
+        request.send_flags = IBV_SEND_INLINE;
+    else
+        signal();
+    return request;
+}
+
+void SendQueue::read(const ibv_sge& to, uint64_t address, uint32_t key) noexcept {
+    stage(IBV_WR_RDMA_READ, to, nullptr).wr.rdma = {address, key};
+    signal();
+}
+
+void SendQueue::post() noexcept {
+    const bool due = std::exchange(signal_due_, false);
+    if (staged_ == 0)
+        return;
+    if (due || issued_ - signalled_ >= depth_ / 2) {
+        requests_[staged_ - 1].send_flags |= IBV_SEND_SIGNALED;
+        signalled_ = issued_;
+    }
+    if (ibv_send_wr* refused = nullptr; error_ == 0)
+        error_ = ibv_post_send(&pair_, requests_.data(), &refused);
+    for (const ibv_send_wr& request : std::span(requests_.data(), std::exchange(staged_, 0)))
+        if ((request.send_flags & IBV_SEND_INLINE) != 0)
+            pool_.give(*std::exchange(lent_[request.wr_id % max_depth], nullptr));
+}
+
+void SendQueue::complete(uint64_t number) noexcept {
+    while (completed_ < std::min(number, issued_))
+        if (Packet* packet = std::exchange(lent_[++completed_ % max_depth], nullptr))
+            pool_.give(*packet);
+}
+
+} // namespace weft::verbs

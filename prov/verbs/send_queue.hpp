@@ -1,0 +1,62 @@
+// The send side of a queue pair. Requests are staged, posted in one call, and mostly unsignalled: they are numbered
+// from 1, and a completion stands for all before it.
+#pragma once
+
+#include "prov/verbs/packets.hpp"
+
+namespace weft::verbs {
+
+class SendQueue {
+public:
+    static constexpr unsigned max_depth = 128;
+
+    static unsigned depth_on(const Device& device) noexcept {
+        return std::min<unsigned>(max_depth, device.limits().max_qp_wr);
+    }
+
+    SendQueue(const Device& device, ibv_qp& pair, PacketPool& pool) noexcept
+        : pair_(pair), pool_(pool), depth_(depth_on(device)), max_inline_(device.max_inline()) {}
+    SendQueue(const SendQueue&) = delete;
+    SendQueue& operator=(const SendQueue&) = delete;
+    // The queue pair must have stopped.
+    ~SendQueue() { complete(issued_); }
+
+    unsigned room() const noexcept { return depth_ - static_cast<unsigned>(issued_ - completed_); }
+    uint64_t issued() const noexcept { return issued_; }
+    uint64_t completed() const noexcept { return completed_; }
+    // Whether a completion will come for the last request.
+    bool ends_signalled() const noexcept { return signalled_ == issued_; }
+    // The errno of a post that failed. Nothing is posted after it.
+    int error() const noexcept { return error_; }
+
+    // These need room. The packet goes back to the pool, and the request stays open to changes until post().
+    ibv_send_wr& send(Packet& packet) noexcept;
+    void read(const ibv_sge& to, uint64_t address, uint32_t key) noexcept;
+
+    // The last request of the next post will have a completion.
+    void signal() noexcept { signal_due_ = true; }
+    void post() noexcept;
+    void complete(uint64_t number) noexcept;
+
+private:
+    static constexpr unsigned batch = 16;
+
+    ibv_send_wr& stage(ibv_wr_opcode opcode, const ibv_sge& piece, Packet* packet) noexcept;
+
+    ibv_qp& pair_;
+    PacketPool& pool_;
+    unsigned depth_;
+    uint32_t max_inline_;
+    uint64_t issued_ = 0;
+    uint64_t signalled_ = 0;
+    uint64_t completed_ = 0;
+    unsigned staged_ = 0;
+    bool signal_due_ = false;
+    int error_ = 0;
+    std::array<ibv_send_wr, batch> requests_{};
+    std::array<ibv_sge, batch> pieces_{};
+    // By number, the packets that the device has yet to read.
+    std::array<Packet*, max_depth> lent_{};
+};
+
+} // namespace weft::verbs

@@ -1,0 +1,166 @@
+#include "prov/verbs/transport.hpp"
+
+#include "prov/verbs/info.hpp"
+#include "src/log.hpp"
+
+#include <thread>
+
+namespace weft::verbs {
+namespace {
+
+// Each further hub is twice as large, so that there are few to poll.
+constexpr size_t links_of_first_hub = 32;
+constexpr size_t max_doublings = 8;
+constexpr int probes_per_timeout = 3;
+
+} // namespace
+
+VerbsTransport::VerbsTransport(Engine& engine, Service service)
+    : engine_(engine), service_(service), channel_(engine.reactor()) {}
+
+Name VerbsTransport::listen(const Name& wanted) {
+    Owned<rdma_cm_id> listener = channel_.bind(this, RDMA_PS_TCP, to_sockaddr(wanted));
+    Channel::listen(*listener);
+    // An endpoint that could never make a link fails here.
+    if (listener->verbs && service_ == Service::rdm)
+        hub_for(listener->verbs);
+    Name name = name_of(*listener);
+    address_ = local_address(*listener);
+    listener_ = std::move(listener);
+    return name;
+}
+
+std::unique_ptr<Link> VerbsTransport::dial(const Name& peer, unsigned /*attempt*/) {
+    next_scout_ = {};
+    return std::make_unique<VerbsLink>(*this, channel_.bind(nullptr, RDMA_PS_TCP, any_port(address_)),
+                                       to_sockaddr(peer), VerbsLink::Suit{});
+}
+
+void VerbsTransport::on_event(CmEvent& event) noexcept {
+    if (!event.request)
+        return;
+    try {
+        if (!event.data_as<Introduction>().suits(service_))
+            return turn_away(engine_.provider(), *event.request);
+        engine_.on_accepted(std::make_unique<VerbsLink>(*this, event, VerbsLink::Suit{}));
+    } catch (const std::exception&) {
+        log_exception(engine_.provider(), FI_LOG_EP_CTRL);
+        if (event.request)
+            reject(*event.request, Refusal::no_resources);
+    }
+}
+
+void reject(rdma_cm_id& request, Refusal reason, std::string_view data) noexcept {
+    const Answer answer{{.refusal = reason}, ConnectionData::of(data)};
+    cm.reject(&request, &answer, sizeof answer);
+}
+
+void turn_away(const fi_provider* provider, rdma_cm_id& request) {
+    notice(provider, FI_LOG_EP_CTRL, "refused %s: it is another kind of endpoint, or not this version of Weft",
+           peer_address(request).host_str().c_str());
+    reject(request, Refusal::wrong_service);
+}
+
+Hub& VerbsTransport::hub_for(ibv_context* context) {
+    for (const std::unique_ptr<Hub>& hub : hubs_)
+        if (hub->device().context()->device == context->device && hub->has_room())
+            return *hub;
+    const size_t links =
+        service_ == Service::connection ? 1 : links_of_first_hub << std::min(hubs_.size(), max_doublings);
+    auto hub = std::make_unique<Hub>(Device::share(context), engine_.reactor(), links);
+    require(hub->has_room(), FI_ENOSPC, "the RDMA device has failed, or its queues are too short for FI_VERBS_RX_SIZE");
+    // A sleeper has yet to arm it.
+    engine_.disturb();
+    return *hubs_.emplace_back(std::move(hub));
+}
+
+void VerbsTransport::remove(VerbsLink& link) noexcept {
+    List<VerbsLink>::exclude(link);
+    List<VerbsLink, ActiveTag>::exclude(link);
+    List<VerbsLink, OwingTag>::exclude(link);
+}
+
+bool VerbsTransport::serve() noexcept {
+    bool worked = false;
+    // A link that becomes active again waits for the next poll.
+    List<VerbsLink, ActiveTag> batch;
+    while (!active_.empty())
+        batch.push_back(active_.pop_front());
+    while (!batch.empty()) {
+        VerbsLink& link = batch.pop_front();
+        if (link.deliver())
+            worked = true;
+        else
+            active_.include(link);
+    }
+    for (VerbsLink& link : owing_)
+        if (link.flush())
+            List<VerbsLink, OwingTag>::remove(link);
+    return worked;
+}
+
+void VerbsTransport::check_devices() noexcept {
+    unsigned alarms = 0;
+    bool broken = false;
+    for (const std::unique_ptr<Hub>& hub : hubs_) {
+        alarms += hub->device().alarms();
+        broken |= hub->broken();
+    }
+    if (std::exchange(alarms_seen_, alarms) != alarms || broken)
+        for (VerbsLink& link : links_)
+            link.check();
+}
+
+void VerbsTransport::tick(Time now) noexcept {
+    check_devices();
+    std::erase_if(hubs_, [](const std::unique_ptr<Hub>& hub) { return hub->is_spent(); });
+    if (!hubs_.empty())
+        hubs_.front()->device().sweep();
+    if (now >= next_scout_) {
+        next_scout_ = Time::max();
+        for (VerbsLink& link : links_)
+            next_scout_ = std::min(next_scout_, link.check_scout(now));
+    }
+    if (now < next_probe_)
+        return;
+    next_probe_ = now + milliseconds(channel_.timeout_ms()) / probes_per_timeout;
+    for (VerbsLink& link : links_)
+        link.probe();
+}
+
+bool VerbsTransport::arm() noexcept {
+    bool idle = true;
+    for (const std::unique_ptr<Hub>& hub : hubs_) {
+        hub->completions().arm();
+        idle &= !hub->reap();
+    }
+    check_devices();
+    if (!links_.empty())
+        engine_.reactor().wake_by(std::max(std::min(next_probe_, next_scout_), coarse_now()));
+    // What the engine or a link was waiting for may just have completed, and only a poll that works makes them look.
+    if (!idle)
+        engine_.disturb();
+    return idle && active_.empty();
+}
+
+void VerbsTransport::drain() noexcept {
+    draining_ = true;
+    listener_.reset();
+    const Time deadline = Clock::now() + milliseconds(950);
+    for (std::chrono::microseconds pause(10);;
+         pause = std::min<std::chrono::microseconds>(2 * pause, milliseconds(2))) {
+        size_t unsafe = 0;
+        for (VerbsLink& link : links_)
+            unsafe += link.settle() ? 0 : 1;
+        if (unsafe == 0)
+            return;
+        if (Clock::now() >= deadline)
+            return notice(engine_.provider(), FI_LOG_EP_CTRL,
+                          "closed an endpoint before %zu peers had confirmed the last of what it sent", unsafe);
+        // A peer that closes at the same time answers only here.
+        channel_.dispatch();
+        std::this_thread::sleep_for(pause);
+    }
+}
+
+} // namespace weft::verbs

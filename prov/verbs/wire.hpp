@@ -1,0 +1,82 @@
+// What travels on a reliable queue pair. Each send is one packet: a PacketHeader, then records.
+#pragma once
+
+#include "prov/util/engine/wire.hpp"
+
+namespace weft::verbs {
+
+// What a listener is for. A port may have a listener of another kind than the dialler expects.
+enum class Service : uint8_t { rdm = 1, connection, automatic };
+
+enum class Refusal : uint8_t { none, wrong_service, no_resources, by_program };
+
+// What fi_connect, fi_accept and fi_reject carry. It fills all the private data of an InfiniBand request, so an
+// FI_EP_MSG dialler sends its Introduction as its first packet.
+struct ConnectionData {
+    static constexpr size_t capacity = 55;
+
+    // One more than the size, so that neither zeros nor an Introduction pass for it.
+    uint8_t mark = 1;
+    std::array<char, capacity> bytes{};
+
+    static ConnectionData of(std::string_view text) noexcept {
+        ConnectionData data;
+        data.mark = static_cast<uint8_t>(1 + text.copy(data.bytes.data(), capacity));
+        return data;
+    }
+
+    bool valid() const noexcept { return mark != 0 && mark <= capacity + 1; }
+    std::string_view view() const noexcept { return {bytes.data(), valid() ? mark - 1U : 0}; }
+};
+
+// The private data of any other request, and the start of every answer's.
+struct Introduction {
+    // "Wfv", and the version of this file's formats.
+    static constexpr uint32_t expected_magic = 0x01766657;
+
+    uint32_t magic = expected_magic;
+    Service service{};
+    Refusal refusal = Refusal::none;
+    // How many packets the other side may send before it gets credits back.
+    uint16_t window = 0;
+    uint32_t reserved = 0;
+    // A byte that the other side may read, to learn that all it has sent before has arrived.
+    uint32_t beacon_key = 0;
+    uint64_t beacon_address = 0;
+
+    bool suits(Service wanted) const noexcept { return magic == expected_magic && service == wanted && window != 0; }
+};
+
+struct Answer {
+    Introduction introduction;
+    ConnectionData data;
+};
+
+struct PacketHeader {
+    enum Flag : uint16_t {
+        // It has no records and takes no credit. It returns at least one credit, or else is the goodbye.
+        bare = 1,
+        goodbye = 2,
+        // The sender can't go on until it gets credits back.
+        starved = 4,
+    };
+
+    // The engine's count, which takes effect after the records.
+    uint32_t acknowledged;
+    uint16_t credits;
+    uint16_t flags;
+};
+
+struct Record {
+    enum class Type : uint16_t { frame, request_bulk, reply_bulk };
+
+    Type type;
+    uint16_t size;
+};
+
+// Whole cache lines.
+inline constexpr size_t packet_size = (sizeof(PacketHeader) + sizeof(Record) + wire::max_frame + 63) / 64 * 64;
+
+static_assert(sizeof(Introduction) == 24 && sizeof(Answer) == 80 && sizeof(PacketHeader) == 8 && sizeof(Record) == 4);
+
+} // namespace weft::verbs
