@@ -24,6 +24,9 @@ constexpr AutoBackend backend(provider);
 
 } // namespace
 
-constinit fi_provider provider = describe_provider<backend>("auto", getinfo, tcp::Flusher::finish);
+constinit fi_provider provider = describe_provider<backend>("auto", getinfo, [] {
+    tcp::Flusher::finish();
+    RdmaRoute::finish();
+});
 
 } // namespace weft::automatic

@@ -19,6 +19,7 @@ Name AutoTransport::listen(const Name& wanted) {
     } catch (const Error& error) {
         notice(shm_.engine().provider(), FI_LOG_EP_CTRL, "local peers will use tcp: %s", error.what());
     }
+    rdma_ = RdmaRoute::open(shm_.engine(), name);
     return name;
 }
 
@@ -33,23 +34,37 @@ std::unique_ptr<Link> AutoTransport::dial(const Name& peer, unsigned attempt) {
         WEFT_LOG(shm_.engine().provider(), FI_LOG_INFO, FI_LOG_EP_CTRL, "using the network to reach %s: %s",
                  to_sockaddr(peer).str().c_str(), error.what());
     }
+    // A verbs dial that fails in any way is reset, and so comes back as the next attempt.
+    try {
+        if (attempt == 0 && rdma_)
+            return rdma_->dial(peer, attempt);
+    } catch (const Error& error) {
+        WEFT_LOG(shm_.engine().provider(), FI_LOG_INFO, FI_LOG_EP_CTRL, "using tcp to reach %s: %s",
+                 to_sockaddr(peer).str().c_str(), error.what());
+    }
     return tcp_.dial(peer, attempt);
 }
 
 void AutoTransport::tick(Time now) noexcept {
     shm_.tick(now);
     tcp_.tick(now);
+    if (rdma_)
+        rdma_->tick(now);
 }
 
 Patience AutoTransport::patience() const noexcept {
     if (!tcp_.has_links())
-        return shm_.patience();
+        return rdma_ ? std::min(shm_.patience(), rdma_->patience(),
+                                [](Patience a, Patience b) { return a.idle < b.idle; })
+                     : shm_.patience();
     return local_streak_ != 0 ? Patience{polls_after_local, 4 * polls_between_reads} : tcp_.patience();
 }
 
 void AutoTransport::drain() noexcept {
     shm_.drain();
     tcp_.drain();
+    if (rdma_)
+        rdma_->drain();
 }
 
 } // namespace weft::automatic

@@ -1,6 +1,8 @@
-// shm to the peers whose socket answers on this host, and the network to the rest. The route is fixed per link.
+// shm to the peers whose socket answers on this host, verbs to those that take it, and tcp to the rest.
+// The route is fixed per link.
 #pragma once
 
+#include "prov/auto/rdma.hpp"
 #include "prov/shm/transport.hpp"
 #include "prov/tcp/transport.hpp"
 
@@ -13,9 +15,12 @@ public:
     Name listen(const Name& wanted) override;
     std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override;
 
-    // A system call takes longer than a local message, so while those are coming sockets are read only now and then.
+    // A system call takes longer than a message by shm or verbs, so while those are coming sockets are read only now
+    // and then.
     [[gnu::always_inline]] bool poll() noexcept {
-        const bool local = shm_.poll();
+        bool local = shm_.poll();
+        if (rdma_) [[unlikely]]
+            local |= rdma_->poll();
         if (local)
             local_streak_ = polls_after_local;
         if (local_streak_ == 0 || ++skipped_ % polls_between_reads == 0)
@@ -27,7 +32,7 @@ public:
     void tick(Time now) noexcept;
     Patience patience() const noexcept;
     void allow_sleep() noexcept { shm_.allow_sleep(); }
-    bool arm() noexcept { return shm_.arm() && tcp_.arm(); }
+    bool arm() noexcept { return shm_.arm() && tcp_.arm() && (!rdma_ || rdma_->arm()); }
     void drain() noexcept;
 
 private:
@@ -35,6 +40,7 @@ private:
     static constexpr unsigned polls_between_reads = 512;
 
     shm::ShmTransport shm_;
+    std::unique_ptr<RdmaRoute> rdma_;
     unsigned local_streak_ = 0;
     unsigned skipped_ = 0;
     tcp::TcpTransport tcp_;
