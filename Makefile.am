@@ -88,6 +88,7 @@ include tests/engine/Makefile.include
 include tests/tools/Makefile.include
 include fabtests/core/Makefile.include
 include fabtests/mpi/Makefile.include
+include fabtests/verbs/Makefile.include
 include packaging/Makefile.include
 include tests/fuzz/Makefile.include
 

@@ -1,0 +1,134 @@
+"""The verbs provider on a software RDMA device. One guest runs all the steps, and the tests read what each wrote.
+
+WEFT_TEST_RDMA=siw runs them on Soft-iWARP, and WEFT_TEST_RDMA=all adds every case of the api group.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from mpis import ENVIRONMENT, MPICH, OPEN_MPI_4, carried, check_passed
+from support import BUILD, ROOT, need, need_provider, run
+
+WANTED = os.environ.get("WEFT_TEST_RDMA", "").lower().split(",")
+DRIVER = "siw" if "siw" in WANTED else "rxe"
+TYPES = ["rdm", "msg"] + ["dgram"] * (DRIVER == "rxe")
+# Emulation is slow, and the engine is tested elsewhere. These reach each path of the transport.
+API = {
+    "rdm": "msg_send msg_sendv msg_inject* msg_send_order tagged_sizes_expected rma_write rma_read client_names_*",
+    "msg": "cm_* msg_send msg_sendv rma_write rma_read",
+    "dgram": "msg_send msg_sendv msg_inject msg_cancel wait_*",
+}
+PROMISES = "promise04_killed* promise04_idle* promise05_inj* promise05_no* promise08_nothing* promise13_* promise20_*"
+MPI_SECTIONS = ["sizes", "unexpected", "ssend", "trunc", "fence"]
+NO_QUEUE_PAIRS = """cd /sys/fs/cgroup && echo +rdma >cgroup.subtree_control && mkdir few &&
+    echo "$RDMA_DEVICE hca_object=2" >few/rdma.max && echo $$ >few/cgroup.procs && exec "$0" """
+PINGPONG = """"$0" "$@" & until ss -ltn | grep -q :47592; do sleep 0.1; done; "$0" "$@" "$RDMA_ADDR" && wait $!"""
+
+
+def steps():
+    suite = [BUILD / "bin/fi_conformance", "-p", "verbs", "-t", 60, "--strict"]
+    for kind in TYPES:
+        yield f"api_{kind}", [*suite, "-e", kind, *([] if "all" in WANTED else API[kind].split())]
+        pingpong = [need("/usr/bin/fi_pingpong"), "-p", "verbs", "-e", kind, "-I", 10, "-S", 1024, "-c"]
+        yield f"pingpong_{kind}", ["env", f"LD_LIBRARY_PATH={BUILD}/lib", "sh", "-c", PINGPONG, *pingpong]
+    yield "promises", [*suite, *PROMISES.split()]
+    yield "cases", [BUILD / "bin/fi_verbs_cases", *suite[1:], "-v", "-x", "route_*", *["-x", "device_*"] * (DRIVER == "siw")]
+    if DRIVER == "rxe":
+        yield "routes", [BUILD / "bin/fi_verbs_cases", "-p", need_provider("auto"), "-t", 60, "route_*"]
+    yield "alias", [BUILD / "bin/fi_info", "-p", "verbs;ofi_rxm"]
+    yield "cgroup", ["sh", "-c", NO_QUEUE_PAIRS, BUILD / "bin/fi_info"]
+    yield "other_provider", ["env", "LD_DEBUG=files", BUILD / "bin/fi_info", "-p", "tcp"]
+    variables = [f"{name}={value}" for name, value in ENVIRONMENT.items()]
+    for mpi in (MPICH, OPEN_MPI_4):
+        if mpi.launcher.exists():
+            yield mpi.name, ["env", *variables, *mpi.command("verbs", 2, mpi.program(), *MPI_SECTIONS)]
+
+
+@pytest.fixture(scope="module")
+def guest():
+    """Gives a step's result, once it has checked that the step succeeded."""
+    if not shutil.which("qemu-system-x86_64"):
+        pytest.skip("QEMU is missing; run scripts/install-deps rdma")
+    with tempfile.TemporaryDirectory(dir=BUILD) as name:
+        script = "".join(
+            f"timeout 900 {shlex.join(map(str, command))} >{step}.out 2>{step}.err; echo $? >{step}.status\n"
+            for step, command in steps()
+        )
+        rig = ROOT / "fabtests/verbs/with-rdma"
+        run(rig, "--driver", DRIVER, "--timeout", 1500, "bash", "-c", script, cwd=name, seconds=1800, status=None)
+        files = {path.name: path.read_text(errors="replace") for path in Path(name).iterdir()}
+
+    def result(step):
+        assert f"{step}.status" in files, "the guest did not get that far"
+        print(files[f"{step}.out"][-6000:], files[f"{step}.err"][-6000:])
+        assert int(files[f"{step}.status"]) == 0
+        return subprocess.CompletedProcess(step, 0, files[f"{step}.out"], files[f"{step}.err"])
+
+    return result
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_conformance(guest, kind):
+    assert f"pass verbs/{kind} msg_send " in guest(f"api_{kind}").stdout
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_the_distributions_pingpong(guest, kind):
+    assert len(re.findall(r"^1k +10 +=10 ", guest(f"pingpong_{kind}").stdout, re.MULTILINE)) == 2
+
+
+def test_killed_peers_and_forks(guest):
+    assert "pass verbs/rdm promise04_killed_peer " in guest("promises").stdout
+
+
+def test_the_cache_locked_memory_and_a_failing_device(guest):
+    assert not re.search("^n/a", guest("cases").stdout, re.MULTILINE)
+
+
+def test_the_cost_of_a_message_and_of_a_peer(guest):
+    """The bounds are libfabric's figures in docs/verbs.md."""
+    output = guest("cases").stdout
+    large, small = (
+        {name: float(value) for name, value in re.findall(r"(\w+)=(\S+)", line)}
+        for line in re.findall(r"per message: (.*)", output)
+    )
+    assert small["requests"] <= 2.05 and small["posting_calls"] <= 2 and small["completions"] <= 2.05
+    assert large["requests"] <= 5.5 and large["posting_calls"] <= 5 and large["completions"] <= 5
+    assert large["rdma_bytes"] == 1 << 20 and large["sent_bytes"] < 256
+    two, sixteen = map(int, re.findall(r"registered_at_\d+=(\d+)", output))
+    assert (sixteen - two) / 14 < (2 << 20) / 4
+
+
+@pytest.mark.skipif(DRIVER == "siw", reason="iWARP shares TCP's ports, so auto keeps to tcp")
+def test_auto_agrees_on_verbs_with_each_peer(guest):
+    assert guest("routes").stdout.count("pass auto/rdm route_") == 2
+
+
+def test_the_name_verbs_ofi_rxm(guest):
+    assert "provider: verbs;ofi_rxm" in guest("alias").stdout
+
+
+def test_a_device_without_queue_pairs_is_left_out(guest):
+    done = guest("cgroup")
+    assert "provider: tcp" in done.stdout and "provider: verbs" not in done.stdout
+    assert re.search(r"is left out: create a queue pair: .*rdma\.max", done.stderr)
+
+
+def test_another_provider_does_not_load_rdma_core(guest):
+    loaded = guest("other_provider").stderr
+    assert "libfabric.so.1" in loaded and "libibverbs" not in loaded and "librdmacm" not in loaded
+
+
+@pytest.mark.parametrize("mpi", [MPICH, OPEN_MPI_4], ids=str)
+def test_mpi(guest, mpi):
+    need(mpi.launcher)
+    done = guest(mpi.name)
+    check_passed(done, len(MPI_SECTIONS), 2)
+    assert carried(done, "verbs", 2) > 1 << 20
