@@ -40,6 +40,12 @@ bool is_quiet(const Session& session) noexcept {
            session.departing.empty();
 }
 
+void push(Session& session, Urgency urgency) noexcept {
+    if (!session.departing.empty())
+        session.link->watch_departure();
+    session.link->push(urgency);
+}
+
 } // namespace
 
 Transmitter::Backlog Transmitter::pump(Session& session, Urgency urgency, bool& worked) noexcept {
@@ -62,10 +68,8 @@ Transmitter::Backlog Transmitter::pump(Session& session, Urgency urgency, bool& 
     const bool acknowledging = session.acks_sent != session.acks_owed && session.rejects_queued == 0;
     if (acknowledging)
         link.acknowledge(session.acks_sent = session.acks_owed);
-    if (wrote && !session.departing.empty())
-        link.watch_departure();
     if (wrote || acknowledging)
-        link.push(wrote ? urgency : Urgency::relaxed);
+        push(session, wrote ? urgency : Urgency::relaxed);
 
     bool departed = false;
     while (!session.departing.empty() && link.departed() >= session.departing.front().mark) {
@@ -87,7 +91,7 @@ bool Transmitter::send_alone(Session& session, Operation& operation) noexcept {
     size_t budget = pump_budget;
     if (advance_request(session, budget) != Step::sent)
         return false;
-    session.link->push(urgency);
+    push(session, urgency);
     return true;
 }
 
