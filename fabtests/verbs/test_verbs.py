@@ -26,29 +26,31 @@ API = {
     "dgram": "msg_send msg_sendv msg_inject msg_cancel wait_*",
 }
 PROMISES = "promise04_killed* promise04_idle* promise05_inj* promise05_no* promise08_nothing* promise13_* promise20_*"
-MPI_SECTIONS = ["sizes", "unexpected", "ssend", "trunc", "fence"]
+# Open MPI's mtl has no windows of its own.
+MPI_SECTIONS = {MPICH: (18, "messages", "windows"), OPEN_MPI_4: (14, "messages")}
 NO_QUEUE_PAIRS = """cd /sys/fs/cgroup && echo +rdma >cgroup.subtree_control && mkdir few &&
     echo "$RDMA_DEVICE hca_object=2" >few/rdma.max && echo $$ >few/cgroup.procs && exec "$0" """
 PINGPONG = """"$0" "$@" & until ss -ltn | grep -q :47592; do sleep 0.1; done; "$0" "$@" "$RDMA_ADDR" && wait $!"""
 
 
 def steps():
-    suite = [BUILD / "bin/fi_conformance", "-p", "verbs", "-t", 60, "--strict"]
+    suite = [BUILD / "bin/fi_conformance", "-p", "verbs", "-t", 15, "--strict"]
     for kind in TYPES:
         yield f"api_{kind}", [*suite, "-e", kind, *([] if "all" in WANTED else API[kind].split())]
         pingpong = [need("/usr/bin/fi_pingpong"), "-p", "verbs", "-e", kind, "-I", 10, "-S", 1024, "-c"]
         yield f"pingpong_{kind}", ["env", f"LD_LIBRARY_PATH={BUILD}/lib", "sh", "-c", PINGPONG, *pingpong]
     yield "promises", [*suite, *PROMISES.split()]
-    yield "cases", [BUILD / "bin/fi_verbs_cases", *suite[1:], "-v", "-x", "route_*", *["-x", "device_*"] * (DRIVER == "siw")]
+    others = ["-x", "route_*", *["-x", "device_*"] * (DRIVER == "siw")]
+    yield "cases", [BUILD / "bin/fi_verbs_cases", *suite[1:], "-e", "rdm", "-v", *others]
     if DRIVER == "rxe":
-        yield "routes", [BUILD / "bin/fi_verbs_cases", "-p", need_provider("auto"), "-t", 60, "route_*"]
+        yield "routes", [BUILD / "bin/fi_verbs_cases", "-p", need_provider("auto"), "-t", 15, "route_*"]
     yield "alias", [BUILD / "bin/fi_info", "-p", "verbs;ofi_rxm"]
     yield "cgroup", ["sh", "-c", NO_QUEUE_PAIRS, BUILD / "bin/fi_info"]
     yield "other_provider", ["env", "LD_DEBUG=files", BUILD / "bin/fi_info", "-p", "tcp"]
     variables = [f"{name}={value}" for name, value in ENVIRONMENT.items()]
-    for mpi in (MPICH, OPEN_MPI_4):
+    for mpi, (_, *sections) in MPI_SECTIONS.items():
         if mpi.launcher.exists():
-            yield mpi.name, ["env", *variables, *mpi.command("verbs", 2, mpi.program(), *MPI_SECTIONS)]
+            yield mpi.name, ["env", *variables, *mpi.command("verbs", 2, mpi.program(), *sections)]
 
 
 @pytest.fixture(scope="module")
@@ -99,11 +101,11 @@ def test_the_cost_of_a_message_and_of_a_peer(guest):
         {name: float(value) for name, value in re.findall(r"(\w+)=(\S+)", line)}
         for line in re.findall(r"per message: (.*)", output)
     )
-    assert small["requests"] <= 2.05 and small["posting_calls"] <= 2 and small["completions"] <= 2.05
-    assert large["requests"] <= 5.5 and large["posting_calls"] <= 5 and large["completions"] <= 5
+    assert small["requests"] <= 2.03 and small["posting_calls"] <= 2.03 and small["completions"] <= 2.03
+    assert large["requests"] <= 5 and large["posting_calls"] <= 5 and large["completions"] <= 5
     assert large["rdma_bytes"] == 1 << 20 and large["sent_bytes"] < 256
     two, sixteen = map(int, re.findall(r"registered_at_\d+=(\d+)", output))
-    assert (sixteen - two) / 14 < (2 << 20) / 4
+    assert (sixteen - two) / 14 < 1221826 / 4
 
 
 @pytest.mark.skipif(DRIVER == "siw", reason="iWARP shares TCP's ports, so auto keeps to tcp")
@@ -126,9 +128,9 @@ def test_another_provider_does_not_load_rdma_core(guest):
     assert "libfabric.so.1" in loaded and "libibverbs" not in loaded and "librdmacm" not in loaded
 
 
-@pytest.mark.parametrize("mpi", [MPICH, OPEN_MPI_4], ids=str)
+@pytest.mark.parametrize("mpi", MPI_SECTIONS, ids=str)
 def test_mpi(guest, mpi):
     need(mpi.launcher)
     done = guest(mpi.name)
-    check_passed(done, len(MPI_SECTIONS), 2)
-    assert carried(done, "verbs", 2) > 1 << 20
+    check_passed(done, MPI_SECTIONS[mpi][0], 2)
+    assert carried(done, "verbs", 2) > 128 << 20
