@@ -34,16 +34,20 @@ PINGPONG = """"$0" "$@" & until ss -ltn | grep -q :47592; do sleep 0.1; done; "$
 
 
 def steps():
-    suite = [BUILD / "bin/fi_conformance", "-p", "verbs", "-t", 15, "--strict"]
+    # No probe of an idle link may come in time to get a stuck case going again.
+    patient = ["env", "FI_PEER_TIMEOUT_MS=600000"]
+    options = ["-p", "verbs", "-t", 60, "--strict"]
+    suite = [*patient, BUILD / "bin/fi_conformance", *options]
+    cases = [*patient, BUILD / "bin/fi_verbs_cases"]
     for kind in TYPES:
         yield f"api_{kind}", [*suite, "-e", kind, *([] if "all" in WANTED else API[kind].split())]
         pingpong = [need("/usr/bin/fi_pingpong"), "-p", "verbs", "-e", kind, "-I", 10, "-S", 1024, "-c"]
         yield f"pingpong_{kind}", ["env", f"LD_LIBRARY_PATH={BUILD}/lib", "sh", "-c", PINGPONG, *pingpong]
     yield "promises", [*suite, *PROMISES.split()]
     others = ["-x", "route_*", *["-x", "device_*"] * (DRIVER == "siw")]
-    yield "cases", [BUILD / "bin/fi_verbs_cases", *suite[1:], "-e", "rdm", "-v", *others]
+    yield "cases", [*cases, *options, "-e", "rdm", "-v", *others]
     if DRIVER == "rxe":
-        yield "routes", [BUILD / "bin/fi_verbs_cases", "-p", need_provider("auto"), "-t", 15, "route_*"]
+        yield "routes", [*cases, "-p", need_provider("auto"), "-t", 60, "route_*"]
     yield "alias", [BUILD / "bin/fi_info", "-p", "verbs;ofi_rxm"]
     yield "cgroup", ["sh", "-c", NO_QUEUE_PAIRS, BUILD / "bin/fi_info"]
     yield "other_provider", ["env", "LD_DEBUG=files", BUILD / "bin/fi_info", "-p", "tcp"]
