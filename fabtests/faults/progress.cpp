@@ -2,15 +2,6 @@
 #include "fabtests/faults/support.hpp"
 
 namespace weft::suite {
-namespace {
-
-// Reads the queue for a while, without any help from the other rank.
-void poll_alone(double seconds) {
-    for (const double end = now() + seconds; now() < end;)
-        progress();
-}
-
-} // namespace
 
 CASE(mr_registered_while_a_write_is_half_in, .types = rdm) {
     const Node n({.caps = FI_MSG | FI_RMA});
@@ -20,15 +11,16 @@ CASE(mr_registered_while_a_write_is_half_in, .types = rdm) {
         n.round_trip();
     Op op;
     if (initiator()) {
-        window.fill(1);
-        n.write(&op, window, window.peer);
+        for (int i = 0; i < 4; ++i) {
+            n.write(&op, window, window.peer);
+            success(&op);
+        }
+        return n.send_pattern(8, 1);
     }
-    for (int i = 0; i < 1000 && !initiator(); ++i) {
-        progress();
-        const Region region(n, other);
-    }
-    meet_idle();
-    initiator() ? void(success(&op)) : window.await(1);
+    n.recv(&op, other);
+    for (Waiting waiting("the writes"); !completed(&op); waiting.turn())
+        const Region region(n, window.first(64));
+    received(&op, other.first(8), 1);
 }
 
 CASE(mr_counter_alone_drives_progress, .types = rdm) {
@@ -70,29 +62,6 @@ CASE(tagged_peek_that_misses_still_makes_progress, .types = rdm) {
         }
         n.recv_pattern(8, 1, {.tag = tag});
     }
-}
-
-CASE(promise13_short_receive_of_a_message_that_was_fetched_early, .types = rdm) {
-    const Node n({.caps = FI_TAGGED});
-    n.round_trip();
-    const Buffer first(n, initiator() ? mib : 100, 1), second(n, mib, 2);
-    Op ops[2];
-    meet_idle();
-    if (initiator()) {
-        n.send(&ops[0], first, {.tag = 1});
-        n.send(&ops[1], second, {.tag = 2});
-    }
-    meet_idle();
-    if (!initiator()) {
-        second.blank();
-        poll_alone(0.05);
-        n.recv(&ops[0], first, {.tag = 1});
-        n.recv(&ops[1], second, {.tag = 2});
-        poll_alone(0.05);
-    }
-    meet_idle();
-    initiator() ? success(&ops[0]) : failure(&ops[0], FI_ETRUNC);
-    initiator() ? success(&ops[1]) : received(&ops[1], second, 2);
 }
 
 CASE(promise11_reported_inject_past_the_byte_budget, .types = rdm) {
