@@ -38,6 +38,15 @@ CASE(mr_counter_alone_drives_progress, .types = rdm) {
     }
 }
 
+// Manuals forbid it, but programs do it.
+CASE(promise23_waiting_on_a_counter_with_no_wait_object, .types = rdm) {
+    Node n({.caps = FI_MSG, .stage = Stage::domain});
+    fid_cntr* counter = n.counter(0, {.wait_obj = FI_WAIT_NONE});
+    RETURNS(fi_cntr_wait(counter, 1, 5), -FI_ETIMEDOUT);
+    OK(fi_cntr_add(counter, 1));
+    OK(fi_cntr_wait(counter, 1, -1));
+}
+
 CASE(tagged_peek_that_misses_still_makes_progress, .types = rdm) {
     Node n({.caps = FI_TAGGED});
     n.round_trip();

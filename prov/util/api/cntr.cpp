@@ -45,7 +45,7 @@ uint64_t Cntr::read_errors() noexcept {
 }
 
 int Cntr::wait_for(uint64_t threshold, int timeout_ms) {
-    require(kind() != FI_WAIT_NONE, FI_EINVAL, "the counter was opened with FI_WAIT_NONE");
+    // Programs wait even on FI_WAIT_NONE, which fi_cntr(3) forbids. That polls, as FI_WAIT_YIELD does.
     // An operation may have failed before the wait began, and then the threshold will never be reached.
     const uint64_t errors_before = errors();
     const bool unread = errors_before > errors_read_;
