@@ -18,8 +18,7 @@ Offer udp_offer(size_t payload) {
 int getinfo(uint32_t version, const char* node, const char* service, uint64_t flags, const fi_info* hints,
             fi_info** info) noexcept {
     return Query::answer("udp", version, node, service, flags, hints, info, [](Query& query) {
-        const IpOffer offers[] = {{udp_offer(max_payload_ipv4), AF_INET},
-                                  {udp_offer(max_payload_ipv6), AF_INET6}};
+        const IpOffer offers[] = {{udp_offer(max_payload_ipv4), AF_INET}, {udp_offer(max_payload_ipv6), AF_INET6}};
         add_ip_entries(query, offers, settings::udp_iface);
     });
 }
