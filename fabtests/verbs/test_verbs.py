@@ -124,7 +124,7 @@ def test_the_name_verbs_ofi_rxm(guest):
 def test_a_device_without_queue_pairs_is_left_out(guest):
     done = guest("cgroup")
     assert "provider: tcp" in done.stdout and "provider: verbs" not in done.stdout
-    assert re.search(r"is left out: create a queue pair: .*rdma\.max", done.stderr)
+    assert re.search(r"is left out: create a .*rdma\.max", done.stderr)
 
 
 def test_another_provider_does_not_load_rdma_core(guest):

@@ -9,7 +9,7 @@ namespace weft::verbs {
 namespace {
 
 // The first links share these receives out among their windows, so that a few peers run at full speed.
-constexpr unsigned bonus_receives = 208;
+constexpr unsigned bonus_receives = 256;
 constexpr unsigned largest_window = 128;
 // When memory is short.
 constexpr unsigned smallest_window = 4;
