@@ -24,7 +24,6 @@ def test_hpcc(provider, tmp_path):
 
 # Only under Open MPI. Under MPICH 5.0, Debian's xdlu often reports an illegal argument to PDGETRS and then hangs, even
 # on MPICH's own transports.
-@pytest.mark.long
 @pytest.mark.parametrize("provider", ["shm", "tcp"])
 @pytest.mark.parametrize(("program", "cases"), [("xdlu", 240), ("xdqr", 352)])
 def test_scalapack(program, cases, provider, tmp_path):
