@@ -62,7 +62,7 @@ bool Socket::send_to(const SockAddr& destination, const Buffers& payload) const 
 }
 
 std::optional<size_t> Socket::receive(const Buffers& room, SockAddr& source) const noexcept {
-    sockaddr_in6 name;
+    sockaddr_in6 name{};
     msghdr message = message_of(&name, sizeof name, room);
     // A socket that is not connected is told of no network errors.
     const ssize_t size = recvmsg(fd_.get(), &message, MSG_TRUNC);
