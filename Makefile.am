@@ -53,7 +53,8 @@ AM_TESTS_ENVIRONMENT = export CRITERION_VERBOSITY_LEVEL=1;
 
 # Builds all that `make check` runs, so that the building can be parallel and the tests not.
 .PHONY: check-build print-cppflags
-check-build: all $(check_PROGRAMS)
+check-build: all
+	$(MAKE) $(AM_MAKEFLAGS) $(check_PROGRAMS)
 
 print-cppflags:
 	@printf '%s\n' $(AM_CPPFLAGS)
