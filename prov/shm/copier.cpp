@@ -2,6 +2,7 @@
 
 #include "prov/util/os/clock.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <utility>
@@ -16,7 +17,10 @@ namespace {
 constexpr size_t line = 64;
 // A line comes from a shared cache in 30 to 70 ns, and from another chiplet or socket in 120 or more.
 constexpr std::chrono::nanoseconds far_miss(90);
-constexpr unsigned doubts_to_switch = 3;
+// A prefetch often hides a slow miss, and little but an interrupt slows a quick one. So a slow one counts for more.
+constexpr unsigned slow_weight = 4;
+constexpr unsigned far_evidence = 2 * slow_weight;
+constexpr unsigned most_evidence = 4 * slow_weight;
 constexpr unsigned changes_between_timings = 8;
 
 #ifdef __x86_64__
@@ -45,6 +49,10 @@ void prefetch_for_write(const std::byte* at) noexcept {
     asm("prefetchw %0" : : "m"(*at));
 }
 
+void finish_stores() noexcept {
+    _mm_mfence();
+}
+
 // A load that was made speculatively would have taken the miss before it could be timed.
 uint32_t load_in_turn(const std::atomic<uint32_t>& word) noexcept {
     _mm_lfence();
@@ -52,6 +60,8 @@ uint32_t load_in_turn(const std::atomic<uint32_t>& word) noexcept {
 }
 
 #else
+
+void finish_stores() noexcept {}
 
 uint32_t load_in_turn(const std::atomic<uint32_t>& word) noexcept {
     return word.load(std::memory_order_acquire);
@@ -75,20 +85,18 @@ uint32_t Copier::read_count(const std::atomic<uint32_t>& count) noexcept {
         until_timing_ -= std::exchange(last_count_, value) != value ? 1 : 0;
         return value;
     }
-    // The first interval is the clock's own cost.
+    // The first interval is the clock's own cost, which must not include a wait for the last copy's stores.
+    finish_stores();
     const Time before = Clock::now();
     const Time start = Clock::now();
     const uint32_t value = load_in_turn(count);
     const Clock::duration miss = (Clock::now() - start) - (start - before);
     if (std::exchange(last_count_, value) == value)
         return value;
-    if ((miss >= far_miss) == far_) {
-        doubts_ -= doubts_ != 0 ? 1 : 0;
-    } else if (++doubts_ == doubts_to_switch) {
-        far_ = !far_;
-        doubts_ = 0;
-    }
-    until_timing_ = doubts_ == 0 ? changes_between_timings : 0;
+    const bool slow = miss >= far_miss;
+    evidence_ = slow ? std::min(evidence_ + slow_weight, most_evidence) : evidence_ - std::min(evidence_, 1U);
+    far_ = evidence_ >= far_evidence || (far_ && evidence_ != 0);
+    until_timing_ = evidence_ == 0 || evidence_ > far_evidence ? changes_between_timings : 0;
     return value;
 }
 

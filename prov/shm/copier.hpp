@@ -27,8 +27,8 @@ private:
     static constexpr size_t shortest_stream = 256;
 
     bool far_ = false;
-    // Timings that disagree with `far_`, less those that agree.
-    unsigned doubts_ = 0;
+    // Slow misses raise it, and quick ones lower it.
+    unsigned evidence_ = 0;
     unsigned until_timing_ = 0;
     uint32_t last_count_ = 0;
 };
