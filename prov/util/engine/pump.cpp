@@ -28,6 +28,15 @@ bool send_frame(Link& link, const Fixed& fixed) noexcept {
     return send_frame(link, fixed, 0, [](std::byte*) {});
 }
 
+// The frame that starts an RMA operation or an atomic: its fixed part, its terms, then `payload`.
+bool send_access(Link& link, const Operation& operation, const Buffers& payload) noexcept {
+    const size_t more = operation.remote.wire_size() + payload.size();
+    const auto fill = [&](std::byte* out) { payload.gather(operation.remote.write(out)); };
+    if (operation.header.kind == wire::Kind::atomic)
+        return send_frame(link, wire::Atomic{operation.header, operation.data}, more, fill);
+    return send_frame(link, wire::Access{operation.header, operation.data, operation.size}, more, fill);
+}
+
 void begin_streaming(Operation& operation) noexcept {
     operation.stage = Operation::Stage::streaming;
     operation.sent = 0;
@@ -204,10 +213,7 @@ Transmitter::Step Transmitter::start_write(Session& session, Operation& operatio
     const bool whole = atomic || operation.size <= link.traits.inline_limit;
     const Buffers payload =
         atomic ? Buffers(operation.operands.data(), operation.operands.size()) : (whole ? operation.local : Buffers());
-    const size_t more = operation.remote.wire_size() + payload.size();
-    const auto fill = [&](std::byte* out) { payload.gather(operation.remote.write(out)); };
-    if (atomic ? !send_frame(link, wire::Atomic{operation.header, operation.data}, more, fill)
-               : !send_frame(link, wire::Access{operation.header, operation.data, operation.size}, more, fill))
+    if (!send_access(link, operation, payload))
         return Step::link_full;
     if (whole) {
         dequeue(*session.peer, operation);
@@ -224,13 +230,7 @@ Transmitter::Step Transmitter::start_question(Session& session, Operation& opera
         return Step::idle;
     Link& link = *session.link;
     auto answer = engine_.receiver().expect(session, operation);
-    const size_t more = operation.remote.wire_size() + operation.operands.size();
-    const auto fill = [&](std::byte* out) {
-        copy_bytes(operation.remote.write(out), operation.operands.data(), operation.operands.size());
-    };
-    if (operation.header.kind == wire::Kind::atomic
-            ? !send_frame(link, wire::Atomic{operation.header, operation.data}, more, fill)
-            : !send_frame(link, wire::Access{operation.header, operation.data, operation.size}, more, fill))
+    if (!send_access(link, operation, {operation.operands.data(), operation.operands.size()}))
         return Step::link_full;
     dequeue(*session.peer, operation);
     ++session.reads_outstanding;
