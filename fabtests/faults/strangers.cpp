@@ -98,7 +98,8 @@ void go_mad(const std::string& target, uint64_t round) {
         for (int i = 0; i < 4; ++i)
             n.try_send(nullptr, buffer.first(random.below(size_t{16} << random.below(14))));
         for (const Mapping& mapping : mappings()) {
-            if (!mapping.shared() || !mapping.writable() ||
+            // A device's queues are the kernel's, and no peer can write to them.
+            if (!mapping.shared() || !mapping.writable() || contains(mapping.line, "infiniband") ||
                 std::any_of(old.begin(), old.end(), [&](const Mapping& each) { return each.line == mapping.line; }))
                 continue;
             auto* bytes = reinterpret_cast<uint8_t*>(mapping.start);

@@ -166,6 +166,18 @@ CASE(memlock_too_low_for_an_endpoint, .types = rdm, .ranks = 1) {
     CHECK(log_so_far().find("ulimit -l") != std::string::npos);
 }
 
+CASE(memlock_refuses_a_region, .types = rdm, .ranks = 1) {
+    limit_locked_memory(mib);
+    const Node n({.caps = FI_RMA, .stage = Stage::domain});
+    if ((n.info->domain_attr->mr_mode & FI_MR_ALLOCATED) == 0)
+        not_advertised("FI_MR_ALLOCATED");
+    const Span span = map(2 * mib);
+    Fid<fid_mr> mr;
+    RETURNS(fi_mr_reg(n.domain, span.data, span.size, remote_access, 0, 1, 0, mr.out(), nullptr), -FI_ENOMEM);
+    CHECK(log_so_far().find("ulimit -l") != std::string::npos);
+    RETURNS(fi_mr_reg(n.domain, span.data, large, remote_access, 0, 1, 0, mr.out(), nullptr), 0);
+}
+
 CASE(device_fails_in_use, .types = rdm) {
     Node n({.caps = FI_MSG | FI_DIRECTED_RECV});
     n.round_trip();

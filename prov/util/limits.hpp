@@ -21,6 +21,8 @@ inline constexpr uint64_t msg_order = FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS
                                       FI_ORDER_WAS | FI_ORDER_SAR | FI_ORDER_SAW | FI_ORDER_SAS | FI_ORDER_RMA_RAR |
                                       FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_RAR |
                                       FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
+// RMA that a device carries out can overtake a message which the target's engine has yet to look at.
+inline constexpr uint64_t order_lost_on_device = FI_ORDER_RAS | FI_ORDER_WAS;
 
 inline constexpr size_t max_msg_size = size_t{1} << 47;
 // A larger read is streamed from live memory, so it may see a later write.

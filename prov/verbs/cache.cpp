@@ -66,28 +66,21 @@ RegistrationCache::Entry* RegistrationCache::make(Registrar& registrar, const Ra
     }
     while (!idle_.empty() && (entries_.size() > limits_.count || cached_bytes_ > limits_.bytes))
         drop(idle_.front());
-    entry->region = enrol_or_evict(registrar, range, access);
+    entry->region = enrol_or_evict(range.size(), [&] { return registrar.enrol(range, access); });
     if (entry->cached && (!entry->region || entries_.size() > limits_.count || cached_bytes_ > limits_.bytes))
         drop(*entry);
     return entry->region ? entry.release() : nullptr;
 }
 
-ibv_mr* RegistrationCache::enrol(Registrar& registrar, const Range& range, unsigned access) noexcept {
-    const auto held = lock();
-    return enrol_or_evict(registrar, range, access);
-}
-
-ibv_mr* RegistrationCache::enrol_or_evict(Registrar& registrar, const Range& range, unsigned access) noexcept {
-    for (;;) {
-        ibv_mr* region = registrar.enrol(range, access);
-        // These are RLIMIT_MEMLOCK or the adapter's tables, and a cgroup's limit.
-        if (region || (errno != ENOMEM && errno != EAGAIN) || idle_.empty())
-            return region;
-        for (size_t freed = 0; freed < range.size() && !idle_.empty();) {
-            freed += idle_.front().range.size();
-            drop(idle_.front());
-        }
+bool RegistrationCache::evict(size_t size) noexcept {
+    // These are RLIMIT_MEMLOCK or the adapter's tables, and a cgroup's limit.
+    if ((errno != ENOMEM && errno != EAGAIN) || idle_.empty())
+        return false;
+    for (size_t freed = 0; freed < size && !idle_.empty();) {
+        freed += idle_.front().range.size();
+        drop(idle_.front());
     }
+    return true;
 }
 
 void RegistrationCache::sweep() noexcept {

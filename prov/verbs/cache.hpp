@@ -59,8 +59,13 @@ public:
 
     // Empty, with errno set, if the buffer can't be registered even with all idle entries evicted.
     Pin pin(Registrar& registrar, Bytes buffer, unsigned access) noexcept;
-    // Registers memory for the caller to keep, evicting as pin() does.
-    ibv_mr* enrol(Registrar& registrar, const Range& range, unsigned access) noexcept;
+    // Calls `enrol` to register `size` bytes for the caller to keep, evicting as pin() does.
+    template <class Enrol>
+    ibv_mr* evicting(size_t size, Enrol enrol) noexcept {
+        const auto held = lock();
+        return enrol_or_evict(size, enrol);
+    }
+
     // Lets go of pages that the program has unmapped.
     void sweep() noexcept;
     // Every Pin of the registrar must be gone.
@@ -90,7 +95,17 @@ private:
 
     Entry* find(const Key& key, const Range& range) noexcept;
     Entry* make(Registrar& registrar, const Range& range, unsigned access, bool keep);
-    ibv_mr* enrol_or_evict(Registrar& registrar, const Range& range, unsigned access) noexcept;
+
+    template <class Enrol>
+    ibv_mr* enrol_or_evict(size_t size, Enrol enrol) noexcept {
+        ibv_mr* region = enrol();
+        while (!region && evict(size))
+            region = enrol();
+        return region;
+    }
+
+    // After a failed registration. Returns whether another try may do better.
+    bool evict(size_t size) noexcept;
     bool is_monitored() noexcept;
     void drop_changed() noexcept;
     template <class Predicate>

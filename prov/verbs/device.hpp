@@ -2,11 +2,15 @@
 // The endpoints of a process share it, from any thread.
 #pragma once
 
+#include "prov/util/base/buffers.hpp"
 #include "prov/util/info/nic.hpp"
 #include "prov/verbs/cache.hpp"
 #include "prov/verbs/library.hpp"
 
 namespace weft::verbs {
+
+// One for each piece of some Buffers that isn't empty.
+using Pins = std::array<RegistrationCache::Pin, limits::iov_limit>;
 
 class Device final : Registrar {
 public:
@@ -34,8 +38,10 @@ public:
         return IBV_ACCESS_LOCAL_WRITE | (is_iwarp() ? IBV_ACCESS_REMOTE_WRITE : 0);
     }
 
-    // For the program's memory. It is empty if that can't be registered.
-    RegistrationCache::Pin pin(Bytes buffer, unsigned access) noexcept;
+    // For the buffers of a transfer. Returns false if they can't be registered.
+    bool pin(const Buffers& buffers, unsigned access, Pins& pins) noexcept;
+    // For a region that the program has registered, which peers reach at `address`. Null, with errno set, if it fails.
+    Owned<ibv_mr> register_region(Bytes memory, uint64_t address, unsigned access) noexcept;
     // For our own.
     Owned<ibv_mr> register_memory(Bytes memory, unsigned access);
     void sweep() noexcept { cache_->sweep(); }
@@ -47,6 +53,7 @@ public:
     bool has_failed() const noexcept { return failed_; }
 
 private:
+    RegistrationCache::Pin pin(Bytes buffer, unsigned access) noexcept;
     ibv_mr* enrol(const Range& range, unsigned access) noexcept override;
     void withdraw(ibv_mr* region) noexcept override { Destroy{birthplace_}(region); }
     uint32_t try_queue_pair() const;

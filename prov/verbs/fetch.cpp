@@ -4,21 +4,9 @@
 namespace weft::verbs {
 namespace {
 
-using Pins = std::array<RegistrationCache::Pin, limits::iov_limit>;
-
 struct PinnedExposure final : Exposure {
     Pins pins;
 };
-
-// One for each piece that isn't empty.
-bool pin_all(Device& device, const Buffers& buffers, unsigned access, Pins& pins) noexcept {
-    auto* pin = pins.begin();
-    return std::ranges::all_of(buffers.pieces(), [&](const iovec& piece) {
-        if (piece.iov_len != 0)
-            *pin = device.pin({static_cast<const std::byte*>(piece.iov_base), piece.iov_len}, access);
-        return *pin++ || piece.iov_len == 0;
-    });
-}
 
 size_t piece_at(const Buffers& buffers, size_t offset) noexcept {
     size_t index = 0;
@@ -31,7 +19,7 @@ size_t piece_at(const Buffers& buffers, size_t offset) noexcept {
 
 std::unique_ptr<Exposure> VerbsLink::expose(const Buffers& buffers) noexcept {
     std::unique_ptr<PinnedExposure> exposure(new (std::nothrow) PinnedExposure);
-    if (!exposure || !pin_all(hub_->device(), buffers, IBV_ACCESS_REMOTE_READ, exposure->pins))
+    if (!exposure || !hub_->device().pin(buffers, IBV_ACCESS_REMOTE_READ, exposure->pins))
         return nullptr;
     const auto* pin = exposure->pins.begin();
     for (const iovec& piece : buffers.pieces()) {
@@ -45,7 +33,7 @@ std::unique_ptr<Exposure> VerbsLink::expose(const Buffers& buffers) noexcept {
 
 bool VerbsLink::fetch(const wire::Terms& from, const Buffers& to) noexcept {
     std::unique_ptr<Fetch> fetch(stage_ == Stage::open ? new (std::nothrow) Fetch{{}, from, to} : nullptr);
-    if (!fetch || !pin_all(hub_->device(), to, hub_->device().read_target_access(), fetch->pins))
+    if (!fetch || !hub_->device().pin(to, hub_->device().read_target_access(), fetch->pins))
         return false;
     if (!unasked_)
         unasked_ = fetch.get();
@@ -63,8 +51,8 @@ void VerbsLink::start_reads() noexcept {
         const MutableBytes to = fetch.to.at(fetch.asked);
         const size_t size = std::min({from.len, to.size(), max_read_});
         const uint32_t key = fetch.pins[piece_at(fetch.to, fetch.asked)].region()->lkey;
-        sends_->read({reinterpret_cast<uintptr_t>(to.data()), static_cast<uint32_t>(size), key}, from.addr,
-                     static_cast<uint32_t>(from.key));
+        sends_->rdma(IBV_WR_RDMA_READ, {reinterpret_cast<uintptr_t>(to.data()), static_cast<uint32_t>(size), key},
+                     from.addr, static_cast<uint32_t>(from.key));
         fetch.asked += size;
         if (fetch.asked == fetch.to.size()) {
             fetch.last = sends_->issued();

@@ -22,7 +22,7 @@ Hub::Hub(std::shared_ptr<Device> device, Reactor& reactor, size_t links)
       bonus_left_(std::min<size_t>(bonus_receives, size_.receives / 4)),
       beacon_(*device_, 2, device_->read_target_access() | IBV_ACCESS_REMOTE_READ),
       incoming_(*device_, packet_size, size_.receives), outgoing_(*device_, packet_size, max_outgoing),
-      completions_(*device_, reactor, size_.receives + size_.links * SendQueue::depth_on(*device_)) {
+      completions_(*device_, reactor, size_.receives + size_.links * requests_per_link()) {
     ibv_srq_init_attr wanted{.attr = {.max_wr = static_cast<uint32_t>(size_.receives), .max_sge = 1}};
     receives_.reset(created(ibv.create_srq(device_->domain(), &wanted), "create a shared receive queue"));
     outgoing_.grow(1);
@@ -35,11 +35,11 @@ Hub::Size Hub::fit(size_t links) const {
     const auto entries = static_cast<size_t>(limits.max_cqe);
     const size_t receives = std::min({links * 2 * (window_ + overhead) + 2 * size_t{bonus_receives},
                                       static_cast<size_t>(limits.max_srq_wr), entries / 2});
-    return {std::min(links, (entries - receives) / SendQueue::depth_on(*device_)), receives};
+    return {std::min(links, (entries - receives) / requests_per_link()), receives};
 }
 
 bool Hub::has_room() const noexcept {
-    return !broken() && spokes_.size() < size_.links && booked_ + window_ + overhead + batch <= size_.receives;
+    return !broken() && links_ < size_.links && booked_ + window_ + overhead + batch <= size_.receives;
 }
 
 // Returns the window that it could afford.
@@ -78,17 +78,28 @@ Hub::Lease Hub::join(rdma_cm_id& id, Spoke& spoke) {
     }
     const Lease lease{window, window - std::min(window, window_)};
     bonus_left_ -= lease.bonus;
+    ++links_;
     return lease;
 }
 
-void Hub::leave(rdma_cm_id& id, Lease lease, bool said_goodbye) noexcept {
-    spokes_.erase(id.qp->qp_num);
+template <class DestroyPair>
+void Hub::remove(uint32_t pair, DestroyPair destroy) noexcept {
+    spokes_.erase(pair);
     last_heard_ = {};
     // Some devices drop a destroyed queue pair's completions, and the packets with them. Others keep them, and may
     // give its number to the next.
     reap_all();
-    cm.destroy_qp(&id);
+    destroy();
     reap_all();
+}
+
+void Hub::detach(Owned<ibv_qp> pair) noexcept {
+    remove(pair->qp_num, [&] { pair.reset(); });
+}
+
+void Hub::leave(rdma_cm_id& id, Lease lease, bool said_goodbye) noexcept {
+    remove(id.qp->qp_num, [&] { cm.destroy_qp(&id); });
+    --links_;
     unbook(lease.window + overhead - (said_goodbye ? 0 : 1));
     bonus_left_ += lease.bonus;
 }
@@ -122,7 +133,7 @@ void Hub::hand_over(const ibv_wc& completion) noexcept {
     }
     Spoke* spoke = last_heard_.second;
     if (spoke && completion.status != IBV_WC_SUCCESS) [[unlikely]]
-        std::exchange(spoke, nullptr)->on_failed(completion.status);
+        std::exchange(spoke, nullptr)->on_failed(completion.status, completion.wr_id);
     Packet* packet = PacketPool::received_by(completion);
     if (packet && spoke)
         spoke->on_received(*packet);

@@ -15,7 +15,7 @@ class Spoke {
 public:
     virtual void on_received(Packet& packet) noexcept = 0;
     virtual void on_sent(uint64_t number) noexcept = 0;
-    virtual void on_failed(ibv_wc_status status) noexcept = 0;
+    virtual void on_failed(ibv_wc_status status, uint64_t number) noexcept = 0;
 
 protected:
     ~Spoke() = default;
@@ -41,13 +41,17 @@ public:
     PacketPool& outgoing() noexcept { return outgoing_; }
     bool has_room() const noexcept;
     // Whether it has no links, and a new hub would do better.
-    bool is_spent() const noexcept { return spokes_.empty() && (booked_ != 0 || broken()); }
+    bool is_spent() const noexcept { return links_ == 0 && (booked_ != 0 || broken()); }
     bool broken() const noexcept { return post_failed_ || completions_.broken(); }
 
     // Gives the identifier a queue pair, whose completions go to `spoke`.
     Lease join(rdma_cm_id& id, Spoke& spoke);
     // Destroys the queue pair. Unless the peer has said goodbye, it may take a half-filled receive with it.
     void leave(rdma_cm_id& id, Lease lease, bool said_goodbye) noexcept;
+
+    // The same for the queue pair of a link's lane, which receives nothing.
+    void attach(const ibv_qp& pair, Spoke& spoke) { spokes_.emplace(pair.qp_num, &spoke); }
+    void detach(Owned<ibv_qp> pair) noexcept;
 
     bool book() noexcept {
         if (booked_ + batch >= incoming_.total() && !grow())
@@ -86,6 +90,12 @@ private:
         size_t receives;
     };
 
+    size_t requests_per_link() const noexcept {
+        return SendQueue::depth_on(*device_) + SendQueue::depth_on(*device_, SendQueue::lane_depth);
+    }
+
+    template <class DestroyPair>
+    void remove(uint32_t pair, DestroyPair destroy) noexcept;
     Size fit(size_t links) const;
     unsigned book_window(unsigned wanted);
     bool grow() noexcept;
@@ -101,6 +111,7 @@ private:
     PacketPool outgoing_;
     Completions completions_;
     Owned<ibv_srq> receives_;
+    size_t links_ = 0;
     size_t booked_ = 0;
     bool post_failed_ = false;
     std::unordered_map<uint32_t, Spoke*> spokes_;

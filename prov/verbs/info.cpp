@@ -4,7 +4,6 @@
 #include "prov/util/info/ip.hpp"
 #include "prov/verbs/channel.hpp"
 #include "prov/verbs/datagram.hpp"
-#include "prov/verbs/device.hpp"
 #include "prov/verbs/provider.hpp"
 #include "src/log.hpp"
 #include "src/text.hpp"
@@ -37,6 +36,21 @@ bool has_chosen_gid(const rdma_cm_id& id) noexcept {
                          std::ranges::equal(chosen.raw, gid_of(id).raw));
 }
 
+std::vector<Interface> admitted_interfaces() {
+    std::vector<Interface> interfaces;
+    if (const int error = list_interfaces(interfaces))
+        refuse(-error, "can't list the network interfaces");
+    apply_filter(interfaces, settings::verbs_iface.view());
+    return interfaces;
+}
+
+struct Port {
+    SockAddr address;
+    // Null if the address is of no use.
+    std::shared_ptr<Device> device;
+    Nic nic;
+};
+
 // Binding an address is what tells its device and port, on every kind of network.
 class Survey final : public Adapters {
 public:
@@ -54,20 +68,23 @@ public:
     bool fit(const Interface& interface, Offer& offer) const override {
         const Port& port = *find(interface);
         offer.domain.ep_cnt = std::min<size_t>(offer.domain.ep_cnt, port.device->limits().max_qp);
+        offer.device_rma = !port.device->is_iwarp();
         if (offer.ep.type != FI_EP_DGRAM)
             return true;
         offer.ep.max_msg_size = offer.tx.inject_size = port.nic.mtu;
         return !port.device->is_iwarp();
     }
 
-private:
-    struct Port {
-        SockAddr address;
-        // Null if the address is of no use.
-        std::shared_ptr<Device> device;
-        Nic nic;
-    };
+    Port best(int family, const char* domain_name) {
+        for (const Interface& each : admitted_interfaces()) {
+            const Nic* nic = each.address.family() == family ? behind(each) : nullptr;
+            if (nic && (!domain_name || text::same(nic->name, domain_name) || text::same(each.name, domain_name)))
+                return *find(each);
+        }
+        throw Error(FI_EADDRNOTAVAIL, why_none());
+    }
 
+private:
     const Port* find(const Interface& interface) const {
         const auto found = std::ranges::find(ports_, interface.address, &Port::address);
         return found != ports_.end() ? &*found : nullptr;
@@ -109,14 +126,6 @@ private:
     std::string reason_ = "no RDMA device has an IP address; InfiniBand needs IPoIB";
 };
 
-std::vector<Interface> admitted_interfaces() {
-    std::vector<Interface> interfaces;
-    if (const int error = list_interfaces(interfaces))
-        refuse(-error, "can't list the network interfaces");
-    apply_filter(interfaces, settings::verbs_iface.view());
-    return interfaces;
-}
-
 std::array<IpOffer, 3> all_offers() {
     Offer reliable = rdm_offer(protocol::verbs);
     reliable.protocol_aliases = {FI_PROTO_RXM};
@@ -149,13 +158,11 @@ int getinfo(uint32_t version, const char* node, const char* service, uint64_t fl
 }
 
 SockAddr default_address(int family, const char* domain_name) {
-    Survey survey;
-    for (const Interface& each : admitted_interfaces()) {
-        const Nic* nic = each.address.family() == family ? survey.behind(each) : nullptr;
-        if (nic && (!domain_name || text::same(nic->name, domain_name) || text::same(each.name, domain_name)))
-            return each.address;
-    }
-    throw Error(FI_EADDRNOTAVAIL, survey.why_none());
+    return Survey().best(family, domain_name).address;
+}
+
+std::shared_ptr<Device> default_device(int family, const char* domain_name) {
+    return Survey().best(family, domain_name).device;
 }
 
 bool is_usable(const SockAddr& address) {

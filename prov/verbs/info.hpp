@@ -2,7 +2,7 @@
 #pragma once
 
 #include "prov/util/state/addressing.hpp"
-#include "prov/verbs/library.hpp"
+#include "prov/verbs/device.hpp"
 
 #include <rdma/fabric.h>
 
@@ -14,6 +14,8 @@ int getinfo(uint32_t version, const char* node, const char* service, uint64_t fl
 
 // The best address of the named device or interface, or of any if `domain_name` is null. Throws if there is none.
 SockAddr default_address(int family, const char* domain_name);
+// That address's device.
+std::shared_ptr<Device> default_device(int family, const char* domain_name);
 
 // Whether FI_VERBS_IFACE admits the address, and its device works. Without a device this loads nothing.
 bool is_usable(const SockAddr& address);

@@ -22,6 +22,12 @@ void find(Function*& call, const char* name) {
         throw Error(FI_ENODATA, std::string("rdma-core is too old: it lacks ") + name);
 }
 
+rlim_t locked_memory_limit() noexcept {
+    rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    return limit.rlim_cur;
+}
+
 } // namespace
 
 constinit IbvCalls ibv{};
@@ -57,16 +63,20 @@ bool library_is_inherited() noexcept {
     return loaded && loaded->inherited();
 }
 
+bool lacks_locked_memory() noexcept {
+    return (errno == ENOMEM || errno == EPERM) && locked_memory_limit() != RLIM_INFINITY;
+}
+
 void throw_verbs_errno(const char* action) {
     const int code = errno != 0 ? errno : EIO;
+    const bool memlock = lacks_locked_memory();
     const std::string cause = std::string(action) + ": " + fi_strerror(code);
     // To the engine and to programs, FI_EAGAIN would mean that trying again helps.
     if (code == EAGAIN)
         throw Error(FI_ENOSPC, cause + "; the cgroup's rdma.max may be too low");
-    if (rlimit limit{};
-        (code == ENOMEM || code == EPERM) && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+    if (memlock)
         throw Error(FI_ENOMEM, cause + "; raise the limit on locked memory, RLIMIT_MEMLOCK (ulimit -l), from " +
-                                   std::to_string(limit.rlim_cur / 1024) + " KiB");
+                                   std::to_string(locked_memory_limit() / 1024) + " KiB");
     errno = code;
     throw_errno(action);
 }

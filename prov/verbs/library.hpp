@@ -12,11 +12,11 @@
     X(ack_async_event) X(ack_cq_events) X(alloc_pd) X(close_device) X(create_ah) X(create_comp_channel) X(create_cq) X(create_qp) \
     X(create_srq) X(dealloc_pd) X(dereg_mr) X(destroy_ah) X(destroy_comp_channel) X(destroy_cq) X(destroy_qp) \
     X(destroy_srq) X(event_type_str) X(get_async_event) X(get_cq_event) X(query_device) X(query_gid) X(query_port) \
-    X(open_device) X(query_qp) X(reg_mr) X(wc_status_str)
+    X(modify_qp) X(open_device) X(query_qp) X(reg_mr) X(reg_mr_iova) X(wc_status_str)
 #define WEFT_CM_CALLS(X) \
     X(accept) X(ack_cm_event) X(bind_addr) X(connect) X(create_event_channel) X(create_id) X(create_qp) \
     X(destroy_event_channel) X(destroy_id) X(destroy_qp) X(disconnect) X(get_cm_event) X(listen) X(migrate_id) \
-    X(reject) X(resolve_addr) X(resolve_route)
+    X(init_qp_attr) X(reject) X(resolve_addr) X(resolve_route)
 // clang-format on
 
 namespace weft::verbs {
@@ -41,6 +41,8 @@ void load_library();
 // Whether the libraries were loaded before a fork, so that their device contexts are shared with the parent.
 bool library_is_inherited() noexcept;
 
+// After a failed call: whether RLIMIT_MEMLOCK may be the cause.
+bool lacks_locked_memory() noexcept;
 // As throw_errno(), with the limits that RDMA objects count against.
 [[noreturn]] void throw_verbs_errno(const char* action);
 

@@ -82,6 +82,8 @@ VerbsLink::~VerbsLink() {
         // This also stops the queue pair.
         cm.disconnect(id_.get());
     }
+    lane_.reset();
+    responder_.reset();
     if (hub_)
         destroy_queue_pair(*id_);
     while (!fetches_.empty())
@@ -115,6 +117,7 @@ void VerbsLink::destroy_queue_pair(rdma_cm_id& id) noexcept {
 
 Introduction VerbsLink::introduction() const noexcept {
     Introduction own{.service = transport_.service(), .window = static_cast<uint16_t>(lease_.window)};
+    own.grants = transport_.grants() && !hub_->device().is_iwarp() ? 1 : 0;
     hub_->describe_beacon(own);
     return own;
 }
@@ -233,7 +236,7 @@ void VerbsLink::on_rejected(const CmEvent& event) noexcept {
     end(FI_ECONNREFUSED, not_weft);
 }
 
-void VerbsLink::on_failed(ibv_wc_status status) noexcept {
+void VerbsLink::on_failed(ibv_wc_status status, uint64_t /*number*/) noexcept {
     if (status == IBV_WC_WR_FLUSH_ERR)
         end(FI_ECONNRESET, "it has died, or its connection has broken");
     else if (status == IBV_WC_RETRY_EXC_ERR)
@@ -271,7 +274,7 @@ Time VerbsLink::check_scout(Time now) noexcept {
 }
 
 void VerbsLink::read_beacon() noexcept {
-    sends_->read(hub_->beacon_landing(), peer_.beacon_address, peer_.beacon_key);
+    sends_->rdma(IBV_WR_RDMA_READ, hub_->beacon_landing(), peer_.beacon_address, peer_.beacon_key);
     sends_->post();
 }
 

@@ -70,6 +70,8 @@ bool VerbsLink::flush() noexcept {
         sent = sends_->room() > kept_requests / 2 && send_bare(0, credits_owed_ - (acknowledging ? 0 : 1));
     }
     sends_->post();
+    if (lane_)
+        lane_->post();
     if (sends_->error() != 0) [[unlikely]]
         end(FI_EIO, "the device refused a work request");
     if (!sent) [[unlikely]]
@@ -101,6 +103,8 @@ bool VerbsLink::deliver() noexcept {
     }
     if (!fetches_.empty())
         finish_fetches();
+    if (lane_)
+        finish_accesses();
     while (!inbox_.empty()) {
         if (!unpack(inbox_.front()))
             return false;
@@ -131,11 +135,9 @@ bool VerbsLink::unpack(Packet& packet) noexcept {
 
     for (Bytes rest(packet.data + unpacked_, packet.size - unpacked_); !rest.empty();) {
         Record record{};
-        if (!take(rest, record) || record.size > rest.size() || record.type > Record::Type::reply_bulk)
+        if (!take(rest, record) || record.size > rest.size())
             return malformed("it sent a malformed record");
-        const Bytes body = rest.first(record.size);
-        const auto stream = record.type == Record::Type::request_bulk ? wire::Stream::request : wire::Stream::reply;
-        if (!(record.type == Record::Type::frame ? engine.on_frame(*this, body) : engine.on_bulk(*this, stream, body)))
+        if (!take_record(record.type, rest.first(record.size)))
             return false;
         rest = rest.subspan(record.size);
         unpacked_ = packet.size - rest.size();
@@ -143,6 +145,22 @@ bool VerbsLink::unpack(Packet& packet) noexcept {
     unpacked_ = sizeof(PacketHeader);
     take_header(header);
     return true;
+}
+
+bool VerbsLink::take_record(Record::Type type, Bytes body) noexcept {
+    Engine& engine = transport_.engine();
+    if (type == Record::Type::frame)
+        return engine.on_frame(*this, body);
+    if (type == Record::Type::request_bulk || type == Record::Type::reply_bulk)
+        return engine.on_bulk(*this, type == Record::Type::request_bulk ? wire::Stream::request : wire::Stream::reply,
+                              body);
+    if (Ask ask{}; type == Record::Type::ask && take(body, ask))
+        on_ask(ask);
+    else if (Grant grant{}; type == Record::Type::grant && take(body, grant))
+        on_grant(grant);
+    else
+        engine.on_down(*this, FI_ECONNABORTED, "it sent a record of an unknown type");
+    return session->error == 0;
 }
 
 void VerbsLink::take_header(const PacketHeader& header) noexcept {

@@ -1,4 +1,5 @@
-// One reliable queue pair. link.cpp has its traffic, fetch.cpp its RDMA reads, and lifetime.cpp its start and end.
+// One reliable queue pair. link.cpp has its traffic, fetch.cpp its large messages, rma.cpp its use of lanes, and
+// lifetime.cpp its start and end.
 //
 // A send never finds the peer without a receive. A packet with records takes one of the credits that the peer has
 // booked receives for. Until that credit is back, this side keeps a receive booked for a bare answer, so the peer
@@ -6,7 +7,7 @@
 #pragma once
 
 #include "prov/util/engine/transport.hpp"
-#include "prov/verbs/hub.hpp"
+#include "prov/verbs/lane.hpp"
 #include "prov/verbs/scout.hpp"
 
 namespace weft::verbs {
@@ -25,7 +26,8 @@ class VerbsLink final : public Link,
                         Spoke,
                         CmHandler {
 public:
-    static constexpr Traits link_traits{.inline_limit = 8192, .eager_limit = 32 << 10, .commit_delivers = false};
+    static constexpr Traits link_traits{
+        .inline_limit = 8192, .eager_limit = 32 << 10, .commit_delivers = false, .device_rma = true};
 
     // Hears how an FI_EP_MSG connection turns out. Each call may destroy the link.
     class Sponsor {
@@ -70,6 +72,10 @@ public:
 
     std::unique_ptr<Exposure> expose(const Buffers& buffers) noexcept override;
     bool fetch(const wire::Terms& from, const Buffers& to) noexcept override;
+    bool may_access(const wire::Terms::Term& remote, bool read) noexcept override;
+    Start access(const wire::Terms::Term& remote, const Buffers& local, bool read) noexcept override {
+        return lane_->start(remote, local, read);
+    }
 
     // Tells the engine what has happened. Returns false if it has to be called again.
     bool deliver() noexcept;
@@ -101,7 +107,7 @@ private:
     struct Fetch : Hook<> {
         wire::Terms from;
         Buffers to;
-        std::array<RegistrationCache::Pin, limits::iov_limit> pins;
+        Pins pins;
         size_t asked = 0;
         // The number of its last read, once that is posted.
         uint64_t last = UINT64_MAX;
@@ -124,13 +130,20 @@ private:
     bool send_bare(uint16_t flags, unsigned credits) noexcept;
     void send(Packet& packet, uint16_t flags, unsigned credits) noexcept;
     bool unpack(Packet& packet) noexcept;
+    bool take_record(Record::Type type, Bytes body) noexcept;
     void take_header(const PacketHeader& header) noexcept;
     void start_reads() noexcept;
     void finish_fetches() noexcept;
+    template <class Body>
+    void send_if_room(Record::Type type, const Body& body) noexcept;
+    void on_ask(const Ask& ask) noexcept;
+    void on_grant(const Grant& grant) noexcept;
+    void finish_accesses() noexcept;
+    void give_up_lane(const char* cause) noexcept;
 
     void on_received(Packet& packet) noexcept override;
     void on_sent(uint64_t number) noexcept override;
-    void on_failed(ibv_wc_status status) noexcept override;
+    void on_failed(ibv_wc_status status, uint64_t number) noexcept override;
     void on_event(CmEvent& event) noexcept override;
     void advance(const CmEvent& event);
     void on_rejected(const CmEvent& event) noexcept;
@@ -175,6 +188,9 @@ private:
     // The first whose reads are not all posted.
     Fetch* unasked_ = nullptr;
     size_t max_read_ = 0;
+    // Both are made on first use.
+    std::unique_ptr<Lane> lane_;
+    std::optional<Responder> responder_;
 
     Introduction peer_;
     Suit suit_;

@@ -5,6 +5,7 @@
 #include "prov/verbs/datagram.hpp"
 #include "prov/verbs/engine.hpp"
 #include "prov/verbs/info.hpp"
+#include "prov/verbs/regions.hpp"
 
 namespace weft::verbs {
 namespace {
@@ -24,12 +25,16 @@ public:
         return open_passive(fabric, info, context);
     }
 
+    std::unique_ptr<Adapter> open_adapter(const fi_info& info) const override {
+        return enrols_regions(info) ? adapter_for(default_device(family_of(info), info.domain_attr->name)) : nullptr;
+    }
+
     size_t cm_data_size() const noexcept override { return ConnectionData::capacity; }
     MessageOps message_ops() const override { return message_ops::for_engine<VerbsEngine>(); }
 
     std::unique_ptr<Engine> make_engine(const EngineSetup& setup, const fi_info& info) const override {
-        return std::make_unique<VerbsEngine>(setup,
-                                             info.ep_attr->type == FI_EP_MSG ? Service::connection : Service::rdm);
+        return std::make_unique<VerbsEngine>(
+            setup, info.ep_attr->type == FI_EP_MSG ? Service::connection : Service::rdm, enrols_regions(info));
     }
 
     Name default_name(const fi_info& info) const override {

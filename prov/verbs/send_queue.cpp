@@ -33,9 +33,11 @@ ibv_send_wr& SendQueue::send(Packet& packet) noexcept {
     return request;
 }
 
-void SendQueue::read(const ibv_sge& to, uint64_t address, uint32_t key) noexcept {
-    stage(IBV_WR_RDMA_READ, to, nullptr).wr.rdma = {address, key};
+ibv_send_wr& SendQueue::rdma(ibv_wr_opcode opcode, const ibv_sge& local, uint64_t address, uint32_t key) noexcept {
+    ibv_send_wr& request = stage(opcode, local, nullptr);
+    request.wr.rdma = {address, key};
     signal();
+    return request;
 }
 
 void SendQueue::post() noexcept {

@@ -10,12 +10,14 @@ class SendQueue {
 public:
     static constexpr unsigned max_depth = 128;
 
-    static unsigned depth_on(const Device& device) noexcept {
-        return std::min<unsigned>(max_depth, device.limits().max_qp_wr);
+    static constexpr unsigned lane_depth = 64;
+
+    static unsigned depth_on(const Device& device, unsigned wanted = max_depth) noexcept {
+        return std::min<unsigned>(wanted, device.limits().max_qp_wr);
     }
 
-    SendQueue(const Device& device, ibv_qp& pair, PacketPool& pool) noexcept
-        : pair_(pair), pool_(pool), depth_(depth_on(device)), max_inline_(device.max_inline()) {}
+    SendQueue(const Device& device, ibv_qp& pair, PacketPool& pool, unsigned wanted = max_depth) noexcept
+        : pair_(pair), pool_(pool), depth_(depth_on(device, wanted)), max_inline_(device.max_inline()) {}
     SendQueue(const SendQueue&) = delete;
     SendQueue& operator=(const SendQueue&) = delete;
     // The queue pair must have stopped.
@@ -31,7 +33,7 @@ public:
 
     // These need room. The packet goes back to the pool, and the request stays open to changes until post().
     ibv_send_wr& send(Packet& packet) noexcept;
-    void read(const ibv_sge& to, uint64_t address, uint32_t key) noexcept;
+    ibv_send_wr& rdma(ibv_wr_opcode opcode, const ibv_sge& local, uint64_t address, uint32_t key) noexcept;
 
     // The last request of the next post will have a completion.
     void signal() noexcept { signal_due_ = true; }

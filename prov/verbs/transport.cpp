@@ -15,8 +15,8 @@ constexpr int probes_per_timeout = 3;
 
 } // namespace
 
-VerbsTransport::VerbsTransport(Engine& engine, Service service)
-    : engine_(engine), service_(service), channel_(engine.reactor()) {}
+VerbsTransport::VerbsTransport(Engine& engine, Service service, bool grants)
+    : engine_(engine), service_(service), grants_(grants), channel_(engine.reactor()) {}
 
 Name VerbsTransport::listen(const Name& wanted) {
     Owned<rdma_cm_id> listener = channel_.bind(this, RDMA_PS_TCP, to_sockaddr(wanted));

@@ -9,7 +9,8 @@ namespace weft::verbs {
 
 class VerbsTransport final : public Dialler, CmHandler {
 public:
-    VerbsTransport(Engine& engine, Service service);
+    // `grants` says whether RMA may be the device's own.
+    VerbsTransport(Engine& engine, Service service, bool grants = false);
 
     Name listen(const Name& wanted) override;
     std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override;
@@ -34,6 +35,7 @@ public:
     Engine& engine() const noexcept { return engine_; }
     Channel& channel() noexcept { return channel_; }
     Service service() const noexcept { return service_; }
+    bool grants() const noexcept { return grants_; }
     bool draining() const noexcept { return draining_; }
     Hub& hub_for(ibv_context* context);
     void add(VerbsLink& link) noexcept {
@@ -56,6 +58,7 @@ private:
 
     Engine& engine_;
     Service service_;
+    bool grants_;
     Channel channel_;
     SockAddr address_;
     Owned<rdma_cm_id> listener_;

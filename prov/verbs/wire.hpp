@@ -39,7 +39,8 @@ struct Introduction {
     Refusal refusal = Refusal::none;
     // How many packets the other side may send before it gets credits back.
     uint16_t window = 0;
-    uint32_t reserved = 0;
+    // Not 0 if this side's regions are registered with its device, so that an Ask is worth sending.
+    uint32_t grants = 0;
     // A byte that the other side may read, to learn that all it has sent before has arrived.
     uint32_t beacon_key = 0;
     uint64_t beacon_address = 0;
@@ -68,15 +69,43 @@ struct PacketHeader {
 };
 
 struct Record {
-    enum class Type : uint16_t { frame, request_bulk, reply_bulk };
+    enum class Type : uint16_t { frame, request_bulk, reply_bulk, ask, grant };
 
     Type type;
     uint16_t size;
+};
+
+// One end of a lane: its queue pair, and the first sequence number, which is random and also tells lanes apart.
+struct LaneEnd {
+    uint32_t pair;
+    uint32_t sequence;
+
+    bool operator==(const LaneEnd&) const = default;
+};
+
+// Asks for the means to reach a region by RDMA. It may go unanswered.
+struct Ask {
+    uint64_t key;
+    LaneEnd lane;
+};
+
+struct Grant {
+    uint64_t key;
+    LaneEnd lane;
+    // The region as programs address it.
+    uint64_t base;
+    uint64_t size;
+    // The same for the device.
+    uint64_t address;
+    uint32_t rkey;
+    // IBV_ACCESS_REMOTE_READ and IBV_ACCESS_REMOTE_WRITE. With neither, the engine must serve the region.
+    uint32_t access;
 };
 
 // Whole cache lines.
 inline constexpr size_t packet_size = (sizeof(PacketHeader) + sizeof(Record) + wire::max_frame + 63) / 64 * 64;
 
 static_assert(sizeof(Introduction) == 24 && sizeof(Answer) == 80 && sizeof(PacketHeader) == 8 && sizeof(Record) == 4);
+static_assert(sizeof(Ask) == 16 && sizeof(Grant) == 48);
 
 } // namespace weft::verbs

@@ -8,7 +8,7 @@ namespace {
 using MemoryEngine = EngineOver<MemoryTransport, LinkOfKind<true>, LinkOfKind<false>>;
 
 // A new link always takes the handshake's frames, and they depart at once.
-constexpr uint64_t handshake_frames = 2;
+constexpr uint64_t handshake_frames = 3;
 
 Network* the_network = nullptr;
 
@@ -179,6 +179,50 @@ bool MemoryLink::steal(const wire::Terms::Term& from, MutableBytes to) noexcept 
     return true;
 }
 
+bool MemoryLink::may_access(const wire::Terms::Term& /*remote*/, bool /*read*/) noexcept {
+    return network_.random.percent(network_.weather.grant);
+}
+
+Link::Start MemoryLink::access(const wire::Terms::Term& remote, const Buffers& local, bool read) noexcept {
+    if (!has_room())
+        return Start::busy;
+    if (!network_.random.percent(network_.weather.grant))
+        return Start::refused;
+    const Billed outside(nullptr);
+    accesses_.push_back({remote, local, read});
+    ++network_.activity;
+    return Start::started;
+}
+
+bool MemoryLink::carry_out(const Access& access) noexcept {
+    if (theirs_.closed || !network_.random.percent(network_.weather.grant))
+        return false;
+    Target& target = theirs_.link->transport_.engine.target();
+    const Region* region = target.region(access.remote.key);
+    const bool allowed = region && region->covers(access.remote.addr, access.remote.len);
+    if (allowed && access.read)
+        access.local.scatter(0, region->at(access.remote.addr));
+    else if (allowed)
+        access.local.gather(region->at(access.remote.addr).data());
+    target.release();
+    return allowed;
+}
+
+bool MemoryLink::finish_accesses() noexcept {
+    bool worked = false;
+    while (!accesses_.empty() && !network_.random.percent(network_.weather.stall)) {
+        worked = true;
+        if (carry_out(accesses_.front())) {
+            accesses_.pop_front();
+            transport_.engine.on_accessed(*this);
+        } else {
+            accesses_.clear();
+            transport_.engine.on_accesses_undone(*this);
+        }
+    }
+    return worked;
+}
+
 bool MemoryLink::finish_fetches() noexcept {
     bool worked = false;
     for (; !fetches_.empty() && !network_.random.percent(network_.weather.stall); fetches_.pop_front()) {
@@ -252,6 +296,7 @@ bool MemoryLink::poll() noexcept {
         if (end->departed != end->pushed && !network_.random.percent(network_.weather.delay_departure))
             end->departed += 1 + network_.random.below(end->pushed - end->departed);
     bool worked = finish_fetches();
+    worked |= finish_accesses();
     for (; theirs_.read != theirs_.departed; ++theirs_.read, theirs_.packets.pop_front()) {
         if (stalls())
             return worked;
@@ -268,7 +313,7 @@ bool MemoryLink::poll() noexcept {
 
 bool MemoryLink::has_work() const noexcept {
     return !connected_ || (refused_ && ours_.unread_bytes < network_.weather.capacity) || !fetches_.empty() ||
-           ours_.departed != ours_.pushed || theirs_.read != theirs_.pushed || theirs_.closed;
+           !accesses_.empty() || ours_.departed != ours_.pushed || theirs_.read != theirs_.pushed || theirs_.closed;
 }
 
 bool MemoryLink::established() const noexcept {

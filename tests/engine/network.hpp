@@ -23,6 +23,8 @@ struct Weather {
     unsigned expose = 0;
     unsigned fetch = 0;
     unsigned steal = 0;
+    // The device takes an RMA operation, and again that it carries it out.
+    unsigned grant = 0;
     // So many of the next links are dropped instead of being accepted.
     unsigned drops = 0;
     // The unread bytes at which a link is full.
@@ -102,13 +104,14 @@ public:
     std::unique_ptr<Exposure> expose(const Buffers& buffers) noexcept override;
     bool fetch(const wire::Terms& from, const Buffers& to) noexcept override;
     bool steal(const wire::Terms::Term& from, MutableBytes to) noexcept override;
+    bool may_access(const wire::Terms::Term& remote, bool read) noexcept override;
+    Start access(const wire::Terms::Term& remote, const Buffers& local, bool read) noexcept override;
 
     bool poll() noexcept;
     // Whether a real transport would wake a sleeper.
     bool has_work() const noexcept;
     // Whether both ends have finished the handshake.
     bool established() const noexcept;
-    bool abandoned() const noexcept { return theirs_.closed; }
     // The network fails: both ends see a hang-up.
     void cut() noexcept;
     void hang_up() noexcept { ours_.close(); }
@@ -118,7 +121,15 @@ protected:
     void write(Packet::Type type, Bytes bytes) noexcept;
 
 private:
+    struct Access {
+        wire::Terms::Term remote;
+        Buffers local;
+        bool read;
+    };
+
     bool finish_fetches() noexcept;
+    bool finish_accesses() noexcept;
+    bool carry_out(const Access& access) noexcept;
     bool deliver(Packet& packet) noexcept;
     bool deliver_bulk(Packet& packet) noexcept;
 
@@ -132,12 +143,13 @@ private:
     bool said_goodbye_ = false;
     std::optional<std::vector<std::byte>> reserved_;
     std::list<std::pair<wire::Terms, Buffers>> fetches_;
+    std::list<Access> accesses_;
 };
 
 // The limits are as low as the engine allows, so that every protocol is reached with little data.
 template <bool Delivers>
 struct LinkOfKind final : MemoryLink {
-    static constexpr Traits link_traits{limits::inject_size, 3 * limits::inject_size, Delivers};
+    static constexpr Traits link_traits{limits::inject_size, 3 * limits::inject_size, Delivers, !Delivers};
     using MemoryLink::MemoryLink;
 
     bool has_free_slot() noexcept requires(Delivers) { return has_room(); }

@@ -35,6 +35,10 @@ fid_pep* Backend::open_passive_endpoint(Fabric& /*fabric*/, const fi_info& /*inf
     refuse(FI_ENOSYS, "this provider has no passive endpoints");
 }
 
+std::unique_ptr<Adapter> Backend::open_adapter(const fi_info& /*info*/) const {
+    return nullptr;
+}
+
 std::unique_ptr<Engine> Backend::make_engine(const EngineSetup& /*setup*/, const fi_info& /*info*/) const {
     refuse(FI_ENOSYS, "this provider has no reliable endpoints");
 }

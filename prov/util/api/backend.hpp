@@ -12,6 +12,7 @@
 
 namespace weft {
 
+class Adapter;
 class Domain;
 class Engine;
 class Fabric;
@@ -36,6 +37,9 @@ public:
     // The default is an FI_EP_RDM endpoint over make_engine().
     virtual fid_ep* open_endpoint(Domain& domain, const fi_info& info, void* context) const;
     virtual fid_pep* open_passive_endpoint(Fabric& fabric, const fi_info& info, void* context) const;
+
+    // For a domain. The default is none.
+    virtual std::unique_ptr<Adapter> open_adapter(const fi_info& info) const;
 
     virtual size_t cm_data_size() const noexcept { return limits::cm_data_size; }
 

@@ -63,6 +63,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
       chooses_keys_((info.domain_attr->mr_mode & (FI_MR_PROV_KEY | mr_basic)) != 0),
       av_type_(info.domain_attr->av_type),
       auth_key_(key_from(info.domain_attr->auth_key, info.domain_attr->auth_key_size)),
+      adapter_(fabric.backend().open_adapter(info)),
       listed_(&fid, {provider()->name, fabric.name(), info.domain_attr->name ? info.domain_attr->name : "unnamed"}) {}
 
 Domain::~Domain() {

@@ -32,6 +32,8 @@ public:
     // An endpoint's own, else the domain's, else FI_AUTH_KEY.
     std::string auth_key(const fi_info& endpoint) const;
     RegionTable& regions() noexcept { return regions_; }
+    // Null unless regions are registered with a device.
+    Adapter* adapter() const noexcept { return adapter_.get(); }
     Roster& roster() noexcept { return roster_; }
     Triggers& triggers() noexcept { return triggers_; }
     // Where registrations are announced, if anywhere.
@@ -65,6 +67,7 @@ private:
     fi_av_type av_type_;
     std::string auth_key_;
     Use<Eq> events_;
+    std::unique_ptr<Adapter> adapter_;
     RegionTable regions_;
     Triggers triggers_;
     Roster roster_;

@@ -58,6 +58,9 @@ Mr::Mr(Domain& domain, const fi_mr_attr& attr, uint64_t flags)
         region_.auth_key.assign(reinterpret_cast<const char*>(attr.auth_key), attr.auth_key_size);
     }
 
+    if (Adapter* adapter = domain.adapter(); adapter && remote() && attr.iov_count == 1 && region_.memory.size() != 0)
+        region_.enrolment = adapter->enrol(region_.memory.at(0), attr.access);
+
     if (remote() && domain.chooses_keys()) {
         do
             key = random_value<uint64_t>();
@@ -87,6 +90,8 @@ int Mr::bind(::fid& other, uint64_t flags) {
             "a region's counter counts FI_REMOTE_WRITE or FI_REMOTE_READ");
     domain().roster().add_counter(counter);
     const std::scoped_lock lock(domain().regions().mutex());
+    // A device counts nothing.
+    region_.enrolment.reset();
     if ((flags & FI_REMOTE_WRITE) != 0)
         region_.write_counter = Use<Counter>(&counter);
     if ((flags & FI_REMOTE_READ) != 0)

@@ -44,13 +44,8 @@ public:
     Iterator begin() noexcept { return Iterator(ends_.next); }
     Iterator end() noexcept { return Iterator(&ends_); }
 
-    void push_back(T& member) noexcept {
-        Hook<Tag>& hook = member;
-        hook.previous = ends_.previous;
-        hook.next = &ends_;
-        ends_.previous->next = &hook;
-        ends_.previous = &hook;
-    }
+    void push_back(T& member) noexcept { insert(member, *ends_.previous, ends_); }
+    void push_front(T& member) noexcept { insert(member, ends_, *ends_.next); }
 
     T& pop_front() noexcept {
         T& member = front();
@@ -73,6 +68,13 @@ public:
     }
 
 private:
+    static void insert(Hook<Tag>& hook, Hook<Tag>& previous, Hook<Tag>& next) noexcept {
+        hook.previous = &previous;
+        hook.next = &next;
+        previous.next = &hook;
+        next.previous = &hook;
+    }
+
     Hook<Tag> ends_;
 };
 

@@ -15,13 +15,14 @@ Engine::Engine(const EngineSetup& setup)
       transmitter_(*this, setup.queue_size) {}
 
 ssize_t Engine::submit(Outbox& outbox, const Request& request) {
+    Peer* known = peers_->cached(request.to.address);
     const auto catch_up = [&](bool with_reactor) {
         if (with_reactor)
             pace_.look_next_time();
         drive();
+        known = nullptr;
     };
     // The peer may have connected, ended or lent credit since the last poll.
-    const Peer* known = peers_->cached(request.to.address);
     const Session* session = known ? known->primary : nullptr;
     if (!session)
         catch_up(true);
@@ -29,7 +30,7 @@ ssize_t Engine::submit(Outbox& outbox, const Request& request) {
              request.size() <= session->link->traits.eager_limit && !session->credit.covers(request.size(), false))
         catch_up(false);
 
-    const ssize_t result = transmitter_.submit(peers_->at(request.to.address), outbox, request);
+    const ssize_t result = transmitter_.submit(known ? *known : peers_->at(request.to.address), outbox, request);
     if (result != -FI_EAGAIN)
         return result;
     catch_up(!session);
@@ -203,20 +204,30 @@ void Engine::disconnect() noexcept {
     drain();
     for (Session& session : connector_.sessions())
         fail(session, FI_ESHUTDOWN, "this side has ended the connection");
-    tear_down_failed();
-    if (peers_)
-        peers_->for_each([&](Peer& peer) { transmitter_.fail_requests(peer, {FI_ECANCELED, {}}); });
+    end_operations();
 }
 
-void Engine::end_sessions() noexcept {
+void Engine::shut_down() noexcept {
+    if (std::exchange(ended_, true))
+        return;
     connector_.stop();
+    // In a forked child the links are the parent's, and must be left as they are.
+    if (!birthplace_.inherited()) {
+        say_goodbye();
+        drain();
+    }
     followers_.clear();
     for (Session& session : connector_.sessions())
         session.error = FI_ESHUTDOWN;
+    end_operations();
+    receiver_.for_each_inbox([](Inbox& inbox) { inbox.mailbox->purge(inbox); });
+}
+
+// Every session must have failed.
+void Engine::end_operations() noexcept {
     tear_down_failed();
     if (peers_)
         peers_->for_each([&](Peer& peer) { transmitter_.fail_requests(peer, {FI_ECANCELED, {}}); });
-    receiver_.for_each_inbox([](Inbox& inbox) { inbox.mailbox->purge(inbox); });
 }
 
 } // namespace weft

@@ -72,7 +72,7 @@ public:
     // Says goodbye on every link, waits for the transport to drain, and ends all operations.
     void disconnect() noexcept;
     // The same for good: it also drops unexpected messages.
-    virtual void shut_down() noexcept = 0;
+    void shut_down() noexcept;
 
     const Name& name() const noexcept { return name_; }
     Triggers& triggers() noexcept { return triggers_; }
@@ -111,6 +111,8 @@ public:
     bool on_bulk(Link& link, wire::Stream stream, Bytes bytes) noexcept;
     void on_acknowledged(Link& link, uint32_t count) noexcept;
     void on_fetched(Link& link, bool succeeded) noexcept { receiver_.on_fetched(*link.session, succeeded); }
+    void on_accessed(Link& link) noexcept { transmitter_.on_accessed(*link.session); }
+    void on_accesses_undone(Link& link) noexcept { transmitter_.on_accesses_undone(*link.session); }
     // Everything that had come has been read. FI_ESHUTDOWN follows the peer's goodbye, FI_ECONNRESET a hang-up.
     void on_down(Link& link, int error, const char* cause) noexcept { fail(*link.session, error, cause); }
 
@@ -174,10 +176,6 @@ protected:
     bool prepare_to_sleep() noexcept;
     // The transport's last look may have found work.
     bool sleep_stands() const noexcept { return armed_; }
-    void say_goodbye() noexcept;
-    void end_sessions() noexcept;
-    // In a forked child the links are the parent's, and must be left as they are.
-    bool inherited() const noexcept { return birthplace_.inherited(); }
 
     Pace pace_;
 
@@ -187,10 +185,13 @@ private:
     void dispatch_control(Session& session, const wire::Control& control) noexcept;
     bool serve(Session& session, bool idle) noexcept;
     void tear_down_failed() noexcept;
+    void say_goodbye() noexcept;
+    void end_operations() noexcept;
 
     List<Session, BusyTag> busy_;
     // Whether somebody may be asleep on the strength of arm().
     bool armed_ = false;
+    bool ended_ = false;
     Time last_tick_;
     std::optional<Peers> peers_;
     std::vector<Follower*> followers_;

@@ -15,16 +15,6 @@ public:
 
     ~EngineOver() override { shut_down(); }
 
-    void shut_down() noexcept override {
-        if (std::exchange(ended_, true))
-            return;
-        if (!inherited()) {
-            say_goodbye();
-            transport_.drain();
-        }
-        end_sessions();
-    }
-
     T& transport() noexcept { return transport_; }
     Dialler& dialler() noexcept override { return transport_; }
     void allow_sleep() override {
@@ -109,7 +99,6 @@ private:
     }
 
     T transport_;
-    bool ended_ = false;
 };
 
 } // namespace weft

@@ -78,6 +78,8 @@ struct Operation : Hook<> { // NOLINT(*-member-init)
     // Its kind is `reply` for a reply.
     wire::Header header;
     Stage stage = Stage::queued;
+    // The device has tried it, and failed.
+    bool undone = false;
     uint64_t flags;
     void* context;
     Outbox* outbox;

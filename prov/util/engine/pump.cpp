@@ -37,16 +37,22 @@ bool send_access(Link& link, const Operation& operation, const Buffers& payload)
     return send_frame(link, wire::Access{operation.header, operation.data, operation.size}, more, fill);
 }
 
-void begin_streaming(Operation& operation) noexcept {
-    operation.stage = Operation::Stage::streaming;
-    operation.sent = 0;
-    operation.to_send = operation.size;
-}
-
 // Whether every earlier request has completed, as FI_FENCE demands.
 bool is_quiet(const Session& session) noexcept {
     return session.offers.empty() && session.reads_outstanding == 0 && session.unacknowledged.empty() &&
-           session.departing.empty();
+           session.departing.empty() && session.on_device.empty();
+}
+
+// The device tells the target nothing, and can't send again from a buffer that the program has got back.
+bool suits_device(const Operation& operation) noexcept {
+    const wire::Header& header = operation.header;
+    return (header.kind == wire::Kind::write || header.kind == wire::Kind::read) && header.term_count == 1 &&
+           header.context == 0 && operation.size != 0 && !operation.undone &&
+           (operation.flags & (FI_INJECT | FI_REMOTE_CQ_DATA | FI_COMMIT_COMPLETE)) == 0;
+}
+
+bool awaits_target(const Session& session) noexcept {
+    return session.reads_outstanding != 0 || session.last_write - session.acks_seen - 1 < session.unacknowledged_count;
 }
 
 void push(Session& session, Urgency urgency) noexcept {
@@ -123,10 +129,8 @@ Transmitter::Step Transmitter::advance_request(Session& session, size_t& budget)
     Operation& operation = peer.requests.front();
     if (operation.stage == Operation::Stage::streaming) {
         const Step step = stream(session, operation, wire::Stream::request, budget);
-        if (operation.sent == operation.to_send) {
-            dequeue(peer, operation);
-            retire(session, operation);
-        }
+        if (operation.sent == operation.to_send)
+            finish_request(session, operation);
         return step;
     }
     spend(budget, frame_cost + std::min<size_t>(operation.size, limits::inject_size));
@@ -144,10 +148,48 @@ Transmitter::Step Transmitter::start(Session& session, Operation& operation) {
     if (((operation.flags & FI_FENCE) != 0 && !is_quiet(session)) ||
         session.unacknowledged_count >= wire::max_unacknowledged)
         return Step::idle;
+    if (const std::optional<Step> step =
+            session.link->traits.device_rma ? start_on_device(session, operation) : std::nullopt)
+        return *step;
     if (operation.header.kind == wire::Kind::message)
         return start_message(session, operation);
     const bool answered = (operation.flags & FI_READ) != 0;
     return answered ? start_question(session, operation) : start_write(session, operation);
+}
+
+std::optional<Transmitter::Step> Transmitter::start_on_device(Session& session, Operation& operation) noexcept {
+    const bool read = operation.header.kind == wire::Kind::read;
+    Link::Start start = Link::Start::refused;
+    if (suits_device(operation) && session.link->may_access(operation.remote.all().front(), read)) {
+        if (awaits_target(session))
+            return Step::idle;
+        start = session.link->access(operation.remote.all().front(), operation.local, read);
+    }
+    if (start == Link::Start::refused)
+        return session.on_device.empty() ? std::nullopt : std::optional(Step::idle);
+    if (start == Link::Start::busy)
+        return Step::link_full;
+    dequeue(*session.peer, operation);
+    session.on_device.push_back(operation);
+    return Step::sent;
+}
+
+Transmitter::Step Transmitter::continue_request(Session& session, Operation& operation, bool whole) noexcept {
+    if (whole) {
+        finish_request(session, operation);
+    } else {
+        operation.stage = Operation::Stage::streaming;
+        operation.sent = 0;
+        operation.to_send = operation.size;
+    }
+    return Step::sent;
+}
+
+void Transmitter::finish_request(Session& session, Operation& operation) noexcept {
+    if (operation.header.kind != wire::Kind::message)
+        session.last_write = session.acks_seen + static_cast<uint32_t>(session.unacknowledged_count) + 1;
+    dequeue(*session.peer, operation);
+    retire(session, operation);
 }
 
 Transmitter::Step Transmitter::start_message(Session& session, Operation& operation) {
@@ -170,13 +212,7 @@ Transmitter::Step Transmitter::start_message(Session& session, Operation& operat
               : !send_frame(link, wire::LongMessage{message, operation.size}))
         return Step::link_full;
     session.credit.spend(operation.size);
-    if (whole) {
-        dequeue(*session.peer, operation);
-        retire(session, operation);
-    } else {
-        begin_streaming(operation);
-    }
-    return Step::sent;
+    return continue_request(session, operation, whole);
 }
 
 Transmitter::Step Transmitter::start_offer(Session& session, Operation& operation) {
@@ -215,13 +251,7 @@ Transmitter::Step Transmitter::start_write(Session& session, Operation& operatio
         atomic ? Buffers(operation.operands.data(), operation.operands.size()) : (whole ? operation.local : Buffers());
     if (!send_access(link, operation, payload))
         return Step::link_full;
-    if (whole) {
-        dequeue(*session.peer, operation);
-        retire(session, operation);
-    } else {
-        begin_streaming(operation);
-    }
-    return Step::sent;
+    return continue_request(session, operation, whole);
 }
 
 // An RMA read, or an atomic that fetches. Its Inbound holds it until the answer has come.

@@ -51,7 +51,7 @@ struct Session : Hook<>, Hook<BusyTag>, Hook<HungryTag>, Hook<PeerTag>, Hook<Unp
         // The dialling side.
         connecting,
         greeting,
-        // The accepting side. A parked link waits for the outcome of a dial in the other direction.
+        // The accepting side. A parked link waits for the outcome of another link.
         listening,
         challenging,
         parked,
@@ -78,6 +78,10 @@ struct Session : Hook<>, Hook<BusyTag>, Hook<HungryTag>, Hook<PeerTag>, Hook<Unp
     List<Operation> offered;
     std::unordered_map<uint64_t, Operation*> offers;
     uint64_t next_offer_id = 0;
+    // RMA that the device is carrying out. Later requests wait for it, and it waits for the target's engine to have
+    // answered every read, and acknowledged the write or atomic with this number.
+    List<Operation> on_device;
+    uint32_t last_write = 0;
 
     // Answering.
     Fifo<wire::Control> controls;
@@ -107,7 +111,11 @@ struct Session : Hook<>, Hook<BusyTag>, Hook<HungryTag>, Hook<PeerTag>, Hook<Unp
     wire::Greeting own_greeting{};
     wire::Greeting peer_greeting{};
     Name claimed_name;
+    // The peer's name for this endpoint, as in wire::Greeting.
+    uint32_t alias = 0;
     bool challenged = false;
+    // The peer has parked our dial.
+    bool held = false;
     std::array<char, 160> cause{};
 
     bool mid_request() const noexcept { return !body.empty() || write.active(); }

@@ -174,6 +174,11 @@ void Target::on_atomic(Session& session, const wire::Atomic& request, Bytes rest
     count(header, terms, size, fetches);
 }
 
+bool Target::counts(const Region& region) noexcept {
+    const Inbox& inbox = engine_.receiver().inbox(0);
+    return region.read_counter || region.write_counter || inbox.remote_reads || inbox.remote_writes;
+}
+
 // An access counts once on each counter, however many of its regions and endpoints that is bound to.
 void Target::count(const wire::Header& header, const wire::Terms& terms, size_t size, bool read) noexcept {
     const Inbox& inbox = engine_.receiver().inbox(header.context);

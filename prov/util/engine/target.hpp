@@ -27,6 +27,11 @@ public:
     MutableBytes memory_at(const wire::Terms& terms, uint64_t offset, uint64_t access) noexcept;
     void on_read_served(const wire::Header& header, const wire::Terms& terms, size_t size) noexcept;
 
+    // The region with this key, if there is one. It stays valid until release().
+    const Region* region(uint64_t key) noexcept { return look_up(key); }
+    // Whether accesses to the region are counted, and so must pass through here.
+    bool counts(const Region& region) noexcept;
+
     // Lets regions be closed again. Call it before leaving the engine.
     void release() noexcept {
         if (held_) [[unlikely]]

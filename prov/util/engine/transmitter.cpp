@@ -228,6 +228,26 @@ void Transmitter::on_taken(Session& session, uint64_t id) noexcept {
     engine_.resume_requests(session);
 }
 
+void Transmitter::on_accessed(Session& session) noexcept {
+    complete(session.on_device.pop_front());
+    engine_.resume_requests(session);
+}
+
+void Transmitter::on_accesses_undone(Session& session) noexcept {
+    Peer& peer = *session.peer;
+    if (peer.primary != &session)
+        return engine_.fail(session, FI_ECONNRESET, "it has been restarted");
+    // No later request has started.
+    while (!session.on_device.empty()) {
+        Operation& operation = session.on_device.back();
+        List<Operation>::remove(operation);
+        operation.undone = true;
+        peer.requests.push_front(operation);
+        ++peer.request_count;
+    }
+    engine_.resume_requests(session);
+}
+
 void Transmitter::on_answered(Session& session, Operation& operation, const Failure* failure) noexcept {
     --session.reads_outstanding;
     complete(operation, failure);
@@ -240,7 +260,7 @@ void Transmitter::abandon(Session& session, const Failure& failure) noexcept {
         Operation& operation = session.departing.pop_front();
         complete(operation, departed >= operation.mark ? nullptr : &failure);
     }
-    for (List<Operation>* list : {&session.unacknowledged, &session.replies, &session.offered}) {
+    for (List<Operation>* list : {&session.unacknowledged, &session.replies, &session.offered, &session.on_device}) {
         while (!list->empty()) {
             Operation& operation = list->pop_front();
             // The peer had taken all of an aborted offer.
@@ -275,7 +295,7 @@ void Transmitter::drop_requests(Peer& peer, const Outbox& outbox) noexcept {
 }
 
 bool Transmitter::borrows_from(Session& session, const Outbox& outbox) noexcept {
-    for (List<Operation>* list : {&session.offered, &session.replies, &session.peer->requests})
+    for (List<Operation>* list : {&session.offered, &session.replies, &session.on_device, &session.peer->requests})
         for (const Operation& operation : *list)
             if (operation.outbox == &outbox)
                 return true;

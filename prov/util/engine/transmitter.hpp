@@ -49,6 +49,8 @@ public:
         if (!session || &session->link->traits != &LinkType::link_traits || !peer.requests.empty() ||
             send.size > traits.inline_limit || !session->credit.covers(send.size, (send.flags & FI_INJECT) != 0))
             return false;
+        if (traits.device_rma && !session->on_device.empty())
+            return false;
         const bool acknowledged = wants_ack(send.flags, traits);
         const bool watched = (send.flags & FI_COMPLETION) != 0 || outbox.sends;
         const bool tracked = acknowledged || (watched && !traits.commit_delivers);
@@ -106,6 +108,9 @@ public:
     void on_rejected(Session& session, uint32_t number, int error) noexcept;
     void on_pull(Session& session, uint64_t id, uint64_t size) noexcept;
     void on_taken(Session& session, uint64_t id) noexcept;
+    void on_accessed(Session& session) noexcept;
+    // They go back to the head of the queue, and the target's engine will say what is wrong.
+    void on_accesses_undone(Session& session) noexcept;
     // A read or a fetching atomic has ended.
     void on_answered(Session& session, Operation& operation, const Failure* failure) noexcept;
 
@@ -171,10 +176,15 @@ private:
     static Step send_controls(Session& session, bool& wrote) noexcept;
     Step advance_request(Session& session, size_t& budget) noexcept;
     Step start(Session& session, Operation& operation);
+    // Nothing if the operation is not for the device.
+    static std::optional<Step> start_on_device(Session& session, Operation& operation) noexcept;
     Step start_message(Session& session, Operation& operation);
     Step start_offer(Session& session, Operation& operation);
     Step start_write(Session& session, Operation& operation) noexcept;
     Step start_question(Session& session, Operation& operation);
+    // A request's frame has been committed. Its payload follows as bulk data, unless the frame had it `whole`.
+    Step continue_request(Session& session, Operation& operation, bool whole) noexcept;
+    void finish_request(Session& session, Operation& operation) noexcept;
     Step advance_reply(Session& session, size_t& budget) noexcept;
     Step stream(Session& session, Operation& operation, wire::Stream stream, size_t& budget) noexcept;
     void end_reply(Session& session, Operation& operation) noexcept;

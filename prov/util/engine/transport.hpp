@@ -39,7 +39,11 @@ public:
         size_t eager_limit;
         // Whether a committed frame is with the peer already.
         bool commit_delivers;
+        // Whether may_access() can ever be true.
+        bool device_rma = false;
     };
+
+    enum class Start : uint8_t { started, busy, refused };
 
     explicit Link(const Traits& link_traits) noexcept : traits(link_traits) {}
     Link(const Link&) = delete;
@@ -78,6 +82,14 @@ public:
     // Reads exposed memory at once, for a pull that the peer is too busy to answer. It fails if anything has come
     // from the peer meanwhile, because the peer may then have finished and reused the memory.
     virtual bool steal(const wire::Terms::Term& /*from*/, MutableBytes /*to*/) noexcept { return false; }
+
+    // RMA by the device is optional too. This tells whether the peer has granted it, and asks the peer if not.
+    virtual bool may_access(const wire::Terms::Term& /*remote*/, bool /*read*/) noexcept { return false; }
+    // Follows a may_access() that was true. Accesses run in order, and may overtake frames. Each that starts ends in
+    // on_accessed(), or with all the later ones in on_accesses_undone().
+    virtual Start access(const wire::Terms::Term& /*remote*/, const Buffers& /*local*/, bool /*read*/) noexcept {
+        return Start::refused;
+    }
 
     const Traits& traits;
     Session* session = nullptr;

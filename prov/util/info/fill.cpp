@@ -1,5 +1,6 @@
 // Narrows an offer to what the hints ask for.
 #include "prov/util/info/offer.hpp"
+#include "prov/util/limits.hpp"
 
 #include "src/info.hpp"
 
@@ -53,6 +54,12 @@ int choose_mr_mode(int required, const Hints& hints) {
     return required;
 }
 
+bool allows_device_rma(const Hints& hints, const fi_info& entry) {
+    return (entry.caps & FI_RMA) != 0 && entry.domain_attr->mr_mode == 0 &&
+           (hints.domain.mr_mode & FI_MR_ALLOCATED) != 0 &&
+           ((hints.tx.msg_order | hints.rx.msg_order) & limits::order_lost_on_device) == 0;
+}
+
 template <class T>
 T hint_or(T hint, T otherwise) {
     return hint ? hint : otherwise;
@@ -103,6 +110,11 @@ void fill_attributes(const Offer& offer, const Hints& hints, fi_info& entry) {
         entry.mode |= FI_LOCAL_MR;
     entry.handle = hints.info.handle;
     fill_caps(offer, hints, entry);
+    if (offer.device_rma && allows_device_rma(hints, entry)) {
+        domain.mr_mode |= FI_MR_ALLOCATED;
+        tx.msg_order &= ~limits::order_lost_on_device;
+        rx.msg_order &= ~limits::order_lost_on_device;
+    }
 }
 
 } // namespace weft

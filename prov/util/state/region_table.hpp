@@ -9,6 +9,19 @@
 
 namespace weft {
 
+// A region's registration with an adapter, through which peers' devices can reach it.
+struct Enrolment {
+    virtual ~Enrolment() = default;
+};
+
+// A domain has one if its regions are to be registered with a device.
+class Adapter {
+public:
+    virtual ~Adapter() = default;
+    // Null if the engine has to serve this memory. Throws if that is for a limit which the user can raise.
+    virtual std::unique_ptr<Enrolment> enrol(Bytes memory, uint64_t access) = 0;
+};
+
 struct Region {
     // As integers: MPICH registers all of memory, from the null pointer on.
     Buffers memory;
@@ -19,6 +32,7 @@ struct Region {
     std::string auth_key;
     Use<Counter> write_counter;
     Use<Counter> read_counter;
+    std::unique_ptr<Enrolment> enrolment;
 
     // The contiguous memory from a remote address that is inside the region.
     MutableBytes at(uint64_t address) const noexcept {

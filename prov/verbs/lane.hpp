@@ -1,0 +1,82 @@
+// The queue pairs of a link's RMA. A key that has gone stale kills the pair that it is used on, so RMA has its own,
+// one for each direction, which can be replaced. They follow the link's path, and are connected through its packets.
+#pragma once
+
+#include "prov/util/engine/transport.hpp"
+#include "prov/verbs/hub.hpp"
+
+#include <functional>
+
+namespace weft::verbs {
+
+// The target's end. The device alone serves it.
+class Responder {
+public:
+    Responder(Hub& hub, rdma_cm_id& link, LaneEnd initiator);
+
+    LaneEnd end() const noexcept { return {pair_->qp_num, initiator_.sequence}; }
+    bool serves(LaneEnd initiator) const noexcept { return initiator == initiator_; }
+
+private:
+    Owned<ibv_qp> pair_;
+    LaneEnd initiator_;
+};
+
+// The initiator's end, and the regions that it has been granted.
+class Lane final : Spoke {
+public:
+    // `on_news` is called, as a Spoke is, when take_finished() or failure() may have changed.
+    Lane(Hub& hub, rdma_cm_id& link, size_t max_size, std::function<void()> on_news);
+    Lane(const Lane&) = delete;
+    Lane& operator=(const Lane&) = delete;
+    ~Lane();
+
+    LaneEnd end() const noexcept { return {pair_->qp_num, sequence_}; }
+    void learn(const Grant& grant);
+    // Null if the range is in no region that it has heard of.
+    const Grant* find(const wire::Terms::Term& remote) const noexcept;
+
+    // Needs a grant that allows it. post() must follow.
+    Link::Start start(const wire::Terms::Term& remote, const Buffers& local, bool read) noexcept;
+    void post() noexcept;
+    // Returns whether the oldest access has succeeded, and then forgets it.
+    bool take_finished() noexcept;
+    // After a failure, the accesses that have not succeeded never will.
+    ibv_wc_status failure() const noexcept { return failure_; }
+
+private:
+    struct Access {
+        uint64_t last_request = 0;
+        Pins pins;
+        // A small read lands in a packet, which is cheaper than a registration.
+        Packet* landing = nullptr;
+        Buffers local;
+    };
+
+    void start_small(Access& access, Packet& packet, uint64_t address, uint32_t key, bool read) noexcept;
+    void start_large(const Access& access, uint64_t address, uint32_t key, bool read) noexcept;
+    void keep_order(ibv_send_wr& request) noexcept;
+    void forget_oldest() noexcept;
+    void on_received(Packet& packet) noexcept override { hub_.recycle(packet); }
+    void on_sent(uint64_t number) noexcept override;
+    void on_failed(ibv_wc_status status, uint64_t number) noexcept override;
+
+    Hub& hub_;
+    rdma_cm_id& link_;
+    size_t max_size_;
+    std::function<void()> on_news_;
+    uint32_t sequence_;
+    Owned<ibv_qp> pair_;
+    SendQueue sends_;
+    bool connected_ = false;
+    ibv_wc_status failure_ = IBV_WC_SUCCESS;
+    uint64_t last_read_ = 0;
+    std::unordered_map<uint64_t, Grant> grants_;
+    // A ring: each has at least one request in the queue until it is taken.
+    std::array<Access, SendQueue::lane_depth> accesses_;
+    size_t started_ = 0;
+    size_t finished_ = 0;
+    Birthplace birthplace_;
+};
+
+} // namespace weft::verbs

@@ -1,0 +1,47 @@
+#include "prov/verbs/regions.hpp"
+
+#include "prov/util/os/random.hpp"
+#include "prov/verbs/provider.hpp"
+#include "src/log.hpp"
+
+namespace weft::verbs {
+namespace {
+
+class VerbsAdapter final : public Adapter {
+public:
+    explicit VerbsAdapter(std::shared_ptr<Device> device) noexcept : device_(std::move(device)) {}
+
+    std::unique_ptr<Enrolment> enrol(Bytes memory, uint64_t access) override {
+        const unsigned remote = ((access & FI_REMOTE_READ) != 0 ? IBV_ACCESS_REMOTE_READ : 0) |
+                                ((access & FI_REMOTE_WRITE) != 0 ? IBV_ACCESS_REMOTE_WRITE : 0);
+        const unsigned local = (access & FI_REMOTE_WRITE) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0;
+        // A device soon uses an rkey again. At a random address, a stale grant still can't reach the new region.
+        // The low bits stay, as the device needs them to match within its largest page.
+        constexpr uint64_t random_bits = 0x3fff'ffff'c000'0000;
+        const uint64_t address = reinterpret_cast<uintptr_t>(memory.data()) + (random_value<uint64_t>() & random_bits);
+        if (Owned<ibv_mr> region = device_->register_region(memory, address, remote | local))
+            return std::make_unique<VerbsEnrolment>(*device_, std::move(region), address, remote);
+        if (lacks_locked_memory())
+            throw_verbs_errno("register a region");
+        WEFT_LOG(&provider, FI_LOG_WARN, FI_LOG_MR, "RMA to a region of %zu bytes will be copied: %s", memory.size(),
+                 fi_strerror(errno));
+        return nullptr;
+    }
+
+private:
+    std::shared_ptr<Device> device_;
+};
+
+} // namespace
+
+bool enrols_regions(const fi_info& info) noexcept {
+    return (info.caps & FI_RMA) != 0 && info.domain_attr && (info.domain_attr->mr_mode & FI_MR_ALLOCATED) != 0 &&
+           info.tx_attr && (info.tx_attr->msg_order & limits::order_lost_on_device) == 0;
+}
+
+// iWARP can connect a queue pair only through the connection manager, and can't tell which access a target refused.
+std::unique_ptr<Adapter> adapter_for(std::shared_ptr<Device> device) {
+    return device->is_iwarp() ? nullptr : std::make_unique<VerbsAdapter>(std::move(device));
+}
+
+} // namespace weft::verbs
