@@ -36,6 +36,7 @@ void Simulation::choose_conditions() {
                         .expose = share(),
                         .fetch = share(),
                         .steal = share(),
+                        .grant = share(),
                         .drops = random_.one_of({0U, 0U, 1U, 5U}),
                         .capacity = random_.one_of<size_t>({1, 6000, 50000, SIZE_MAX}),
                         .patience = random_.one_of<Patience>({{1, 1}, {16, 64}, {1000, 1000}})};
@@ -131,14 +132,6 @@ void Simulation::step() {
     const size_t number = random_.below(current_.size());
     if (!current_[number]) {
         const auto too_soon_for = [](Life* life) {
-            // The engine takes a new endpoint's handshake for one that crosses its predecessor's, and may give up the
-            // wrong link. So the old one's handshakes are over first.
-            MemoryTransport& transport = life->node->transport();
-            for (const MemoryLink& link : transport.links)
-                if (link.session->state != Session::State::up && link.abandoned())
-                    return true;
-            if (std::ranges::any_of(transport.backlog, [](const auto& connection) { return (*connection)[0].closed; }))
-                return true;
             // To a join that is under way, a new endpoint is a member that has yet to call.
             return life->group && !life->joined;
         };

@@ -207,6 +207,8 @@ void Connector::after_link_ended(Peer& peer, bool was_primary, const Failure& fa
             if (other.state == Session::State::up)
                 peer.primary = &other;
     }
+    if (may_dial_)
+        welcome_parked(peer);
     if (peer.primary)
         return engine_.mark_busy(*peer.primary);
 

@@ -47,6 +47,8 @@ private:
     wire::Mac sign(const Session& session, bool by_dialler) const noexcept;
     bool verify(const Session& session, Bytes mac, bool by_dialler) const noexcept;
     void admit(Session& session, Peer& peer) noexcept;
+    bool must_wait(const Session& session) const noexcept;
+    void give_up_crossed_dial(Peer& peer) noexcept;
     void welcome(Session& session) noexcept;
     void bring_up(Session& session) noexcept;
     void welcome_parked(Peer& peer) noexcept;

@@ -16,6 +16,19 @@ int error_of(wire::Refusal reason) noexcept {
     return reason == wire::Refusal::key ? FI_EACCES : FI_ECONNABORTED;
 }
 
+uint32_t alias_of(const Name& name) noexcept {
+    return static_cast<uint32_t>(std::hash<Name>()(name)) | 1;
+}
+
+// The link that the dialler of `session` has lost, or didn't yet know of when it dialled.
+Session* rival_of(const Session& session) noexcept {
+    for (Session& other : session.peer->sessions)
+        if (other.state == Session::State::up && other.alias == session.alias && session.alias != 0 &&
+            other.peer_greeting.incarnation == session.peer_greeting.incarnation)
+            return &other;
+    return nullptr;
+}
+
 } // namespace
 
 void Connector::send(Session& session, Bytes first, Bytes second) noexcept {
@@ -34,7 +47,7 @@ void Connector::greet(Session& session, wire::Kind kind, Bytes more) noexcept {
     greeting.header = {kind, key_.empty() ? uint8_t{0} : uint8_t{wire::has_key}};
     greeting.version = wire::version;
     greeting.incarnation = incarnation_;
-    if (kind != wire::Kind::challenge) {
+    if (kind == wire::Kind::hello || kind == wire::Kind::welcome) {
         const Credit loan = engine_.receiver().lend(session);
         greeting.bytes = loan.bytes;
         greeting.messages = loan.messages;
@@ -74,6 +87,8 @@ void Connector::on_connected(Session& session) noexcept {
     if (session.state != Session::State::connecting || session.error != 0)
         return;
     session.state = Session::State::greeting;
+    session.alias = alias_of(engine_.name());
+    session.own_greeting.alias = alias_of(session.peer->name);
     greet(session, wire::Kind::hello, std::as_bytes(std::span(engine_.name())));
 }
 
@@ -119,39 +134,57 @@ void Connector::on_answer(Session& session, wire::Kind kind, Bytes frame) noexce
         return engine_.fail(session, error_of(reason), describe(reason));
     }
     const bool challenge = kind == wire::Kind::challenge && !key_.empty() && !session.challenged;
-    if ((!challenge && kind != wire::Kind::welcome) || !take(frame, session.peer_greeting) ||
-        session.peer_greeting.version != wire::version)
+    if ((!challenge && kind != wire::Kind::welcome && kind != wire::Kind::hold) ||
+        !take(frame, session.peer_greeting) || session.peer_greeting.version != wire::version)
         return engine_.violation(session, "it did not follow Weft's handshake");
     if (challenge) {
         session.challenged = true;
         return send(session, bytes_of(wire::Header{wire::Kind::proof}), bytes_of(sign(session, true)));
     }
+    Peer& peer = *session.peer;
+    if (kind == wire::Kind::hold) {
+        session.held = true;
+        return give_up_crossed_dial(peer);
+    }
     if (!key_.empty() && !(session.challenged && verify(session, frame, false)))
         return engine_.fail(session, FI_EACCES, describe(wire::Refusal::key));
-    Peer& peer = *session.peer;
     peer.dial = nullptr;
     bring_up(session);
     welcome_parked(peer);
 }
 
-// If both sides have dialled, the link of the higher incarnation wins. Its owner holds the other link back until its
-// own has been answered, in case that never gets through.
 void Connector::admit(Session& session, Peer& peer) noexcept {
     forget_unproven(session);
     session.peer = &peer;
+    session.alias = session.peer_greeting.alias;
+    session.state = Session::State::parked;
     peer.sessions.push_back(session);
-    const uint64_t theirs = session.peer_greeting.incarnation;
-    if (Session* own = peer.dial; own && theirs != incarnation_) {
-        if (own->state == Session::State::greeting && incarnation_ > theirs) {
-            session.state = Session::State::parked;
-            return;
-        }
-        own->link->say_goodbye();
-        engine_.fail(*own, FI_ESHUTDOWN, "the peer dialled at the same time");
-        peer.dial = nullptr;
-    }
-    welcome(session);
-    welcome_parked(peer);
+    if (!must_wait(session))
+        return welcome_parked(peer);
+    if (session.alias != 0)
+        greet(session, wire::Kind::hold, {});
+    // If the peer has lost that link without a word, any frame on it brings that to light.
+    if (Session* rival = rival_of(session))
+        engine_.control(*rival, wire::Kind::credit, 0, 0);
+}
+
+// If both sides have dialled, the link of the higher incarnation wins. Its owner parks the other, in case its own never
+// gets through. A link that replaces another waits until that has been read to its end, so that nothing overtakes.
+bool Connector::must_wait(const Session& session) const noexcept {
+    const Session* own = session.peer->dial;
+    return (own && own->state == Session::State::greeting && incarnation_ > session.peer_greeting.incarnation) ||
+           rival_of(session);
+}
+
+// Until the winner has said that it holds our dial, that may have reached another endpoint of the same name, whose
+// welcome and messages are on their way.
+void Connector::give_up_crossed_dial(Peer& peer) noexcept {
+    Session* own = peer.dial;
+    if (!own || !peer.primary || (own->state == Session::State::greeting && !(own->held && rival_of(*own))))
+        return;
+    own->link->say_goodbye();
+    engine_.fail(*own, FI_ESHUTDOWN, "the peer dialled at the same time");
+    peer.dial = nullptr;
 }
 
 void Connector::welcome(Session& session) noexcept {
@@ -163,8 +196,9 @@ void Connector::welcome(Session& session) noexcept {
 
 void Connector::welcome_parked(Peer& peer) noexcept {
     for (Session& session : peer.sessions)
-        if (session.state == Session::State::parked && session.error == 0)
+        if (session.state == Session::State::parked && session.error == 0 && !must_wait(session))
             welcome(session);
+    give_up_crossed_dial(peer);
 }
 
 void Connector::bring_up(Session& session) noexcept {

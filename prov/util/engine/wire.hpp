@@ -32,12 +32,13 @@ enum class Kind : uint8_t {
     taken,  // Control: the offer's id; the sender is released
     reject, // Control: the number of an acknowledged request, and its error
     credit, // Control: more bytes, more messages
-    // The handshake: hello, [challenge, proof,] then welcome or refusal.
+    // The handshake: hello, [challenge, proof,] [hold,] then welcome or refusal.
     hello,     // Greeting, name
     challenge, // Greeting
     proof,     // Header, Mac
     welcome,   // Greeting, and a Mac if there is a key
     refusal,   // Control: a Refusal
+    hold,      // Greeting; the link is parked
 };
 
 enum class Stream : uint8_t { request, reply };
@@ -130,7 +131,9 @@ using Mac = std::array<uint8_t, 32>;
 struct Greeting {
     Header header;
     uint32_t version;
-    uint32_t reserved;
+    // In a hello, a hash of the name that was dialled: an endpoint with several addresses is several peers.
+    // It is 0 from a dialler that doesn't understand `hold`.
+    uint32_t alias;
     // Random, and new for each endpoint: it tells a restarted peer from the old one.
     uint64_t incarnation;
     // The first loan.
