@@ -49,6 +49,12 @@ CASE(promise17_each_mapping_and_thread_fails, .types = any_type, .ranks = 1, .ti
     run_guest("mappings");
 }
 
+CASE(promise17_each_verbs_call_fails, .types = any_type, .ranks = 1, .time_limits = 2) {
+    if (!contains(job().provider, "verbs"))
+        not_advertised("an RDMA device");
+    run_guest("verbs");
+}
+
 CASE(promise17_descriptors_run_out, .types = any_type, .ranks = 1, .time_limits = 2) {
     run_guest("limit");
 }

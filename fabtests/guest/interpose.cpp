@@ -147,3 +147,33 @@ REPLACEMENT int pthread_create(pthread_t* thread, const pthread_attr_t* attr, vo
                                void* argument) noexcept {
     return fails(Resource::mapping, "pthread_create") ? EAGAIN : NEXT(pthread_create)(thread, attr, start, argument);
 }
+
+// None of these has more than five arguments, and each fits a word.
+#define FAILING_VERB(Result, failure, name)                                                                            \
+    REPLACEMENT Result name(long a, long b, long c, long d, long e) {                                                  \
+        return fails(Resource::verbs, #name) ? (failure) : NEXT(name)(a, b, c, d, e);                                  \
+    }
+
+FAILING_VERB(void*, nullptr, ibv_open_device)
+FAILING_VERB(void*, nullptr, ibv_alloc_pd)
+FAILING_VERB(void*, nullptr, ibv_reg_mr)
+FAILING_VERB(void*, nullptr, ibv_reg_mr_iova)
+FAILING_VERB(void*, nullptr, ibv_create_comp_channel)
+FAILING_VERB(void*, nullptr, ibv_create_cq)
+FAILING_VERB(void*, nullptr, ibv_create_srq)
+FAILING_VERB(void*, nullptr, ibv_create_qp)
+FAILING_VERB(void*, nullptr, ibv_create_ah)
+FAILING_VERB(void*, nullptr, rdma_create_event_channel)
+FAILING_VERB(int, ENOMEM, ibv_query_device)
+FAILING_VERB(int, ENOMEM, ibv_query_port)
+FAILING_VERB(int, ENOMEM, ibv_modify_qp)
+FAILING_VERB(int, -1, rdma_create_id)
+FAILING_VERB(int, -1, rdma_bind_addr)
+FAILING_VERB(int, -1, rdma_listen)
+FAILING_VERB(int, -1, rdma_resolve_addr)
+FAILING_VERB(int, -1, rdma_resolve_route)
+FAILING_VERB(int, -1, rdma_create_qp)
+FAILING_VERB(int, -1, rdma_connect)
+FAILING_VERB(int, -1, rdma_accept)
+FAILING_VERB(int, -1, rdma_migrate_id)
+FAILING_VERB(int, -1, rdma_init_qp_attr)

@@ -3,7 +3,7 @@
 
 namespace weft::guest {
 
-enum class Resource { none, allocation, descriptor, mapping };
+enum class Resource { none, allocation, descriptor, mapping, verbs };
 
 // Makes the call with this number fail, counting from 0 among the calls for that resource.
 void fail_call(Resource resource, long number);

@@ -199,11 +199,12 @@ int main(int argc, char** argv) {
         for (const auto& [name, resource] : {std::pair{"allocations", Resource::allocation},
                                              {"descriptors", Resource::descriptor},
                                              {"mappings", Resource::mapping},
+                                             {"verbs", Resource::verbs},
                                              {"limit", Resource::none}})
             if (mode == name)
                 _exit(sweep(plan, resource));
     }
-    std::fputs("usage: fi_guest unload|allocations|descriptors|mappings|limit LIBRARY PROVIDER ENDPOINT-TYPE-NUMBER\n"
+    std::fputs("usage: fi_guest unload|allocations|descriptors|mappings|verbs|limit LIBRARY PROVIDER ENDPOINT-TYPE-NUMBER\n"
                "fi_conformance runs this program for promises 1 and 17.\n",
                stderr);
     return 2;

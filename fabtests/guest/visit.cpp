@@ -75,6 +75,7 @@ private:
         hints_->caps = FI_MSG | (reliable() ? FI_TAGGED | FI_RMA | FI_ATOMIC : 0);
         hints_->ep_attr->type = plan_.type;
         hints_->domain_attr->progress = plan_.progress;
+        hints_->domain_attr->mr_mode = FI_MR_ALLOCATED;
         fi_eq_attr eq_attr{.wait_obj = FI_WAIT_UNSPEC};
         fi_cq_attr cq_attr{.format = FI_CQ_FORMAT_CONTEXT, .wait_obj = FI_WAIT_FD};
         fi_av_attr av_attr{};

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <deque>
 
+#include <netinet/in.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -191,6 +192,27 @@ CASE(device_fails_in_use, .types = rdm) {
     }
     failure(&op, initiator() ? FI_EIO : 0);
     n.close();
+}
+
+// The guest's interface swallows all that is sent to another host.
+CASE(dial_into_silence_times_out, .types = rdm, .ranks = 1) {
+    set_variable("FI_PEER_TIMEOUT_MS", "1000");
+    const Node n({.stage = Stage::enabled});
+    std::string name = n.name();
+    ++name[offsetof(sockaddr_in, sin_addr) + 3];
+    Op op;
+    n.send(&op, {}, {.addr = n.insert(name)});
+    CHECK(contains(failure(&op, FI_ETIMEDOUT).error_text, "FI_PEER_TIMEOUT_MS"));
+}
+
+CASE(dial_outlasts_a_busy_program, .types = rdm) {
+    set_variable("FI_PEER_TIMEOUT_MS", "1000");
+    const Node n;
+    meet_idle();
+    if (initiator())
+        return n.send_pattern(8, 1);
+    sleep_for(2);
+    n.recv_pattern(8, 1);
 }
 
 CASE(route_is_verbs_where_both_sides_have_it, .types = rdm) {

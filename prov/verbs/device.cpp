@@ -52,11 +52,10 @@ std::shared_ptr<Device> Device::share(ibv_context* context) {
 }
 
 Device::Device(ibv_context* context, std::shared_ptr<RegistrationCache> cache)
-    : own_context_(library_is_inherited() ? created(ibv.open_device(context->device), "open the device") : nullptr),
-      context_(own_context_ ? own_context_.get() : context),
-      domain_(created(ibv.alloc_pd(context_), "allocate a protection domain")), max_inline_(try_queue_pair()),
+    : context_(created(ibv.open_device(context->device), "open the device")),
+      domain_(created(ibv.alloc_pd(context_.get()), "allocate a protection domain")), max_inline_(try_queue_pair()),
       hardware_(read_device(context->device->ibdev_path)), cache_(std::move(cache)) {
-    errno = ibv.query_device(context_, &limits_);
+    errno = ibv.query_device(context_.get(), &limits_);
     if (errno != 0)
         throw_verbs_errno("query the device");
     hardware_.firmware = limits_.fw_ver;
@@ -68,7 +67,7 @@ Device::~Device() {
 
 // No query tells how much a device takes inline.
 uint32_t Device::try_queue_pair() const {
-    const Owned<ibv_cq> queue(created(ibv.create_cq(context_, 2, nullptr, nullptr, 0), "create a completion queue"));
+    const Owned<ibv_cq> queue(created(ibv.create_cq(context_.get(), 2, nullptr, nullptr, 0), "create a completion queue"));
     for (uint32_t size = 256;; size = size > 32 ? size / 2 : 0) {
         ibv_qp_init_attr wanted{
             .send_cq = queue.get(), .recv_cq = queue.get(), .cap = {1, 1, 1, 1, size}, .qp_type = IBV_QPT_RC};
@@ -81,7 +80,7 @@ uint32_t Device::try_queue_pair() const {
 
 void Device::create_queue_pair(rdma_cm_id& id, ibv_qp_init_attr& wanted) const {
     // The call insists that the identifier and the domain have the same context.
-    id.verbs = context_;
+    id.verbs = context();
     if (cm.create_qp(&id, domain(), &wanted) != 0)
         throw_verbs_errno("create a queue pair");
 }
@@ -89,7 +88,7 @@ void Device::create_queue_pair(rdma_cm_id& id, ibv_qp_init_attr& wanted) const {
 ibv_port_attr Device::port(uint8_t number) const {
     // The exported call fills the structure's older, shorter form.
     ibv_port_attr attributes{};
-    errno = ibv.query_port(context_, number, reinterpret_cast<_compat_ibv_port_attr*>(&attributes));
+    errno = ibv.query_port(context_.get(), number, reinterpret_cast<_compat_ibv_port_attr*>(&attributes));
     if (errno != 0)
         throw_verbs_errno("query a port");
     return attributes;
@@ -134,7 +133,7 @@ Owned<ibv_mr> Device::register_memory(Bytes memory, unsigned access) {
 }
 
 void Device::read_events() noexcept {
-    for (ibv_async_event event{}; ibv.get_async_event(context_, &event) == 0;) {
+    for (ibv_async_event event{}; ibv.get_async_event(context_.get(), &event) == 0;) {
         const ibv_event_type type = event.event_type;
         ibv.ack_async_event(&event);
         // A queue that has overrun reports nothing more, and the event doesn't say whose it is.

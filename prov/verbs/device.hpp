@@ -22,7 +22,7 @@ public:
     Device& operator=(const Device&) = delete;
     ~Device();
 
-    ibv_context* context() const noexcept { return context_; }
+    ibv_context* context() const noexcept { return context_.get(); }
     ibv_pd* domain() const noexcept { return domain_.get(); }
     const char* name() const noexcept { return context_->device->name; }
     const ibv_device_attr& limits() const noexcept { return limits_; }
@@ -58,9 +58,8 @@ private:
     void withdraw(ibv_mr* region) noexcept override { Destroy{birthplace_}(region); }
     uint32_t try_queue_pair() const;
 
-    // The kernel refuses some calls on a context that came through fork, so a child opens its own.
-    Owned<ibv_context> own_context_;
-    ibv_context* context_;
+    // Not librdmacm's context: the host may be reading that one's events, or it may have come through a fork.
+    Owned<ibv_context> context_;
     Birthplace birthplace_;
     ibv_device_attr limits_{};
     Owned<ibv_pd> domain_;

@@ -92,7 +92,11 @@ private:
 
     Port examine(const Interface& interface) {
         Owned<rdma_cm_id> id = channel_.make_id(nullptr, RDMA_PS_TCP);
-        if (cm.bind_addr(id.get(), const_cast<sockaddr*>(interface.address.get())) != 0 || !id->verbs)
+        const bool bound = cm.bind_addr(id.get(), const_cast<sockaddr*>(interface.address.get())) == 0;
+        if (!bound && errno != ENODEV && errno != EADDRNOTAVAIL)
+            WEFT_LOG(&provider, FI_LOG_WARN, FI_LOG_CORE, "can't bind to %s: %s", interface.name.c_str(),
+                     fi_strerror(errno));
+        if (!bound || !id->verbs)
             return {interface.address};
         try {
             return describe(interface.address, *id);

@@ -1,18 +1,19 @@
 #include "prov/verbs/library.hpp"
 
 #include "prov/util/base/error.hpp"
+#include "prov/verbs/provider.hpp"
+#include "src/log.hpp"
 
 #include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <optional>
 #include <sys/resource.h>
 
 namespace weft::verbs {
 namespace {
 
 constinit std::mutex loading;
-constinit std::optional<Birthplace> loaded;
+constinit bool loaded = false;
 
 // Through the global scope, so that a preloaded tracer sees these calls as it would if they were linked.
 template <class Function>
@@ -35,6 +36,8 @@ constinit CmCalls cm{};
 
 bool host_has_devices() noexcept {
     const std::unique_ptr<DIR, int (*)(DIR*)> directory(opendir("/sys/class/infiniband_verbs"), closedir);
+    if (!directory && errno != ENOENT)
+        WEFT_LOG(&provider, FI_LOG_WARN, FI_LOG_CORE, "can't list the RDMA devices: %s", fi_strerror(errno));
     while (const dirent* entry = directory ? readdir(directory.get()) : nullptr) // NOLINT(concurrency-mt-unsafe)
         if (std::string_view(entry->d_name).starts_with("uverbs"))
             return true;
@@ -56,11 +59,7 @@ void load_library() {
 #define WEFT_FIND(name) find(cm.name, "rdma_" #name);
     WEFT_CM_CALLS(WEFT_FIND)
 #undef WEFT_FIND
-    loaded.emplace();
-}
-
-bool library_is_inherited() noexcept {
-    return loaded && loaded->inherited();
+    loaded = true;
 }
 
 bool lacks_locked_memory() noexcept {

@@ -38,8 +38,6 @@ extern struct CmCalls {
 bool host_has_devices() noexcept;
 // Throws if the host has no device, or lacks the libraries.
 void load_library();
-// Whether the libraries were loaded before a fork, so that their device contexts are shared with the parent.
-bool library_is_inherited() noexcept;
 
 // After a failed call: whether RLIMIT_MEMLOCK may be the cause.
 bool lacks_locked_memory() noexcept;

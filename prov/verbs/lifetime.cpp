@@ -12,6 +12,8 @@ constexpr milliseconds linger(50);
 // fi_shutdown is a close in good order.
 constexpr milliseconds linger_of_connection(950);
 constexpr milliseconds linger_at_exit(250);
+// For a peer that tcp can reach too.
+constexpr milliseconds patience_with_a_choice(2000);
 // The most that the protocol allows, which for the second means no limit.
 constexpr uint8_t retries = 7;
 // InfiniBand's reason for rejecting a request that seems to belong to an earlier connection.
@@ -46,7 +48,9 @@ VerbsLink::VerbsLink(VerbsTransport& transport, Owned<rdma_cm_id> id, const Sock
     transport.channel().adopt(*id_, *this);
     transport.channel().resolve(*id_, peer);
     if (transport.service() == Service::automatic)
-        scout_ = std::make_unique<Scout>(transport.channel(), local_address(*id_), peer);
+        scout_ = std::make_unique<Scout>(transport.channel(), local_address(*id_), peer, patience_with_a_choice);
+    else if (id_->verbs && id_->verbs->device->transport_type != IBV_TRANSPORT_IWARP)
+        scout_due_ = coarse_now() + half_timeout();
     transport.add(*this);
 }
 
@@ -154,6 +158,9 @@ void VerbsLink::on_event(CmEvent& event) noexcept {
     case RDMA_CM_EVENT_ROUTE_ERROR:
         return end(FI_EHOSTUNREACH, "no RDMA device has a route to it");
     case RDMA_CM_EVENT_UNREACHABLE:
+        // The kernel has tired of waiting for a program that is busy. A reset is dialled again.
+        if (scout_ && scout_->has_answer())
+            return end(FI_ECONNRESET, "its program did not answer the connection request");
         return end(FI_ETIMEDOUT, "it did not answer the connection request; packets may be dropped");
     case RDMA_CM_EVENT_REJECTED:
         return on_rejected(event);
@@ -267,10 +274,28 @@ void VerbsLink::check() noexcept {
         end(FI_ECONNABORTED, "the device has ended the connection");
 }
 
+milliseconds VerbsLink::half_timeout() const noexcept {
+    return milliseconds(transport_.channel().timeout_ms()) / 2;
+}
+
 Time VerbsLink::check_scout(Time now) noexcept {
-    if (scout_ && now >= scout_->deadline())
-        end(FI_EHOSTUNREACH, "its host does not answer RDMA");
-    return scout_ && error_ == 0 ? scout_->deadline() : Time::max();
+    if (stage_ != Stage::dialling || error_ != 0)
+        return Time::max();
+    try {
+        if (now >= scout_due_) {
+            scout_due_ = Time::max();
+            scout_ =
+                std::make_unique<Scout>(transport_.channel(), local_address(*id_), peer_address(*id_), half_timeout());
+        }
+    } catch (const std::exception&) {
+        // The connection manager's own time limit remains.
+        log_exception(transport_.engine().provider(), FI_LOG_EP_CTRL);
+    }
+    if (!scout_)
+        return scout_due_;
+    if (now >= scout_->deadline())
+        end(FI_ETIMEDOUT, "its host does not answer RDMA (FI_PEER_TIMEOUT_MS); packets may be dropped");
+    return scout_->deadline();
 }
 
 void VerbsLink::read_beacon() noexcept {

@@ -87,7 +87,7 @@ public:
     void probe() noexcept;
     // After an alarm from the device.
     void check() noexcept;
-    // Ends a dial whose scout has had no answer. Returns when to call it again.
+    // Sends a scout after a slow dial, and ends one whose scout has had no answer. Returns when to call it again.
     Time check_scout(Time now) noexcept;
     bool is_starting() const noexcept { return stage_ < Stage::open; }
 
@@ -155,6 +155,7 @@ private:
     void introduce_in_packet();
     void report_to_sponsor() noexcept;
     void meet(const Introduction& peer) noexcept;
+    milliseconds half_timeout() const noexcept;
     void read_beacon() noexcept;
     // The engine is told once it has had all that came before. The first cause stands.
     void end(int error, const char* cause) noexcept;
@@ -195,8 +196,9 @@ private:
     Introduction peer_;
     Suit suit_;
     bool declined_ = false;
-    // While it dials a peer that could also be reached another way.
+    // While it dials: at once if the peer could also be reached another way, and otherwise once that takes long.
     std::unique_ptr<Scout> scout_;
+    Time scout_due_ = Time::max();
     int error_ = 0;
     std::array<char, 160> cause_{};
     Birthplace birthplace_;

@@ -8,8 +8,8 @@ namespace weft::verbs {
 
 class Scout final : CmHandler {
 public:
-    Scout(Channel& channel, const SockAddr& source, const SockAddr& peer)
-        : channel_(channel), id_(channel.bind(this, RDMA_PS_UDP, any_port(source))) {
+    Scout(Channel& channel, const SockAddr& source, const SockAddr& peer, milliseconds patience)
+        : channel_(channel), id_(channel.bind(this, RDMA_PS_UDP, any_port(source))), patience_(patience) {
         channel.resolve(*id_, peer);
     }
     Scout(const Scout&) = delete;
@@ -17,6 +17,7 @@ public:
 
     // When to give the host up. It never comes once the host has answered.
     Time deadline() const noexcept { return deadline_; }
+    bool has_answer() const noexcept { return deadline_ == Time::max(); }
 
 private:
     void on_event(CmEvent& event) noexcept override {
@@ -25,14 +26,13 @@ private:
             deadline_ = Time::max();
         // Each step waits for this program's next call, which is not the host's fault.
         else if (channel_.continue_look_up(*id_, event))
-            deadline_ = coarse_now() + patience;
+            deadline_ = coarse_now() + patience_;
     }
-
-    static constexpr milliseconds patience{2000};
 
     Channel& channel_;
     Owned<rdma_cm_id> id_;
-    Time deadline_ = coarse_now() + patience;
+    milliseconds patience_;
+    Time deadline_ = coarse_now() + patience_;
 };
 
 } // namespace weft::verbs

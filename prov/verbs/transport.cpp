@@ -31,7 +31,6 @@ Name VerbsTransport::listen(const Name& wanted) {
 }
 
 std::unique_ptr<Link> VerbsTransport::dial(const Name& peer, unsigned /*attempt*/) {
-    next_scout_ = {};
     return std::make_unique<VerbsLink>(*this, channel_.bind(nullptr, RDMA_PS_TCP, any_port(address_)),
                                        to_sockaddr(peer), VerbsLink::Suit{});
 }

@@ -40,6 +40,8 @@ public:
     Hub& hub_for(ibv_context* context);
     void add(VerbsLink& link) noexcept {
         links_.push_back(link);
+        if (!link.connected())
+            next_scout_ = {};
         engine_.hurry();
     }
     void remove(VerbsLink& link) noexcept;

@@ -281,6 +281,8 @@ bool MemoryLink::poll() noexcept {
     Engine& engine = transport_.engine;
     const auto stalls = [&] { return network_.random.percent(network_.weather.stall); };
     refused_ = false;
+    if (paused)
+        return false;
     if (!connected_) {
         if (stalls())
             return false;
@@ -382,7 +384,7 @@ bool MemoryTransport::poll() noexcept {
 
 bool MemoryTransport::arm() noexcept {
     for (const MemoryLink& link : links)
-        if (link.has_work())
+        if (!link.paused && link.has_work())
             return false;
     return backlog.empty();
 }

@@ -116,6 +116,9 @@ public:
     void cut() noexcept;
     void hang_up() noexcept { ours_.close(); }
 
+    // While it is set, nothing is read.
+    bool paused = false;
+
 protected:
     bool has_room() noexcept;
     void write(Packet::Type type, Bytes bytes) noexcept;

@@ -126,6 +126,49 @@ Test(links, crossed_dials_leave_one) {
     }
 }
 
+Test(links, a_new_one_overtakes_nothing_on_one_that_was_reset) {
+    const Network network(1);
+    Node a(0, 2), b(1, 2);
+    connect(a, 1, b);
+    MemoryLink& old = b.transport().links.front();
+    old.paused = true;
+    send(a, 1, 10);
+    old.cut();
+    settle({&a});
+    send(a, 1, 20);
+    settle({&a, &b});
+    old.paused = false;
+    receive(b, FI_ADDR_UNSPEC);
+    receive(b, FI_ADDR_UNSPEC);
+    settle({&a, &b});
+    cr_expect(errors(a) == Errors(2));
+    cr_expect(b.outcomes.size() == 2 && b.outcomes[0].len == 10 && b.outcomes[1].len == 20);
+}
+
+// The seeds give both orders of incarnations.
+Test(links, a_successor_is_not_taken_for_a_crossed_dial) {
+    for (uint64_t seed = 0; seed < 16; ++seed) {
+        const Network network(seed);
+        Node a(0, 2);
+        std::optional<Node> b(std::in_place, 1, 2);
+        send(a, 1, 1);
+        a.transport().links.front().paused = true;
+        settle({&*b});
+        send(*b, 0, 10, 7);
+        settle({&*b});
+        cr_assert(errors(*b) == Errors{0});
+        b.reset();
+        send(b.emplace(1, 2), 0, 20, 8);
+        settle({&a, &*b});
+        for (MemoryLink& link : a.transport().links)
+            link.paused = false;
+        receive(a, 1, 7);
+        receive(a, 1, 8);
+        settle({&a, &*b});
+        cr_expect_eq(std::ranges::count_if(a.outcomes, [](const Outcome& each) { return each.len >= 10; }), 2);
+    }
+}
+
 Test(links, a_dropped_handshake_is_dialled_again_but_not_for_ever) {
     Network network(1);
     Node a(0, 2), b(1, 2);

@@ -1,6 +1,4 @@
-// Each fuzzer defines LLVMFuzzerTestOneInput. `make check` replays its corpus. To fuzz, configure with
-// CC=clang CXX=clang++ CXXFLAGS=-fsanitize=fuzzer-no-link --enable-sanitizers, and then:
-//   make tests/fuzz/address LDFLAGS=-fsanitize=fuzzer && tests/fuzz/address NEW_DIRECTORY ../tests/fuzz/corpus/address
+// Each fuzzer defines LLVMFuzzerTestOneInput. `make check` replays its corpus, and scripts/fuzz runs it.
 #pragma once
 
 #include <cstddef>
