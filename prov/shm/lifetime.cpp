@@ -108,10 +108,7 @@ void ShmLink::on_socket_ready() noexcept {
 }
 
 std::unique_ptr<Exposure> ShmLink::expose(const Buffers& buffers) noexcept {
-    std::unique_ptr<Exposure> exposure(transport_.uses_cma() ? new (std::nothrow) Exposure : nullptr);
-    for (const iovec& piece : exposure ? buffers.pieces() : std::span<const iovec>())
-        static_cast<void>(exposure->terms.append({reinterpret_cast<uintptr_t>(piece.iov_base), piece.iov_len, 0}));
-    return exposure;
+    return transport_.uses_cma() ? expose_addresses(buffers) : nullptr;
 }
 
 bool ShmLink::steal(const wire::Terms::Term& from, MutableBytes to) noexcept {

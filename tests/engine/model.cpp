@@ -2,6 +2,8 @@
 // second completion or wrong data in a message.
 #include "tests/engine/simulation.hpp"
 
+#include "prov/util/engine/loop.hpp"
+
 namespace weft::test {
 namespace {
 
@@ -127,9 +129,9 @@ void Simulation::on_receive(Op& op, const Outcome& outcome) {
 
 void Simulation::check_memory(const Life& life) const {
     constexpr size_t per_link = 3000;
-    const size_t tables = (life.group ? 32 : 16) << 10;
+    const size_t tables = ((life.group ? 32 : 16) << 10) + sizeof(LoopLink);
     const size_t budget = life.options.unexpected_bytes;
-    const size_t links = life.node->transport().most_links;
+    const size_t links = life.node->transport().most_links + 1;
     const size_t loans = links * std::min<size_t>(budget, smallest_byte_loan);
     EXPECT(life.node->account.bytes <= life.base_bytes + tables + links * per_link + life.allowance + budget + loans);
 }

@@ -1,5 +1,6 @@
 // Dialling, and the ends of sessions.
 #include "prov/util/engine/engine.hpp"
+#include "prov/util/engine/loop.hpp"
 #include "prov/util/os/random.hpp"
 #include "src/log.hpp"
 #include "src/settings.hpp"
@@ -50,6 +51,8 @@ void Connector::dial(Peer& peer) noexcept {
     if (!may_dial_)
         return after_dial_ended(peer, FI_ENOTCONN, "the connection has ended", false);
     try {
+        if (peer.name == engine_.name())
+            return close_loop(peer);
         Session& session = add(engine_.dialler().dial(peer.name, peer.dropped_dials), Session::State::connecting);
         session.peer = &peer;
         peer.sessions.push_back(session);
@@ -65,6 +68,15 @@ void Connector::dial(Peer& peer) noexcept {
     } catch (const std::bad_alloc&) {
         after_dial_ended(peer, FI_ENOMEM, "out of memory", false);
     }
+}
+
+void Connector::close_loop(Peer& peer) {
+    Session& session = add(std::make_unique<LoopLink>(engine_), Session::State::listening);
+    session.peer = &peer;
+    peer.sessions.push_back(session);
+    const Credit loan = engine_.receiver().lend(session);
+    session.peer_greeting = {.incarnation = incarnation_, .bytes = loan.bytes, .messages = loan.messages};
+    bring_up(session);
 }
 
 void Connector::schedule_redial(Peer& peer, milliseconds delay) noexcept {

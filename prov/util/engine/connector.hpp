@@ -38,6 +38,7 @@ public:
 
 private:
     Session& add(std::unique_ptr<Link> link, Session::State state);
+    void close_loop(Peer& peer);
     void on_hello(Session& session, Bytes frame);
     void on_answer(Session& session, wire::Kind kind, Bytes frame) noexcept;
     void on_proof(Session& session, Bytes frame);

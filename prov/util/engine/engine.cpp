@@ -1,6 +1,8 @@
 // The progress loop's slow half, and the ends of contexts and of the engine.
 #include "prov/util/engine/engine.hpp"
 
+#include "prov/util/engine/loop.hpp"
+
 namespace weft {
 namespace {
 
@@ -107,13 +109,14 @@ bool Engine::settle(bool worked) noexcept {
 }
 
 bool Engine::serve(Session& session, bool idle) noexcept {
+    bool worked = &session.link->traits == &LoopLink::link_traits && static_cast<LoopLink&>(*session.link).deliver();
     if (session.error != 0) {
         connector_.tear_down(session);
         return true;
     }
     if (session.state != Session::State::up)
         return false;
-    bool worked = idle && Receiver::may_steal(session) && receiver_.steal_if_stalled(session);
+    worked |= idle && Receiver::may_steal(session) && receiver_.steal_if_stalled(session);
     // Credit waits behind nothing, and grants don't pile up while the link is full.
     if (session.controls.empty()) {
         if (const Credit grant = receiver_.lend(session); grant.bytes != 0 || grant.messages != 0)

@@ -29,6 +29,14 @@ struct Exposure {
     wire::Terms terms;
 };
 
+// For a peer that reads memory by its addresses alone. Null if there is no memory.
+inline std::unique_ptr<Exposure> expose_addresses(const Buffers& buffers) noexcept {
+    std::unique_ptr<Exposure> exposure(new (std::nothrow) Exposure);
+    for (const iovec& piece : exposure ? buffers.pieces() : std::span<const iovec>())
+        static_cast<void>(exposure->terms.append({reinterpret_cast<uintptr_t>(piece.iov_base), piece.iov_len, 0}));
+    return exposure;
+}
+
 // One end of a connection. The engine owns it, and destroys it only outside the transport's calls.
 class Link {
 public:
