@@ -1,6 +1,6 @@
 """The verbs provider on a software RDMA device. One guest runs all the steps, and the tests read what each wrote.
 
-WEFT_TEST_RDMA=siw runs them on Soft-iWARP, and WEFT_TEST_RDMA=all adds every case of the api group.
+WEFT_TEST_RDMA=siw runs them on Soft-iWARP, and WEFT_TEST_RDMA=all adds the promises that take minutes there.
 """
 
 import os
@@ -19,18 +19,19 @@ from support import BUILD, ROOT, need, need_provider, run
 WANTED = os.environ.get("WEFT_TEST_RDMA", "").lower().split(",")
 DRIVER = "siw" if "siw" in WANTED else "rxe"
 TYPES = ["rdm", "msg"] + ["dgram"] * (DRIVER == "rxe")
-# Emulation is slow, and the engine is tested elsewhere. These reach each path of the transport.
-API = {
-    "rdm": "msg_send msg_sendv msg_inject* msg_send_order tagged_sizes_expected rma_write rma_read client_names_*",
-    "msg": "cm_* msg_send msg_sendv rma_write rma_read",
-    "dgram": "msg_send msg_sendv msg_inject msg_cancel wait_*",
-}
-PROMISES = "promise04_killed* promise04_idle* promise05_inj* promise05_no* promise08_nothing* promise13_* promise20_*"
+# These promises need more memory than the guest has, or authorization keys on FI_EP_MSG.
+UNFIT = "promise22_* promise07_busy_dialler_still_connects promise16_connection_with_another_key_is_refused"
+SLOW = "promise03_* promise09_* promise11_* promise17_descriptors_run_out promise17_each_allocation_fails"
+LEFT_OUT = UNFIT.split() + SLOW.split() * ("all" not in WANTED)
 # Open MPI's mtl has no windows of its own.
 MPI_SECTIONS = {MPICH: (18, "messages", "windows"), OPEN_MPI_4: (14, "messages")}
 NO_QUEUE_PAIRS = """cd /sys/fs/cgroup && echo +rdma >cgroup.subtree_control && mkdir few &&
     echo "$RDMA_DEVICE hca_object=2" >few/rdma.max && echo $$ >few/cgroup.procs && exec "$0" """
 PINGPONG = """"$0" "$@" & until ss -ltn | grep -q :47592; do sleep 0.1; done; "$0" "$@" "$RDMA_ADDR" && wait $!"""
+
+
+def without(*patterns):
+    return [word for pattern in patterns for word in ("-x", pattern)]
 
 
 def steps():
@@ -40,12 +41,14 @@ def steps():
     suite = [*patient, BUILD / "bin/fi_conformance", *options]
     cases = [*patient, BUILD / "bin/fi_verbs_cases"]
     for kind in TYPES:
-        yield f"api_{kind}", [*suite, "-e", kind, *([] if "all" in WANTED else API[kind].split())]
+        yield f"api_{kind}", [*suite, "-e", kind, "-g", "api"]
         pingpong = [need("/usr/bin/fi_pingpong"), "-p", "verbs", "-e", kind, "-I", 10, "-S", 1024, "-c"]
         yield f"pingpong_{kind}", ["env", f"LD_LIBRARY_PATH={BUILD}/lib", "sh", "-c", PINGPONG, *pingpong]
-    yield "promises", [*suite, *PROMISES.split()]
-    others = ["-x", "route_*", *["-x", "device_*"] * (DRIVER == "siw")]
-    yield "cases", [*cases, *options, "-e", "rdm", "-v", *others]
+    kinds = [] if "all" in WANTED else ["-e", "rdm"]
+    yield "promises", [*suite, *kinds, "-g", "promises", *without(*LEFT_OUT)]
+    # Soft-iWARP has no events to fake, no RMA by the device, and a time limit of its own for dials.
+    lacking = ["device_*", "memlock_refuses_a_region", "dial_into_*"] * (DRIVER == "siw")
+    yield "cases", [*cases, *options, "-v", *without("route_*", *lacking)]
     if DRIVER == "rxe":
         yield "routes", [*cases, "-p", need_provider("auto"), "-t", 60, "route_*"]
     yield "alias", [BUILD / "bin/fi_info", "-p", "verbs;ofi_rxm"]
@@ -90,11 +93,11 @@ def test_the_distributions_pingpong(guest, kind):
     assert len(re.findall(r"^1k +10 +=10 ", guest(f"pingpong_{kind}").stdout, re.MULTILINE)) == 2
 
 
-def test_killed_peers_and_forks(guest):
+def test_promises(guest):
     assert "pass verbs/rdm promise04_killed_peer " in guest("promises").stdout
 
 
-def test_the_cache_locked_memory_and_a_failing_device(guest):
+def test_rma_the_cache_locked_memory_and_a_failing_device(guest):
     assert not re.search("^n/a", guest("cases").stdout, re.MULTILINE)
 
 
