@@ -16,10 +16,17 @@ inline constexpr size_t page = 64 << 10;
 
 enum class Content : uint8_t {
     frame_in_slot = 1,
-    // The slot holds an offset into the writer's cells.
+    // The slot holds a Place.
     frame,
     request_bulk,
     reply_bulk,
+};
+
+struct Place {
+    // Into the writer's cells.
+    uint32_t offset;
+    // Not 0 if the data went to memory, past the caches. It is only a hint.
+    uint32_t streamed;
 };
 
 // One cache line. The word is written last, and a reader never writes to it.

@@ -1,4 +1,5 @@
 // A link's rings.
+#include "prov/shm/landing.hpp"
 #include "prov/shm/transport.hpp"
 
 #include <sys/socket.h>
@@ -9,6 +10,15 @@ namespace {
 // So that one busy peer can't keep a poll from the others, or from returning.
 constexpr unsigned slots_per_drain = 64;
 constexpr size_t bulk_per_drain = 512 << 10;
+
+// A payload of this size would only push itself, and the cells, out of a shared cache.
+constexpr size_t too_large_to_cache = 8 << 20;
+
+// All of a frame's lines, and the first of bulk data, are asked for at once.
+void prefetch(Bytes bytes) noexcept {
+    for (size_t at = 0; at < std::min(bytes.size(), wire::max_frame); at += sizeof(Slot))
+        __builtin_prefetch(&bytes[at]);
+}
 
 // Small pieces let the reader start sooner. Once it is under way, large ones cost fewer slots and fences.
 size_t piece_size(size_t total, size_t under_way) noexcept {
@@ -118,20 +128,33 @@ inline bool ShmLink::deliver(const Slot& slot, uint64_t word) noexcept {
         return engine_.on_frame(*this, {slot.payload.data(), size});
 
     Bytes payload = slot.payload;
-    uint32_t offset = 0;
-    if (!take(payload, offset) || content < Content::frame || content > Content::reply_bulk || size > cell_size ||
-        offset > cells_size - size) {
+    Place place{};
+    if (!take(payload, place) || content < Content::frame || content > Content::reply_bulk || size > cell_size ||
+        place.offset > cells_size - size) {
         engine_.on_down(*this, FI_ECONNABORTED, "its shared ring is corrupt");
         return false;
     }
-    const Bytes bytes(peer_cells_.data() + offset, size);
-    // All of a frame's lines, and the first of bulk data, are asked for at once.
-    for (size_t at = 0; at < std::min(size, wire::max_frame); at += sizeof(Slot))
-        __builtin_prefetch(&bytes[at]);
-    if (content == Content::frame)
-        return engine_.on_frame(*this, bytes);
-    return engine_.on_bulk(*this, content == Content::request_bulk ? wire::Stream::request : wire::Stream::reply,
-                           bytes);
+    const Bytes bytes(peer_cells_.data() + place.offset, size);
+    if (content != Content::frame)
+        return deliver_bulk(content == Content::request_bulk ? wire::Stream::request : wire::Stream::reply, bytes,
+                            place.streamed != 0);
+    prefetch(bytes);
+    return engine_.on_frame(*this, bytes);
+}
+
+bool ShmLink::deliver_bulk(wire::Stream stream, Bytes bytes, bool streamed) noexcept {
+    const MutableBytes room = engine_.landing(*this, stream);
+    const bool fits = room.size() >= bytes.size();
+    if (fits && (room.size() >= too_large_to_cache || room.data() == streaming_to_)) {
+        land_in_memory(room.data(), bytes);
+        streaming_to_ = room.size() != bytes.size() ? room.data() + bytes.size() : nullptr;
+    } else if (fits && streamed) {
+        land_from_memory(room.data(), bytes);
+    } else {
+        prefetch(bytes);
+        return engine_.on_bulk(*this, stream, bytes);
+    }
+    return engine_.on_bulk(*this, stream, room.first(bytes.size()));
 }
 
 // In a burst this overlaps the misses. Otherwise these lines are in cache from the last lap, and nothing moves.
@@ -140,7 +163,7 @@ inline void ShmLink::prefetch_slots(uint32_t position) const noexcept {
     __builtin_prefetch(&in_[(position + 4) % ring_slots]);
 }
 
-bool ShmLink::drain_quickly() noexcept {
+bool ShmLink::drain() noexcept {
     const uint32_t start = read_;
     uint32_t position = start;
     for (;; ++position) {
@@ -161,10 +184,6 @@ bool ShmLink::drain_quickly() noexcept {
     if (position != start)
         publish_consumed();
     return take_acknowledgement() || position != start;
-}
-
-bool ShmLink::drain() noexcept {
-    return drain_from(read_);
 }
 
 bool ShmLink::drain_from(uint32_t start) noexcept {
@@ -231,7 +250,7 @@ bool ShmLink::apply_acknowledgement(uint64_t latest) noexcept {
 bool ShmLink::inspect() noexcept {
     // Whatever the peer wrote before it left is visible by now.
     const bool said_goodbye = (theirs_->state.load(std::memory_order_acquire) & closed) != 0;
-    const bool worked = introduced() && drain();
+    const bool worked = introduced() && drain_from(read_);
     if ((!said_goodbye && !hung_up_) || (introduced() && has_input()))
         return worked;
     if (said_goodbye)

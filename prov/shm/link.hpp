@@ -83,10 +83,9 @@ public:
         return has_frame() || theirs_->acknowledged.load(std::memory_order_relaxed) != last_ack_;
     }
 
-    // Reads a batch. Returns whether anything had come.
+    // Reads a batch, with the common case inlined: small messages that find their receives. Returns whether anything
+    // had come.
     bool drain() noexcept;
-    // The same, with the common case inlined: small messages that find their receives.
-    bool drain_quickly() noexcept;
     // Also looks for the peer's goodbye.
     bool inspect() noexcept;
 
@@ -114,8 +113,8 @@ private:
     }
 
     void publish_cell(Content content, size_t size) noexcept {
-        const uint32_t offset = reserved_offset_;
-        write_slot(content, size, [&](std::byte* out) { put(out, offset); });
+        const Place place{reserved_offset_, tether_->cells.copier().streams(size) ? 1U : 0U};
+        write_slot(content, size, [&](std::byte* out) { put(out, place); });
     }
 
     // The stores to a slot are kept together: the reader is asking for its line, and takes it in any pause.
@@ -143,6 +142,7 @@ private:
     void prefetch_slots(uint32_t position) const noexcept;
     bool drain_from(uint32_t start) noexcept;
     bool deliver(const Slot& slot, uint64_t word) noexcept;
+    bool deliver_bulk(wire::Stream stream, Bytes bytes, bool streamed) noexcept;
     void publish_consumed() noexcept;
     bool take_acknowledgement() noexcept;
     bool apply_acknowledgement(uint64_t latest) noexcept;
@@ -163,6 +163,8 @@ private:
     // An acknowledgement that waits for the slots before it.
     std::optional<uint64_t> pending_ack_;
     Side* ours_ = nullptr;
+    // Where the payload goes on that is landing past the caches.
+    const std::byte* streaming_to_ = nullptr;
 
     ShmTransport& transport_;
     Engine& engine_;

@@ -32,7 +32,7 @@ public:
         bool worked = false;
         ++polls_;
         for (ShmLink* link : std::span(hot_.data(), hot_count_)) {
-            if (link->has_input() && link->drain_quickly()) {
+            if (link->has_input() && link->drain()) {
                 link->active_at = polls_;
                 worked = true;
             }

@@ -10,6 +10,7 @@ namespace {
 constexpr size_t blind_bulk_record = 256 << 10;
 constexpr size_t max_bulk_record = 4 << 20;
 constexpr int reads_per_poll = 8;
+constexpr ssize_t long_read = 1024;
 
 } // namespace
 
@@ -154,7 +155,7 @@ ssize_t TcpLink::receive(std::array<iovec, 2>& pieces) noexcept {
                                   : recvmsg(socket_.get(), &message, 0);
 }
 
-bool TcpLink::read() noexcept {
+bool TcpLink::read(bool ask_first) noexcept {
     bool accepted = true;
     bool worked = false;
     if (List<TcpLink, StalledTag>::holds(*this)) [[unlikely]] {
@@ -162,6 +163,8 @@ bool TcpLink::read() noexcept {
         worked = accepted = input_.parse();
     }
     for (int i = 0; i < reads_per_poll && accepted; ++i) {
+        if (i == 0 && ask_first && !has_input(socket_))
+            break;
         std::array<iovec, 2> pieces = input_.destinations();
         const ssize_t size = receive(pieces);
         if (size < 0 && (errno == EAGAIN || errno == EINTR))
@@ -171,6 +174,7 @@ bool TcpLink::read() noexcept {
             report_end(size == 0 ? 0 : errno);
             break;
         }
+        streaming_ = size >= long_read && !feed_;
         accepted = input_.on_read(pieces, static_cast<size_t>(size));
         if (static_cast<size_t>(size) < pieces[0].iov_len + pieces[1].iov_len)
             break;

@@ -57,7 +57,10 @@ public:
     void say_goodbye() noexcept override;
 
     // Returns whether anything had come.
-    bool read() noexcept;
+    bool read(bool ask_first = false) noexcept;
+    // The same, when there is no sign of input. Trying finds a small message soonest, but locks the socket against
+    // the kernel, which slows a stream.
+    bool poll() noexcept { return read(streaming_); }
     void flush() noexcept;
     // Returns whether the link needs another check.
     bool check(Time now, milliseconds timeout) noexcept;
@@ -86,6 +89,7 @@ private:
     Reactor::Watch watch_;
     Stage stage_;
     bool waiting_for_room_ = false;
+    bool streaming_ = false;
     Vigil vigil_;
     // When it last wrote: in which poll, and by the coarse clock.
     uint64_t burst_ = 0;

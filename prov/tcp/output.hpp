@@ -11,8 +11,8 @@ namespace weft::tcp {
 
 class Output : public Hook<> {
 public:
-    // Held records are written once there are this many bytes.
-    static constexpr size_t merge_limit = 60 << 10;
+    // Held records are written once there are this many bytes. With one more frame they still fit 256 KiB.
+    static constexpr size_t merge_limit = 236 << 10;
 
     explicit Output(int socket) noexcept : socket_(socket) {}
 

@@ -98,6 +98,11 @@ int connect_result(const Fd& socket) noexcept {
     return getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size) == 0 ? error : errno;
 }
 
+bool has_input(const Fd& socket) noexcept {
+    pollfd readable{socket.get(), POLLIN, 0};
+    return poll(&readable, 1, 0) != 0;
+}
+
 SockAddr local_address(const Fd& socket) noexcept {
     return ask_address(socket, getsockname);
 }

@@ -31,6 +31,8 @@ Fd start_connect(const SockAddr& peer);
 int connect_result(const Fd& socket) noexcept;
 
 // Of family AF_UNSPEC if there is none.
+// Also true if the socket has ended or failed.
+bool has_input(const Fd& socket) noexcept;
 SockAddr local_address(const Fd& socket) noexcept;
 SockAddr peer_address(const Fd& socket) noexcept;
 // For the log. It needs no allocation.

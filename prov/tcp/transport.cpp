@@ -82,7 +82,7 @@ void TcpTransport::note_input(TcpLink& link, bool may_turn_hot) noexcept {
 }
 
 bool TcpTransport::read_hot() noexcept {
-    const bool worked = hot_->read();
+    const bool worked = hot_->poll();
     if (worked)
         hot_heard_at_ = polls_;
     else if (polls_ - hot_heard_at_ > polls_until_cold)
