@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from support import LIBRARY, WEFT_RUN, finish, run, sanitizer_environment, started
+from mpis import OPEN_MPI_4, OPEN_MPI_5, carried
+from support import LIBRARY, WEFT_RUN, finish, need_provider, run, sanitizer_environment, started
 
 AWKWARD = ["two words", "", "$HOME", "`id`", "*", "a;b", "'\"", "-p", "line\nbreak"]
 BOTH_WAYS = pytest.mark.parametrize("mode", [[], ["--report"]], ids=["plain", "report"])
@@ -68,8 +69,38 @@ def test_the_provider_as_people_type_it(option):
     assert settings["FI_PROVIDER"] == settings["OMPI_MCA_mtl_ofi_provider_include"] == "shm"
 
 
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("tcp shm", "tcp,shm"),
+        ("'tcp', 'shm'", "tcp,shm"),
+        ("tcp ; ofi_rxm", "tcp;ofi_rxm"),
+        ("^ auto\tudp", "^auto,udp"),
+    ],
+)
+def test_a_list_of_providers_as_people_type_it(typed, clean):
+    assert environment(env={"FI_PROVIDER": typed})["FI_PROVIDER"] == clean
+
+
+@pytest.mark.parametrize("source", ["negation", "file"])
+@pytest.mark.parametrize("mpi", [OPEN_MPI_4, OPEN_MPI_5], ids=str)
+def test_open_mpi_takes_a_provider_that_only_the_library_knows_of(mpi, source, tmp_path):
+    (tmp_path / "conf").write_text(f"FI_PROVIDER={need_provider('tcp')}")
+    env = {"FI_PROVIDER": "^auto,verbs"} if source == "negation" else {"FI_CONFIG_FILE": tmp_path / "conf"}
+    assert carried(mpi.run(None, 2, mpi.program(), "sizes", env=env), "tcp", 2) > 0
+
+
 def test_without_a_provider_the_library_chooses():
-    assert not {"FI_PROVIDER", "OMPI_MCA_mtl_ofi_provider_include"} & environment().keys()
+    need_provider("auto")
+    assert [name for name in environment() if "provider" in name.lower()] == []
+
+
+def test_open_mpi_never_gets_exclusions_beside_the_users_list():
+    assert "_exclude" in weft_run("-n", "-p", "^auto", "true").stdout
+    assert "_exclude" not in weft_run("-n", "-p", "^auto", "true", "--mca", "mtl_ofi_provider_include", "tcp").stdout
+    assert (
+        "_exclude" not in weft_run("-n", "-p", "^auto", "true", env={"OMPI_MCA_mtl_ofi_provider_include": "tcp"}).stdout
+    )
 
 
 def test_the_users_settings_win():
