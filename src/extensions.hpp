@@ -12,6 +12,10 @@ inline constexpr uint32_t shm = 0x80570001;
 inline constexpr uint32_t tcp = 0x80570002;
 inline constexpr uint32_t verbs = 0x80570003;
 inline constexpr uint32_t automatic = 0x80570004;
+
+constexpr bool is_ours(uint32_t number) {
+    return number >> 16 == shm >> 16;
+}
 } // namespace protocol
 
 // For fi_get_val on a NIC: its NUMA node as an int, or -1 if the host doesn't say.

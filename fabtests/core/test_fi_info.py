@@ -27,6 +27,11 @@ def test_other_failures_have_a_cause_and_a_status():
     assert "No space left" in fi_info("-l", prefix=["sh", "-c", '"$@" >/dev/full', "sh"], status=1).stderr
 
 
+def test_our_protocols_are_shown_alike_everywhere():
+    for options in [], ["-v"]:
+        assert field(fi_info("-p", "tcp", *options), "protocol") == ["provider-specific (0x80570002)"]
+
+
 def test_options_are_read_in_any_spelling():
     clean = fi_info("-v", "-p", "tcp", "-t", "FI_EP_RDM", "-c", "FI_MSG|FI_RMA", "-a", "FI_SOCKADDR_IN").stdout
     typed = fi_info("--verbose", "--provider= TCP ", "--ep_type", "rdm", '--caps="msg, fi_rma"', "-asockaddr_in").stdout

@@ -28,6 +28,11 @@ public:
         out_.text(" ]\n");
     }
 
+    void protocol(const char* key, uint32_t value) {
+        write_protocol(line(key), value);
+        out_.text("\n");
+    }
+
     void address(const char* key, uint32_t format, const void* value, size_t size) {
         write_address(line(key), format, value, size);
         out_.text("\n");
@@ -81,7 +86,7 @@ void members(Block to, const fi_rx_attr& from) {
 
 void members(Block to, const fi_ep_attr& from) {
     MEMBER(name, type, ep_types);
-    MEMBER(name, protocol, protocols);
+    MEMBER(protocol, protocol);
     MEMBER(number, protocol_version);
     MEMBER(number, max_msg_size);
     MEMBER(number, msg_prefix_size);

@@ -37,13 +37,12 @@ constexpr Scalar scalars[] = {
     {FI_TYPE_LOG_SUBSYS, Shape::name, log_subsystems},
     {FI_TYPE_OP_TYPE, Shape::name, op_types},
     {FI_TYPE_PROGRESS, Shape::name, progress_models},
-    {FI_TYPE_PROTOCOL, Shape::name, protocols},
     {FI_TYPE_THREADING, Shape::name, threading_models},
     {FI_TYPE_WAIT_OBJ, Shape::name, wait_objs},
 };
 
 template <typename T>
-uint64_t read(const void* data) noexcept {
+T read(const void* data) noexcept {
     T value;
     std::memcpy(&value, data, sizeof value);
     return value;
@@ -69,6 +68,8 @@ char* describe(std::span<char> buffer, const void* data, unsigned type) noexcept
     Writer out(buffer);
     if (type == FI_TYPE_VERSION)
         out.print("%d.%d.%d", FI_MAJOR_VERSION, FI_MINOR_VERSION, FI_REVISION_VERSION);
+    else if (type == FI_TYPE_PROTOCOL)
+        write_protocol(out, read<uint32_t>(data));
     else if (!write_scalar(out, data, type) && !write_structure(out, data, type))
         out.text("Unknown type");
     return buffer.data();

@@ -1,5 +1,7 @@
 #include "src/tostr/values.hpp"
 
+#include "src/extensions.hpp"
+
 #include <arpa/inet.h>
 #include <climits>
 #include <cstring>
@@ -34,6 +36,13 @@ void write_flags(Writer& out, uint64_t flags, Names names) noexcept {
             out.print("%s%s", separator, name.text);
             separator = ", ";
         }
+}
+
+void write_protocol(Writer& out, uint32_t number) noexcept {
+    if (protocol::is_ours(number))
+        out.print("provider-specific (%#x)", number);
+    else
+        out.text(name_of(number, protocols));
 }
 
 void write_address(Writer& out, uint32_t format, const void* address, size_t size) noexcept {
