@@ -62,6 +62,18 @@ Test(hints, open_objects_are_reported_and_narrow_the_search) {
     cr_expect_null(find(hints)->fabric_attr->fabric);
 }
 
+Test(hints, an_address_may_be_marked_as_behind_a_firewall) {
+    const Info info = find(hints_for("tcp"), newest, "127.0.0.1", "7");
+    fid_fabric* fabric = nullptr;
+    fid_domain* domain = nullptr;
+    fid_av* av = nullptr;
+    fi_av_attr attr{};
+    cr_assert(fi_fabric(info->fabric_attr, &fabric, nullptr) == 0 &&
+              fi_domain(fabric, info.get(), &domain, nullptr) == 0 && fi_av_open(domain, &attr, &av, nullptr) == 0);
+    cr_expect_eq(fi_av_insert(av, info->dest_addr, 1, nullptr, FI_FIREWALL_ADDR, nullptr), 1);
+    cr_assert(fi_close(&av->fid) == 0 && fi_close(&domain->fid) == 0 && fi_close(&fabric->fid) == 0);
+}
+
 Test(hints, the_object_inside_a_hook_is_not_reported) {
     setenv("FI_HOOK", "trace", 1);
     const Info info = find(hints_for("shm"));

@@ -67,7 +67,9 @@ Av::Av(Domain& domain, fi_av_attr& attr, void* context)
 
 int Av::insert_each(size_t count, fi_addr_t* results, uint64_t flags, void* context,
                     const std::function<Name()>& next) {
-    require((flags & ~(FI_MORE | FI_SYNC_ERR | FI_AV_USER_ID)) == 0, FI_EBADFLAGS, "unknown flags for an insert");
+    // A peer behind a firewall needs nothing special, because replies use the link that it has made.
+    constexpr uint64_t known = FI_MORE | FI_SYNC_ERR | FI_AV_USER_ID | FI_FIREWALL_ADDR;
+    require((flags & ~known) == 0, FI_EBADFLAGS, "unknown flags for an insert");
     const bool with_ids = (flags & FI_AV_USER_ID) != 0;
     require(!with_ids || (results && !ids_set_apart_), FI_EINVAL, "this insert can't take user ids");
     int* errors =
