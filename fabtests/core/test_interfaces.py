@@ -1,11 +1,11 @@
-"""Which network interfaces tcp offers, on made-up hosts."""
+"""Which network interfaces tcp and udp offer, on made-up hosts."""
 
 import json
 
 import pytest
 
 from info_tool import fi_info, field, reasons
-from support import run
+from support import BUILD, need_provider, run
 
 CLUSTER = {
     "docker0": ["172.17.0.1/16"],
@@ -14,17 +14,18 @@ CLUSTER = {
 }
 
 
-def host(interfaces, unplugged=(), setup=()):
+def host(interfaces, unplugged=(), sysfs=None):
     """The arguments that run fi_info in a new network, whose interfaces are veth pairs that lead nowhere."""
-    if run("unshare", "--net", "--mount", "true", status=None).returncode:
+    unshare = ["unshare", "--net", *(["--mount"] if sysfs else [])]
+    if run(*unshare, "true", status=None).returncode:
         pytest.skip("can't make namespaces here")
-    commands = ["ip link set lo up", *setup]
+    commands = ["ip link set lo up", *([f"mount --bind '{sysfs}' /sys"] if sysfs else [])]
     for name, addresses in interfaces.items():
         commands.append(f"ip link add {name} up type veth peer to-{name}")
         commands += [f"ip link set to-{name} addrgenmode none up"] if name not in unplugged else []
         commands += [f"ip address add {each} dev {name} {'nodad' if ':' in each else ''}" for each in addresses]
     script = "\n".join([*commands, 'exec "$@"'])
-    return {"prefix": ["unshare", "--net", "--mount", "sh", "-ec", script, "sh"], "FI_PROVIDER": "tcp"}
+    return {"prefix": [*unshare, "sh", "-ec", script, "sh"], "FI_PROVIDER": "tcp"}
 
 
 def sources(*options, on=None, **variables):
@@ -76,6 +77,15 @@ def test_a_server_listens_everywhere_unless_an_interface_is_named():
     assert sources("-s", "0.0.0.0", "-P", "7", FI_TCP_IFACE="ib0") == "10.2.0.5:7"
 
 
+def test_a_udp_server_that_listens_everywhere_is_named_by_its_own_variable():
+    # fi_pingpong's server starts its control connection with eight bytes of header, and its endpoint's sockaddr.
+    ask = "until exec 3</dev/tcp/127.0.0.1/47592; do sleep 0.01; done; od -An -tu1 -j12 -N4 <&3"
+    script = f'"$0" -p {need_provider("udp")} -s 0.0.0.0 & ({ask}); wait'
+    env = {"FI_UDP_IFACE": "^eth0", "FI_TCP_IFACE": "eth0"}
+    done = run(*host(CLUSTER)["prefix"], "bash", "-c", script, BUILD / "bin/fi_pingpong", env=env)
+    assert ".".join(done.stdout.split()) == "10.2.0.5"
+
+
 @pytest.mark.parametrize(
     "options, value, reason",
     [
@@ -116,7 +126,7 @@ def test_locality_comes_from_sysfs(tmp_path):
         (tmp_path / path).write_text(f"{text}\n")
     (tmp_path / function / "virtio2/driver").symlink_to("/sys/bus/drivers/weaver")
     (tmp_path / "class/net/eth0/device").symlink_to(f"../../../{function}/virtio2")
-    made_up = host(CLUSTER, setup=[f"mount --bind '{tmp_path}' /sys"])
+    made_up = host(CLUSTER, sysfs=tmp_path)
 
     done = fi_info("-d", "eth0", **made_up)
     assert (field(done, "pci"), field(done, "numa_node")) == (["0000:3b:00.1"], ["1"])

@@ -59,7 +59,7 @@ private:
 
     Name bind_name(const Name& wanted) override {
         auto socket = std::make_unique<Socket>(reactor_, to_sockaddr(wanted));
-        Name name = to_name(reachable_at(socket->address()));
+        Name name = to_name(reachable_at(socket->address(), settings::udp_iface));
         socket_ = std::move(socket);
         return name;
     }

@@ -1,6 +1,5 @@
 #include "prov/util/net/interfaces.hpp"
 
-#include "src/settings.hpp"
 #include "src/text.hpp"
 
 #include <algorithm>
@@ -146,7 +145,7 @@ int route_source(const SockAddr& destination, SockAddr& source) noexcept {
     return error;
 }
 
-std::optional<SockAddr> default_source(int family, const char* domain_name) {
+std::optional<SockAddr> default_source(int family, const char* domain_name, const settings::Text& filter) {
     std::vector<Interface> interfaces;
     if (list_interfaces(interfaces) != 0)
         return std::nullopt;
@@ -155,14 +154,14 @@ std::optional<SockAddr> default_source(int family, const char* domain_name) {
     for (const Interface& each : interfaces)
         if (domain_name && each.name == domain_name)
             return each.address;
-    apply_filter(interfaces, settings::tcp_iface.view());
+    apply_filter(interfaces, filter.view());
     return interfaces.empty() ? std::nullopt : std::optional(interfaces[0].address);
 }
 
-SockAddr reachable_at(const SockAddr& address) {
+SockAddr reachable_at(const SockAddr& address, const settings::Text& filter) {
     if (!address.is_any())
         return address;
-    SockAddr name = default_source(address.family(), nullptr).value_or(SockAddr::loopback(address.family()));
+    SockAddr name = default_source(address.family(), nullptr, filter).value_or(SockAddr::loopback(address.family()));
     name.set_port(address.port());
     return name;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "prov/util/net/sockaddr.hpp"
+#include "src/settings.hpp"
 
 #include <optional>
 #include <string>
@@ -51,11 +52,12 @@ void keep_best(std::vector<Interface>& interfaces);
 // Returns 0 or a negative error.
 int route_source(const SockAddr& destination, SockAddr& source) noexcept;
 
-// The address of the named interface, else of the best one that FI_TCP_IFACE admits, with port 0.
+// The address of the named interface, else of the best one that `filter` admits, with port 0.
 // `family` may be AF_UNSPEC and `domain_name` null. May throw std::bad_alloc.
-std::optional<SockAddr> default_source(int family, const char* domain_name);
+std::optional<SockAddr> default_source(int family, const char* domain_name,
+                                       const settings::Text& filter = settings::tcp_iface);
 
 // What peers should call a socket that is bound to `address`: never the wildcard. May throw std::bad_alloc.
-SockAddr reachable_at(const SockAddr& address);
+SockAddr reachable_at(const SockAddr& address, const settings::Text& filter = settings::tcp_iface);
 
 } // namespace weft
