@@ -1,5 +1,4 @@
 // fi_strerror: says what an error code means.
-#include <cerrno>
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
@@ -17,7 +16,9 @@ Says what each error code means. A code may have either sign, and be decimal,
 hexadecimal (0x10) or octal (020).
 
   -h, --help     print this help
-      --version  print the version
+  -V, --version  print the version
+
+Exit status: 0 on success, 1 if the output can't be written, 2 for a bad command line.
 )";
 
 int parse_code(const std::string& word) {
@@ -36,13 +37,11 @@ int explain_codes(int argc, char** argv) {
         const std::string word = normalized(argv[i]);
         if (word == "-h" || word == "--help")
             std::fputs(help, stdout);
-        else if (word == "--version")
+        else if (word == "-v" || word == "--version")
             print_version("fi_strerror");
         else if (word != "--")
             std::puts(fi_strerror(parse_code(word)));
     }
-    if (std::fflush(stdout) != 0)
-        throw std::runtime_error(std::string("can't write: ") + fi_strerror(errno));
     return 0;
 }
 

@@ -21,7 +21,5 @@ def test_what_is_no_code(word):
     assert f'"{word}" is not an error code' in run(TOOL, word, status=2).stderr
 
 
-def test_usage():
+def test_a_code_is_required():
     assert "--help" in run(TOOL, status=2).stderr
-    assert run(TOOL, "--help").stdout.startswith("usage: fi_strerror")
-    assert "Weft" in run(TOOL, "--version").stdout

@@ -4,9 +4,11 @@
 #include "src/text.hpp"
 
 #include <cctype>
+#include <cerrno>
 #include <cstdio>
 #include <getopt.h>
 #include <rdma/fabric.h>
+#include <system_error>
 
 namespace weft::tools {
 
@@ -43,7 +45,10 @@ void print_version(const char* tool) {
 
 int run_tool(const char* tool, int (*body)(int, char**), int argc, char** argv) {
     try {
-        return body(argc, argv);
+        const int status = body(argc, argv);
+        if (std::fflush(stdout) != 0 || std::ferror(stdout))
+            throw std::system_error(errno, std::generic_category(), "standard output");
+        return status;
     } catch (const UsageError& error) {
         std::fprintf(stderr, "%s: %s\nTry %s --help.\n", tool, error.what(), tool);
         return 2;

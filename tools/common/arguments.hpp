@@ -23,7 +23,7 @@ std::string format_size(size_t size);
 
 void print_version(const char* tool);
 
-// Runs `body`. An exception is printed, and gives 2 if it is a UsageError and otherwise 1.
+// Runs `body`. An exception is printed, and gives 2 if it is a UsageError and otherwise 1, as lost output does.
 int run_tool(const char* tool, int (*body)(int, char**), int argc, char** argv);
 
 // Throws for what getopt_long returned on a bad option. The option string must start with a colon.

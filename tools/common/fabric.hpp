@@ -1,9 +1,13 @@
 // Owners and error checks for programs that use the public API.
 #pragma once
 
+#include "src/text.hpp"
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstdlib>
+#include <cstring>
 #include <memory>
 #include <rdma/fabric.h>
 #include <rdma/fi_cm.h>
@@ -61,6 +65,14 @@ inline Info make_hints() {
     if (!hints)
         throw std::bad_alloc();
     return hints;
+}
+
+// Sets one of the names in hints, which fi_freeinfo will free.
+inline void set_name(char*& field, std::string_view name) {
+    std::free(field);
+    field = strdup(std::string(text::clean(name)).c_str());
+    if (!field)
+        throw std::bad_alloc();
 }
 
 inline Info get_info(const fi_info& hints, const char* source_node = nullptr) {

@@ -29,4 +29,7 @@ std::vector<Finding> check_host();
 // Sends a message between two endpoints of each provider that the options admit.
 std::vector<Finding> check_providers(const Options& options);
 
+// Prints both, and returns the exit status.
+int run_check(const Options& options);
+
 } // namespace weft::tools::info

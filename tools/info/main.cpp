@@ -9,51 +9,6 @@
 namespace weft::tools::info {
 namespace {
 
-using Status = Finding::Status;
-
-const char* status_name(Status status) {
-    constexpr const char* names[] = {"ok", "restricted", "unavailable", "failed"};
-    return names[static_cast<size_t>(status)];
-}
-
-void print_findings(const std::vector<Finding>& findings) {
-    for (const Finding& each : findings) {
-        printf("%s: %s: %s\n", each.subject.c_str(), status_name(each.status), each.detail.c_str());
-        if (!each.advice.empty())
-            printf("    %s\n", each.advice.c_str());
-    }
-}
-
-void write_findings(Json& json, const std::vector<Finding>& findings) {
-    json.array([&] {
-        for (const Finding& each : findings)
-            json.object([&] {
-                json.key("name").value(each.subject);
-                json.key("status").value(status_name(each.status));
-                json.key("detail").value(each.detail);
-                json.key("advice").value(each.advice.empty() ? nullptr : each.advice.c_str());
-            });
-    });
-}
-
-int run_check(const Options& options) {
-    const std::vector<Finding> host = check_host();
-    const std::vector<Finding> providers = check_providers(options);
-    if (Json json; options.json) {
-        json.object([&] {
-            write_findings(json.key("providers"), providers);
-            write_findings(json.key("host"), host);
-        });
-    } else {
-        print_findings(providers);
-        print_findings(host);
-    }
-    const auto any = [&](Status status) {
-        return std::any_of(providers.begin(), providers.end(), [&](const auto& each) { return each.status == status; });
-    };
-    return any(Status::ok) && !any(Status::failed) ? 0 : 1;
-}
-
 int run_search(const Options& options) {
     const bool providers_only = options.mode == Options::Mode::providers;
     const Answer answer =
@@ -69,13 +24,12 @@ int run_search(const Options& options) {
 
 int run(int argc, char** argv) {
     const std::optional<Options> options = parse_options(argc, argv);
-    int status = 0;
-    if (options && options->mode == Options::Mode::variables)
-        print_variables(*options);
-    else if (options)
-        status = options->mode == Options::Mode::check ? run_check(*options) : run_search(*options);
-    check_system(fflush(stdout) == 0 && !ferror(stdout) ? 0 : -1, "standard output");
-    return status;
+    if (!options)
+        return 0;
+    if (options->mode != Options::Mode::variables)
+        return options->mode == Options::Mode::check ? run_check(*options) : run_search(*options);
+    print_variables(*options);
+    return 0;
 }
 
 } // namespace

@@ -6,8 +6,6 @@
 #include "tools/common/arguments.hpp"
 
 #include <cstdio>
-#include <cstdlib>
-#include <cstring>
 #include <getopt.h>
 
 namespace weft::tools::info {
@@ -38,12 +36,12 @@ Output:
       --check             send a message through each provider, and show what this host restricts
       --json              print any of these as JSON
   -h, --help              print this help
-      --version           print the version
+  -V, --version           print the version
 
 Exit status: 0 on success, 1 if a check fails, 2 for a bad command line, 61 if nothing matches.
 )";
 
-enum LongOption { api_option = 256, check_option, json_option, version_option };
+enum LongOption { api_option = 256, check_option, json_option };
 
 constexpr option long_options[] = {
     {"addr_format", required_argument, nullptr, 'a'},
@@ -65,7 +63,7 @@ constexpr option long_options[] = {
     {"provider", required_argument, nullptr, 'p'},
     {"src_addr", required_argument, nullptr, 's'},
     {"verbose", no_argument, nullptr, 'v'},
-    {"version", no_argument, nullptr, version_option},
+    {"version", no_argument, nullptr, 'V'},
     {},
 };
 
@@ -134,13 +132,6 @@ bool set_hint(int option, const char* value, fi_info& hints) {
 
 } // namespace
 
-void set_name(char*& field, std::string_view name) {
-    free(field);
-    field = strdup(std::string(text::clean(name)).c_str());
-    if (!field)
-        throw std::bad_alloc();
-}
-
 std::optional<Options> parse_options(int argc, char** argv) {
     using Mode = Options::Mode;
     Options options{.version = std::min<uint32_t>(fi_version(), FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION)),
@@ -149,7 +140,7 @@ std::optional<Options> parse_options(int argc, char** argv) {
     options.hints->domain_attr->mr_mode = ~(FI_MR_BASIC | FI_MR_SCALABLE);
 
     for (int option;
-         (option = getopt_long(argc, argv, ":a:c:d:ef:g:hi:lm:n:P:p:s:t:v", long_options, nullptr)) != -1;) {
+         (option = getopt_long(argc, argv, ":a:c:d:ef:g:hi:lm:n:P:p:s:t:vV", long_options, nullptr)) != -1;) {
         switch (option) {
         case 's':
         case 'n':
@@ -188,7 +179,7 @@ std::optional<Options> parse_options(int argc, char** argv) {
         case 'h':
             fputs(usage, stdout);
             return std::nullopt;
-        case version_option:
+        case 'V':
             // Scripts look for these three lines.
             printf("fi_info: %s\nlibfabric: %s\nlibfabric api: %u.%u\n", PACKAGE_STRING, fi_tostr("", FI_TYPE_VERSION),
                    FI_MAJOR(fi_version()), FI_MINOR(fi_version()));

@@ -28,6 +28,4 @@ struct Options {
 // Nothing if the command line asked only for help or the version. Throws UsageError.
 std::optional<Options> parse_options(int argc, char** argv);
 
-void set_name(char*& field, std::string_view name);
-
 } // namespace weft::tools::info

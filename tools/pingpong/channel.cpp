@@ -13,10 +13,6 @@ namespace {
 constexpr uint64_t tag = 1234;
 constexpr int connect_timeout_ms = 30000;
 
-char* duplicate(const std::string& text) {
-    return text.empty() ? nullptr : strdup(text.c_str());
-}
-
 // Ends a wait that nothing else would: the other end has died, or a datagram was lost.
 class Watchdog {
 public:
@@ -73,9 +69,12 @@ void Channel::find_provider(const Address* server) {
     hints->ep_attr->type = options_.type;
     hints->domain_attr->threading = FI_THREAD_DOMAIN;
     hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
-    hints->domain_attr->name = duplicate(options_.domain);
-    hints->fabric_attr->name = duplicate(options_.fabric);
-    hints->fabric_attr->prov_name = duplicate(options_.provider);
+    if (!options_.domain.empty())
+        set_name(hints->domain_attr->name, options_.domain);
+    if (!options_.fabric.empty())
+        set_name(hints->fabric_attr->name, options_.fabric);
+    if (!options_.provider.empty())
+        set_name(hints->fabric_attr->prov_name, options_.provider);
     if (server) {
         hints->addr_format = server->format;
         hints->dest_addr = std::malloc(server->name.size);
