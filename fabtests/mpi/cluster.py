@@ -23,7 +23,8 @@ class Namespace:
         if holder.stdout.readline() != "up\n":
             pytest.skip(f"can't make namespaces here: {holder.stderr.read().strip()}")
         self.pid = holder.pid
-        self.enter = ["nsenter", f"--target={self.pid}", "--net", "--uts", "--mount"]
+        # Without --root, joining a mount namespace would leave a chroot.
+        self.enter = ["nsenter", f"--target={self.pid}", "--net", "--uts", "--mount", "--root", "--wd"]
         stack.callback(self._end_processes, os.readlink(f"/proc/{self.pid}/ns/net"))
 
     @staticmethod
