@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <deque>
 
+#include <netinet/in.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -166,6 +167,18 @@ CASE(memlock_too_low_for_an_endpoint, .types = rdm, .ranks = 1) {
     CHECK(log_so_far().find("ulimit -l") != std::string::npos);
 }
 
+CASE(memlock_refuses_a_region, .types = rdm, .ranks = 1) {
+    limit_locked_memory(mib);
+    const Node n({.caps = FI_RMA, .stage = Stage::domain});
+    if ((n.info->domain_attr->mr_mode & FI_MR_ALLOCATED) == 0)
+        not_advertised("FI_MR_ALLOCATED");
+    const Span span = map(2 * mib);
+    Fid<fid_mr> mr;
+    RETURNS(fi_mr_reg(n.domain, span.data, span.size, remote_access, 0, 1, 0, mr.out(), nullptr), -FI_ENOMEM);
+    CHECK(log_so_far().find("ulimit -l") != std::string::npos);
+    RETURNS(fi_mr_reg(n.domain, span.data, large, remote_access, 0, 1, 0, mr.out(), nullptr), 0);
+}
+
 CASE(device_fails_in_use, .types = rdm) {
     Node n({.caps = FI_MSG | FI_DIRECTED_RECV});
     n.round_trip();
@@ -179,6 +192,27 @@ CASE(device_fails_in_use, .types = rdm) {
     }
     failure(&op, initiator() ? FI_EIO : 0);
     n.close();
+}
+
+// The guest's interface swallows all that is sent to another host.
+CASE(dial_into_silence_times_out, .types = rdm, .ranks = 1) {
+    set_variable("FI_PEER_TIMEOUT_MS", "1000");
+    const Node n({.stage = Stage::enabled});
+    std::string name = n.name();
+    ++name[offsetof(sockaddr_in, sin_addr) + 3];
+    Op op;
+    n.send(&op, {}, {.addr = n.insert(name)});
+    CHECK(contains(failure(&op, FI_ETIMEDOUT).error_text, "FI_PEER_TIMEOUT_MS"));
+}
+
+CASE(dial_outlasts_a_busy_program, .types = rdm) {
+    set_variable("FI_PEER_TIMEOUT_MS", "1000");
+    const Node n;
+    meet_idle();
+    if (initiator())
+        return n.send_pattern(8, 1);
+    sleep_for(2);
+    n.recv_pattern(8, 1);
 }
 
 CASE(route_is_verbs_where_both_sides_have_it, .types = rdm) {

@@ -1,18 +1,19 @@
 #include "prov/verbs/library.hpp"
 
 #include "prov/util/base/error.hpp"
+#include "prov/verbs/provider.hpp"
+#include "src/log.hpp"
 
 #include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <optional>
 #include <sys/resource.h>
 
 namespace weft::verbs {
 namespace {
 
 constinit std::mutex loading;
-constinit std::optional<Birthplace> loaded;
+constinit bool loaded = false;
 
 // Through the global scope, so that a preloaded tracer sees these calls as it would if they were linked.
 template <class Function>
@@ -22,6 +23,12 @@ void find(Function*& call, const char* name) {
         throw Error(FI_ENODATA, std::string("rdma-core is too old: it lacks ") + name);
 }
 
+rlim_t locked_memory_limit() noexcept {
+    rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    return limit.rlim_cur;
+}
+
 } // namespace
 
 constinit IbvCalls ibv{};
@@ -29,6 +36,8 @@ constinit CmCalls cm{};
 
 bool host_has_devices() noexcept {
     const std::unique_ptr<DIR, int (*)(DIR*)> directory(opendir("/sys/class/infiniband_verbs"), closedir);
+    if (!directory && errno != ENOENT)
+        WEFT_LOG(&provider, FI_LOG_WARN, FI_LOG_CORE, "can't list the RDMA devices: %s", fi_strerror(errno));
     while (const dirent* entry = directory ? readdir(directory.get()) : nullptr) // NOLINT(concurrency-mt-unsafe)
         if (std::string_view(entry->d_name).starts_with("uverbs"))
             return true;
@@ -50,23 +59,23 @@ void load_library() {
 #define WEFT_FIND(name) find(cm.name, "rdma_" #name);
     WEFT_CM_CALLS(WEFT_FIND)
 #undef WEFT_FIND
-    loaded.emplace();
+    loaded = true;
 }
 
-bool library_is_inherited() noexcept {
-    return loaded && loaded->inherited();
+bool lacks_locked_memory() noexcept {
+    return (errno == ENOMEM || errno == EPERM) && locked_memory_limit() != RLIM_INFINITY;
 }
 
 void throw_verbs_errno(const char* action) {
     const int code = errno != 0 ? errno : EIO;
+    const bool memlock = lacks_locked_memory();
     const std::string cause = std::string(action) + ": " + fi_strerror(code);
     // To the engine and to programs, FI_EAGAIN would mean that trying again helps.
     if (code == EAGAIN)
         throw Error(FI_ENOSPC, cause + "; the cgroup's rdma.max may be too low");
-    if (rlimit limit{};
-        (code == ENOMEM || code == EPERM) && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+    if (memlock)
         throw Error(FI_ENOMEM, cause + "; raise the limit on locked memory, RLIMIT_MEMLOCK (ulimit -l), from " +
-                                   std::to_string(limit.rlim_cur / 1024) + " KiB");
+                                   std::to_string(locked_memory_limit() / 1024) + " KiB");
     errno = code;
     throw_errno(action);
 }

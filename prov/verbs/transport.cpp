@@ -15,8 +15,8 @@ constexpr int probes_per_timeout = 3;
 
 } // namespace
 
-VerbsTransport::VerbsTransport(Engine& engine, Service service)
-    : engine_(engine), service_(service), channel_(engine.reactor()) {}
+VerbsTransport::VerbsTransport(Engine& engine, Service service, bool grants)
+    : engine_(engine), service_(service), grants_(grants), channel_(engine.reactor()) {}
 
 Name VerbsTransport::listen(const Name& wanted) {
     Owned<rdma_cm_id> listener = channel_.bind(this, RDMA_PS_TCP, to_sockaddr(wanted));
@@ -31,7 +31,6 @@ Name VerbsTransport::listen(const Name& wanted) {
 }
 
 std::unique_ptr<Link> VerbsTransport::dial(const Name& peer, unsigned /*attempt*/) {
-    next_scout_ = {};
     return std::make_unique<VerbsLink>(*this, channel_.bind(nullptr, RDMA_PS_TCP, any_port(address_)),
                                        to_sockaddr(peer), VerbsLink::Suit{});
 }

@@ -38,6 +38,7 @@ public:
 
 private:
     Session& add(std::unique_ptr<Link> link, Session::State state);
+    void close_loop(Peer& peer);
     void on_hello(Session& session, Bytes frame);
     void on_answer(Session& session, wire::Kind kind, Bytes frame) noexcept;
     void on_proof(Session& session, Bytes frame);
@@ -47,6 +48,8 @@ private:
     wire::Mac sign(const Session& session, bool by_dialler) const noexcept;
     bool verify(const Session& session, Bytes mac, bool by_dialler) const noexcept;
     void admit(Session& session, Peer& peer) noexcept;
+    bool must_wait(const Session& session) const noexcept;
+    void give_up_crossed_dial(Peer& peer) noexcept;
     void welcome(Session& session) noexcept;
     void bring_up(Session& session) noexcept;
     void welcome_parked(Peer& peer) noexcept;
