@@ -100,8 +100,7 @@ WEFT_EXPORT int fi_fabric(fi_fabric_attr* attr, fid_fabric** fabric, void* conte
         return -FI_EINVAL;
     return weft::open_fabric(*attr, fabric, context);
 } catch (const std::bad_alloc&) {
-    WEFT_LOG(nullptr, FI_LOG_WARN, FI_LOG_CORE, "out of memory");
-    return -FI_ENOMEM;
+    return weft::log::out_of_memory(__func__);
 }
 
 WEFT_EXPORT int fi_fabric2(fi_info* info, fid_fabric** fabric, uint64_t flags, void* context) {

@@ -58,7 +58,7 @@ private:
     void list_providers() {
         for (const Provider& provider : list_.providers) {
             InfoPtr entry = make_info();
-            entry->fabric_attr->prov_name = copy_string(provider.name());
+            entry->fabric_attr->prov_name = duplicate_string(provider.name());
             entry->fabric_attr->prov_version = provider.api->version;
             found_.append(std::move(entry));
         }
@@ -149,7 +149,7 @@ private:
         std::string name = full_name(provider, as_rxm);
         if (provider.kind == Kind::utility && fabric.prov_name)
             name = std::string(fabric.prov_name).append(";").append(name);
-        free(std::exchange(fabric.prov_name, copy_string(name)));
+        free(std::exchange(fabric.prov_name, duplicate_string(name)));
         fabric.prov_version = provider.api->version;
         fabric.api_version = version_;
         return provider.kind != Kind::utility || admits(name);
@@ -242,6 +242,5 @@ WEFT_EXPORT int fi_getinfo(uint32_t version, const char* node, const char* servi
     }
     return weft::Search(version, node, service, flags, hints).run(info);
 } catch (const std::bad_alloc&) {
-    WEFT_LOG(nullptr, FI_LOG_WARN, FI_LOG_CORE, "out of memory");
-    return -FI_ENOMEM;
+    return weft::log::out_of_memory(__func__);
 }

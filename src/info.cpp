@@ -25,15 +25,15 @@ T* zeroed() {
 
 template <class T>
 T* copy_of(const T* original) {
-    return static_cast<T*>(copy_bytes(original, sizeof(T)));
+    return static_cast<T*>(duplicate_bytes(original, sizeof(T)));
 }
 
 char* copy_name(const char* name) {
-    return name ? copy_string(name) : nullptr;
+    return name ? duplicate_string(name) : nullptr;
 }
 
 uint8_t* copy_key(const uint8_t* key, size_t size) {
-    return size == FI_AV_AUTH_KEY ? nullptr : static_cast<uint8_t*>(copy_bytes(key, size));
+    return size == FI_AV_AUTH_KEY ? nullptr : static_cast<uint8_t*>(duplicate_bytes(key, size));
 }
 
 // A NIC that can't be duplicated is left out.
@@ -74,11 +74,11 @@ void FreeInfo::operator()(fi_info* list) const noexcept {
         free_entry(std::exchange(list, list->next));
 }
 
-void* copy_bytes(const void* bytes, size_t size) {
+void* duplicate_bytes(const void* bytes, size_t size) {
     return bytes ? memcpy(zeroed(size ? size : 1), bytes, size) : nullptr;
 }
 
-char* copy_string(std::string_view text) {
+char* duplicate_string(std::string_view text) {
     auto* copy = static_cast<char*>(zeroed(text.size() + 1));
     text.copy(copy, text.size());
     return copy;
@@ -103,8 +103,8 @@ InfoPtr copy_info(const fi_info& info) {
              .src_addrlen = info.src_addrlen,
              .dest_addrlen = info.dest_addrlen,
              .handle = info.handle};
-    copy->src_addr = copy_bytes(info.src_addr, info.src_addrlen);
-    copy->dest_addr = copy_bytes(info.dest_addr, info.dest_addrlen);
+    copy->src_addr = duplicate_bytes(info.src_addr, info.src_addrlen);
+    copy->dest_addr = duplicate_bytes(info.dest_addr, info.dest_addrlen);
     copy->tx_attr = copy_of(info.tx_attr);
     copy->rx_attr = copy_of(info.rx_attr);
     if (fi_ep_attr* ep = copy->ep_attr = copy_of(info.ep_attr)) {
@@ -152,7 +152,7 @@ InfoPtr pop_info(InfoPtr& list) noexcept {
 WEFT_EXPORT fi_info* fi_dupinfo(const fi_info* info) try {
     return (info ? weft::copy_info(*info) : weft::make_info()).release();
 } catch (const std::bad_alloc&) {
-    WEFT_LOG(nullptr, FI_LOG_WARN, FI_LOG_CORE, "out of memory");
+    weft::log::out_of_memory(__func__);
     return nullptr;
 }
 

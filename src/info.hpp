@@ -20,8 +20,8 @@ InfoPtr make_info();
 // A deep copy of one entry.
 InfoPtr copy_info(const fi_info& info);
 // Null for null.
-void* copy_bytes(const void* bytes, size_t size);
-char* copy_string(std::string_view text);
+void* duplicate_bytes(const void* bytes, size_t size);
+char* duplicate_string(std::string_view text);
 
 class InfoList {
 public:

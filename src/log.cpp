@@ -1,8 +1,11 @@
 #include "src/log.hpp"
 
+#include "src/builtin.hpp"
 #include "src/export.hpp"
 #include "src/log_config.hpp"
+#include "src/log_file.hpp"
 #include "src/text.hpp"
+#include "src/tostr/names.hpp"
 
 #include <algorithm>
 #include <array>
@@ -20,9 +23,7 @@ constinit std::atomic<int> first_level_off{all_levels_on};
 
 namespace {
 
-constexpr fi_provider core{.version = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION),
-                           .fi_version = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION),
-                           .name = "core"};
+constexpr fi_provider core{.version = api_version, .fi_version = api_version, .name = "core"};
 
 // Atomics rather than a lock: a callback may log, and a forked child must be able to.
 constinit std::atomic<decltype(fi_ops_log::enabled)> imported_enabled{nullptr};
@@ -100,8 +101,8 @@ void deliver(const fi_provider* provider, fi_log_level level, fi_log_subsys subs
         return callback(provider, level, subsys, function, line, message.c_str());
     char whole[Message::capacity + 256];
     snprintf(whole, sizeof whole, "libfabric:%d:%lld::%.48s:%s:%.96s():%d<%s> %s", getpid(),
-             static_cast<long long>(time(nullptr)), provider->name, subsys_name(subsys), function, line,
-             level_name(level), message.c_str());
+             static_cast<long long>(time(nullptr)), provider->name, tostr::name_of(subsys, tostr::log_subsystems, "?"),
+             function, line, tostr::name_of(level, tostr::log_levels, "?"), message.c_str());
     write_line(location(), whole);
 }
 
@@ -165,6 +166,12 @@ void print(const fi_provider* provider, fi_log_level level, fi_log_subsys subsys
     va_start(arguments, format);
     deliver(provider, level, subsys, function, line, Message(format, arguments));
     va_end(arguments);
+}
+
+int out_of_memory(const char* function) noexcept {
+    if (enabled(nullptr, FI_LOG_WARN, FI_LOG_CORE))
+        print(nullptr, FI_LOG_WARN, FI_LOG_CORE, function, 0, "out of memory");
+    return -FI_ENOMEM;
 }
 
 void import(const fi_ops_log* callbacks) noexcept {

@@ -42,6 +42,9 @@ inline bool enabled(const fi_provider* provider, fi_log_level level, fi_log_subs
                                                     fi_log_subsys subsys, const char* function, int line,
                                                     const char* format, ...) noexcept;
 
+// Warns that an allocation has failed in a public function of the core, and returns -FI_ENOMEM.
+int out_of_memory(const char* function) noexcept;
+
 // Routes the log through those of the callbacks that are not null. A null table restores the built-in logger.
 void import(const fi_ops_log* callbacks) noexcept;
 

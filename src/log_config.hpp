@@ -1,10 +1,7 @@
-// What the FI_LOG_ variables ask for, and the file that the log goes to.
+// What the FI_LOG_ variables ask for.
 #pragma once
 
 #include <cstdint>
-#include <rdma/fabric.h>
-#include <rdma/providers/fi_log.h>
-#include <string_view>
 
 namespace weft::log {
 
@@ -21,15 +18,5 @@ struct Config {
 // Read once, and silently: check_config() gives the notices.
 const Config& config() noexcept;
 void check_config() noexcept;
-
-const char* level_name(fi_log_level level) noexcept;
-const char* subsys_name(fi_log_subsys subsys) noexcept;
-
-// The descriptor for FI_LOG_LOCATION. A file is created on the first call.
-int location() noexcept;
-void close_location() noexcept;
-
-// Writes a whole line if it can. A closed pipe or a file size limit raises no signal.
-void write_line(int fd, std::string_view line) noexcept;
 
 } // namespace weft::log

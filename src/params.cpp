@@ -116,11 +116,11 @@ public:
         fi_param* const end = params_.get() + count_;
         if (std::any_of(params_.get(), end, [&](const fi_param& each) { return text::same(each.name, variable); }))
             return;
-        end->name = copy_string(variable);
+        end->name = duplicate_string(variable);
         end->type = type;
-        end->help_string = copy_string(help);
+        end->help_string = duplicate_string(help);
         if (const auto value = config::lookup(variable))
-            end->value = copy_string(secret ? "(hidden)" : *value);
+            end->value = duplicate_string(secret ? "(hidden)" : *value);
         ++count_;
     }
 
@@ -131,11 +131,6 @@ private:
     std::unique_ptr<fi_param, FreeParams> params_;
     int count_ = 0;
 };
-
-int out_of_memory() {
-    WEFT_LOG(nullptr, FI_LOG_WARN, FI_LOG_CORE, "out of memory");
-    return -FI_ENOMEM;
-}
 
 } // namespace
 
@@ -173,7 +168,7 @@ WEFT_EXPORT int fi_param_define(const fi_provider* provider, const char* param_n
         definitions.push_back(std::move(definition));
     return 0;
 } catch (const std::bad_alloc&) {
-    return out_of_memory();
+    return log::out_of_memory(__func__);
 }
 
 WEFT_EXPORT int fi_param_get(fi_provider* provider, const char* param_name, void* value) try {
@@ -192,7 +187,7 @@ WEFT_EXPORT int fi_param_get(fi_provider* provider, const char* param_name, void
                expected);
     return expected ? -FI_EINVAL : 0;
 } catch (const std::bad_alloc&) {
-    return out_of_memory();
+    return log::out_of_memory(__func__);
 }
 
 WEFT_EXPORT int fi_getparams(fi_param** params, int* count) try {
@@ -215,7 +210,7 @@ WEFT_EXPORT int fi_getparams(fi_param** params, int* count) try {
     *params = listing.release();
     return 0;
 } catch (const std::bad_alloc&) {
-    return out_of_memory();
+    return log::out_of_memory(__func__);
 }
 
 WEFT_EXPORT void fi_freeparams(fi_param* params) {

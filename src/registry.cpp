@@ -1,6 +1,7 @@
 #include "src/registry.hpp"
 
 #include "src/builtin.hpp"
+#include "src/check_variables.hpp"
 #include "src/log.hpp"
 #include "src/settings.hpp"
 #include "src/spelling.hpp"

@@ -1,11 +1,10 @@
+#include "src/export.hpp"
+
 #include <array>
 #include <climits>
 #include <cstdlib>
 #include <cstring>
-
 #include <rdma/fi_errno.h>
-
-#include "src/export.hpp"
 
 namespace {
 

@@ -1,6 +1,6 @@
 // What happens on dlclose and at exit.
 #include "src/log.hpp"
-#include "src/log_config.hpp"
+#include "src/log_file.hpp"
 #include "src/params.hpp"
 #include "src/registry.hpp"
 

@@ -1,15 +1,14 @@
+#include "prov/util/atomic/atomic.hpp"
+
 #include <atomic>
 #include <complex>
+#include <criterion/criterion.h>
 #include <cstring>
 #include <random>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <thread>
 #include <unistd.h>
-
-#include <criterion/criterion.h>
-
-#include "prov/util/atomic/atomic.hpp"
 
 using weft::atomic::apply;
 using weft::atomic::datatype_size;

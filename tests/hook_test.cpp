@@ -1,16 +1,15 @@
 // The hooks around a made-up provider, which records what it is given.
-#include <cstring>
-#include <deque>
-#include <string>
-
-#include <criterion/criterion.h>
-#include <rdma/fi_collective.h>
-#include <rdma/fi_ext.h>
-#include <rdma/fi_trigger.h>
-
 #include "prov/hook/hook.hpp"
 #include "prov/hook/wrapper.hpp"
 #include "src/log.hpp"
+
+#include <criterion/criterion.h>
+#include <cstring>
+#include <deque>
+#include <rdma/fi_collective.h>
+#include <rdma/fi_ext.h>
+#include <rdma/fi_trigger.h>
+#include <string>
 
 TestSuite(hook, .timeout = 60);
 

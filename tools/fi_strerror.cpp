@@ -1,10 +1,10 @@
 // fi_strerror: says what an error code means.
+#include "tools/common/arguments.hpp"
+
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <rdma/fi_errno.h>
-
-#include "tools/common/arguments.hpp"
 
 namespace {
 

@@ -1,12 +1,11 @@
 // Turning the program's arguments into the provider's. An Inner<T> lives for the length of the provider's call.
 #pragma once
 
-#include <cstring>
-#include <type_traits>
-
-#include <rdma/fi_trigger.h>
-
 #include "prov/hook/wrapper.hpp"
+
+#include <cstring>
+#include <rdma/fi_trigger.h>
+#include <type_traits>
 
 namespace weft::hook {
 

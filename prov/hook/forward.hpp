@@ -1,12 +1,12 @@
 // Makes the entries of a wrapper's ops tables from the slots that they forward to.
 #pragma once
 
+#include "prov/hook/arguments.hpp"
+#include "prov/hook/report.hpp"
+
 #include <algorithm>
 #include <string_view>
 #include <tuple>
-
-#include "prov/hook/arguments.hpp"
-#include "prov/hook/report.hpp"
 
 namespace weft::hook {
 

@@ -1,3 +1,10 @@
+#include "prov/hook/hook.hpp"
+#include "prov/hook/wrapper.hpp"
+#include "prov/util/base/list.hpp"
+#include "src/log.hpp"
+#include "src/text.hpp"
+#include "src/tostr/writer.hpp"
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -5,13 +12,6 @@
 #include <cstring>
 #include <unistd.h>
 #include <utility>
-
-#include "prov/hook/hook.hpp"
-#include "prov/hook/wrapper.hpp"
-#include "prov/util/base/list.hpp"
-#include "src/log.hpp"
-#include "src/text.hpp"
-#include "src/tostr/writer.hpp"
 
 namespace weft::hook {
 namespace {

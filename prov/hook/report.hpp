@@ -1,12 +1,12 @@
 // Describing a call that has returned to the fabric's observer.
 #pragma once
 
-#include <initializer_list>
-#include <tuple>
-
 #include "prov/hook/arguments.hpp"
 #include "prov/util/atomic/atomic.hpp"
 #include "src/enum.hpp"
+
+#include <initializer_list>
+#include <tuple>
 
 namespace weft::hook {
 

@@ -1,9 +1,9 @@
 #include "prov/hook/special.hpp"
 
-#include <rdma/fi_ext.h>
-
 #include "prov/hook/forward.hpp"
 #include "src/enum.hpp"
+
+#include <rdma/fi_ext.h>
 
 namespace weft::hook {
 namespace {

@@ -1,13 +1,13 @@
-#include <algorithm>
-#include <cinttypes>
-#include <string_view>
-
 #include "prov/hook/hook.hpp"
 #include "prov/hook/report.hpp"
 #include "src/log.hpp"
 #include "src/text.hpp"
 #include "src/tostr/names.hpp"
 #include "src/tostr/writer.hpp"
+
+#include <algorithm>
+#include <cinttypes>
+#include <string_view>
 
 namespace weft::hook {
 namespace {

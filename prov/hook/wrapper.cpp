@@ -1,8 +1,8 @@
 #include "prov/hook/wrapper.hpp"
 
-#include <cstring>
-
 #include "prov/hook/report.hpp"
+
+#include <cstring>
 
 namespace weft::hook {
 

@@ -1,12 +1,12 @@
 // The program holds wrappers, and the provider sees only its own objects.
 #pragma once
 
+#include "prov/hook/observer.hpp"
+#include "src/builtin.hpp"
+
 #include <memory>
 #include <mutex>
 #include <unordered_map>
-
-#include "prov/hook/observer.hpp"
-#include "src/builtin.hpp"
 
 namespace weft::hook {
 

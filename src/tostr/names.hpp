@@ -158,11 +158,11 @@ inline constexpr Name orders[] = {
 #undef NAME
 // clang-format on
 
-constexpr const char* name_of(uint64_t value, Names names) noexcept {
+constexpr const char* name_of(uint64_t value, Names names, const char* otherwise = "Unknown") noexcept {
     for (const Name& name : names)
         if (name.value == value)
             return name.text;
-    return "Unknown";
+    return otherwise;
 }
 
 } // namespace weft::tostr

@@ -1,9 +1,9 @@
 #include "src/tostr/structures.hpp"
 
-#include <cinttypes>
-
 #include "src/enum.hpp"
 #include "src/tostr/values.hpp"
+
+#include <cinttypes>
 
 namespace weft::tostr {
 namespace {

@@ -1,9 +1,9 @@
 // The API's structures as YAML: a title, and under it one line for each member.
 #pragma once
 
-#include <rdma/fi_domain.h>
-
 #include "src/tostr/writer.hpp"
+
+#include <rdma/fi_domain.h>
 
 namespace weft::tostr {
 

@@ -1,9 +1,9 @@
-#include <cstring>
-
 #include "src/enum.hpp"
 #include "src/export.hpp"
 #include "src/tostr/structures.hpp"
 #include "src/tostr/values.hpp"
+
+#include <cstring>
 
 namespace weft::tostr {
 namespace {

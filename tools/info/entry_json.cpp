@@ -11,10 +11,8 @@ namespace {
 
 // A number without a name is written as a number.
 void write_name(Json& json, uint64_t value, tostr::Names names) {
-    for (const tostr::Name& name : names)
-        if (name.value == value)
-            return json.value(name.text);
-    json.value(value);
+    const char* name = tostr::name_of(value, names, nullptr);
+    name ? json.value(name) : json.value(value);
 }
 
 void write_flags(Json& json, uint64_t flags, tostr::Names names) {

@@ -8,7 +8,7 @@
 namespace weft {
 namespace {
 
-using Request = std::shared_ptr<ConnectionRequest>;
+using RequestPtr = std::shared_ptr<ConnectionRequest>;
 
 constexpr fi_ops_ep passive_ops{
     .size = sizeof(fi_ops_ep),
@@ -35,7 +35,7 @@ constexpr fi_ops_cm passive_cm_ops{
 };
 
 void replace_address(void*& address, size_t& size, const Name& name) {
-    std::free(std::exchange(address, copy_bytes(name.data(), name.size())));
+    std::free(std::exchange(address, duplicate_bytes(name.data(), name.size())));
     size = name.size();
 }
 
@@ -58,7 +58,7 @@ public:
         announce();
     }
 
-    void add(const Request& request) {
+    void add(const RequestPtr& request) {
         const std::scoped_lock lock(mutex_);
         require(requests_.size() < limit_ + max_unannounced, FI_ENOSPC,
                 "refused a connection: too many requests are waiting for fi_accept or fi_reject (FI_BACKLOG)");
@@ -72,7 +72,7 @@ public:
     }
 
     // The handle may be stale.
-    Request find(const ::fid* handle) noexcept {
+    RequestPtr find(const ::fid* handle) noexcept {
         const std::scoped_lock lock(mutex_);
         const auto entry = std::ranges::find(requests_, handle, handle_of);
         return entry != requests_.end() ? entry->request : nullptr;
@@ -110,7 +110,7 @@ public:
 
 private:
     struct Entry {
-        Request request;
+        RequestPtr request;
         // Null once it is announced.
         InfoPtr info;
     };
@@ -238,13 +238,13 @@ int PassiveEndpoint::listen() {
 }
 
 int PassiveEndpoint::reject(::fid* handle, const void* data, size_t size) {
-    const Request request = backlog_->find(handle);
+    const RequestPtr request = backlog_->find(handle);
     require(request != nullptr, FI_EINVAL, "the handle is not an unanswered request of this passive endpoint");
     request->reject(connection_data(data, size));
     return 0;
 }
 
-void PassiveEndpoint::on_request(const Request& request) noexcept {
+void PassiveEndpoint::on_request(const RequestPtr& request) noexcept {
     try {
         backlog_->add(request);
     } catch (const std::exception&) {

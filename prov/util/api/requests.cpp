@@ -13,9 +13,7 @@ void append(Buffers& buffers, const void* data, size_t size) {
 }
 
 void fill(Buffers& buffers, const iovec* pieces, size_t count) {
-    require(count <= limits::iov_limit, FI_EINVAL, "there are more buffers than iov_limit");
-    require(pieces || count == 0, FI_EINVAL, "the list of buffers is null");
-    for (const iovec& piece : std::span(pieces, count))
+    for (const iovec& piece : local_pieces(pieces, count))
         append(buffers, piece.iov_base, piece.iov_len);
 }
 
@@ -25,9 +23,7 @@ size_t bytes_in(size_t count, size_t element) {
 }
 
 void fill(Buffers& buffers, const fi_ioc* pieces, size_t count, size_t element) {
-    require(count <= limits::iov_limit, FI_EINVAL, "there are more buffers than iov_limit");
-    require(pieces || count == 0, FI_EINVAL, "the list of buffers is null");
-    for (const fi_ioc& piece : std::span(pieces, count))
+    for (const fi_ioc& piece : local_pieces(pieces, count))
         append(buffers, piece.addr, bytes_in(piece.count, element));
 }
 

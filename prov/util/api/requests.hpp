@@ -11,6 +11,13 @@ namespace weft {
 uint64_t transmit_call_flags(const Endpoint& endpoint, uint64_t flags);
 uint64_t receive_call_flags(uint64_t flags, uint64_t kind);
 
+template <class Piece>
+std::span<const Piece> local_pieces(const Piece* pieces, size_t count) {
+    require(count <= limits::iov_limit, FI_EINVAL, "there are more buffers than iov_limit");
+    require(pieces || count == 0, FI_EINVAL, "the list of buffers is null");
+    return {pieces, count};
+}
+
 // `kind` is FI_MSG or FI_TAGGED.
 Request send_request(const Endpoint& endpoint, const fi_msg_tagged& message, uint64_t kind, uint64_t flags);
 ReceiveRequest receive_request(const Endpoint& endpoint, const fi_msg_tagged& message, uint64_t kind, uint64_t flags);

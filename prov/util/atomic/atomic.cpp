@@ -1,11 +1,11 @@
 #include "prov/util/atomic/atomic.hpp"
 
+#include "prov/util/atomic/kernels.hpp"
+#include "src/enum.hpp"
+
 #include <array>
 #include <mutex>
 #include <utility>
-
-#include "prov/util/atomic/kernels.hpp"
-#include "src/enum.hpp"
 
 namespace weft::atomic {
 namespace {

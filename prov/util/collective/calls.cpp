@@ -41,12 +41,11 @@ void assign(Buffers& buffers, const void* data, size_t size) {
 }
 
 Buffers buffers_of(const fi_ioc* pieces, size_t count, size_t element) {
-    require(pieces || count == 0, FI_EINVAL, "the list of buffers is null");
     Buffers buffers;
-    for (const fi_ioc& piece : std::span(pieces, count)) {
+    for (const fi_ioc& piece : local_pieces(pieces, count)) {
         require(piece.count <= limits::max_msg_size, FI_EMSGSIZE, "a buffer is longer than max_msg_size");
         require(piece.addr || piece.count == 0, FI_EINVAL, "a buffer is null");
-        require(buffers.append(piece.addr, piece.count * element), FI_EINVAL, "there are more buffers than iov_limit");
+        static_cast<void>(buffers.append(piece.addr, piece.count * element));
     }
     return buffers;
 }

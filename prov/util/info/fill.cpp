@@ -69,7 +69,7 @@ template <class Attr>
 void copy_key(const Attr& wanted, uint32_t version, Attr& attr) {
     attr.auth_key_size = version >= FI_VERSION(1, 5) ? wanted.auth_key_size : 0;
     if (attr.auth_key_size)
-        attr.auth_key = static_cast<uint8_t*>(copy_bytes(wanted.auth_key, attr.auth_key_size));
+        attr.auth_key = static_cast<uint8_t*>(duplicate_bytes(wanted.auth_key, attr.auth_key_size));
 }
 
 } // namespace

@@ -84,12 +84,12 @@ fi_info& Query::add(const Offer& offer, const Site& site) {
     InfoPtr entry = make_info();
     fill_attributes(offer, hints, *entry);
     entry->addr_format = site.addr_format;
-    entry->src_addr = copy_bytes(site.src_addr, site.src_addrlen);
+    entry->src_addr = duplicate_bytes(site.src_addr, site.src_addrlen);
     entry->src_addrlen = site.src_addr ? site.src_addrlen : 0;
-    entry->dest_addr = copy_bytes(site.dest_addr, site.dest_addrlen);
+    entry->dest_addr = duplicate_bytes(site.dest_addr, site.dest_addrlen);
     entry->dest_addrlen = site.dest_addr ? site.dest_addrlen : 0;
-    entry->fabric_attr->name = copy_string(site.fabric);
-    entry->domain_attr->name = copy_string(site.domain);
+    entry->fabric_attr->name = duplicate_string(site.fabric);
+    entry->domain_attr->name = duplicate_string(site.domain);
 
     // Each of these structures starts with its fid.
     OpenObject::Name name{provider, std::string(site.fabric), ""};
