@@ -35,6 +35,15 @@ AS_IF([test "$enable_sanitizers" != no],
   [AC_SUBST([SANITIZER_FLAGS], ["-fsanitize=$enable_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"])])
 AM_CONDITIONAL([SANITIZED], [test "$enable_sanitizers" != no])
 
+dnl Unless it is sanitized, the library brings its own C++ runtime.
+AS_IF([test "$enable_sanitizers" = no], [
+  AC_MSG_CHECKING([whether $CXX links libstdc++ statically])
+  weft_ldflags=$LDFLAGS
+  LDFLAGS="$LDFLAGS -static-libstdc++"
+  AC_LINK_IFELSE([AC_LANG_PROGRAM([], [[throw 0;]])], [AC_MSG_RESULT([yes])],
+    [AC_MSG_ERROR([libstdc++.a is missing: install the libstdc++-N-dev of this compiler, or libstdc++-static])])
+  LDFLAGS=$weft_ldflags])
+
 PKG_CHECK_MODULES([NUMA], [numa], [], [AC_MSG_ERROR([libnuma is missing: install libnuma-dev])])
 PKG_CHECK_MODULES([SODIUM], [libsodium], [], [AC_MSG_ERROR([libsodium is missing: install libsodium-dev])])
 
