@@ -1,9 +1,9 @@
 #include "src/tostr/structures.hpp"
 
-#include <cinttypes>
-
 #include "src/enum.hpp"
 #include "src/tostr/values.hpp"
+
+#include <cinttypes>
 
 namespace weft::tostr {
 namespace {
@@ -26,6 +26,11 @@ public:
         line(key).text("[ ");
         write_flags(out_, value, names);
         out_.text(" ]\n");
+    }
+
+    void protocol(const char* key, uint32_t value) {
+        write_protocol(line(key), value);
+        out_.text("\n");
     }
 
     void address(const char* key, uint32_t format, const void* value, size_t size) {
@@ -81,7 +86,7 @@ void members(Block to, const fi_rx_attr& from) {
 
 void members(Block to, const fi_ep_attr& from) {
     MEMBER(name, type, ep_types);
-    MEMBER(name, protocol, protocols);
+    MEMBER(protocol, protocol);
     MEMBER(number, protocol_version);
     MEMBER(number, max_msg_size);
     MEMBER(number, msg_prefix_size);
