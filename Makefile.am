@@ -1,8 +1,6 @@
 # Each folder adds to these lists in its Makefile.include.
 bin_PROGRAMS =
 bin_SCRIPTS =
-dist_bin_SCRIPTS =
-noinst_PROGRAMS =
 check_PROGRAMS =
 TESTS =
 CLEANFILES =

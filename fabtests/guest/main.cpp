@@ -204,8 +204,9 @@ int main(int argc, char** argv) {
             if (mode == name)
                 _exit(sweep(plan, resource));
     }
-    std::fputs("usage: fi_guest unload|allocations|descriptors|mappings|verbs|limit LIBRARY PROVIDER ENDPOINT-TYPE-NUMBER\n"
-               "fi_conformance runs this program for promises 1 and 17.\n",
-               stderr);
+    std::fputs(
+        "usage: fi_guest unload|allocations|descriptors|mappings|verbs|limit LIBRARY PROVIDER ENDPOINT-TYPE-NUMBER\n"
+        "fi_conformance runs this program for promises 1 and 17.\n",
+        stderr);
     return 2;
 }

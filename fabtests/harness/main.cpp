@@ -82,6 +82,12 @@ uint64_t parse_number(const std::string& word, const char* what, uint64_t least,
     return value;
 }
 
+[[noreturn]] void print_and_exit(const char* text) {
+    if (std::fputs(text, stdout) < 0 || std::fflush(stdout) != 0)
+        throw std::runtime_error(std::string("cannot write the output: ") + std::strerror(errno));
+    std::exit(0);
+}
+
 Options parse(int argc, char** argv) {
     constexpr option known[] = {{"provider", 1, nullptr, 'p'},
                                 {"endpoint", 1, nullptr, 'e'},
@@ -118,8 +124,8 @@ Options parse(int argc, char** argv) {
         case 'v': options.verbose = true; break;
         case 'S': options.serve = optarg; break;
         case 'C': options.server = optarg; break;
-        case 'h': std::fputs(usage, stdout); std::exit(0);
-        case 'V': std::puts("fi_conformance (" PACKAGE_NAME ") " PACKAGE_VERSION); std::exit(0);
+        case 'h': print_and_exit(usage);
+        case 'V': print_and_exit("fi_conformance (" PACKAGE_NAME ") " PACKAGE_VERSION "\n");
         default: throw std::runtime_error("see --help for the options");
         }
         // clang-format on

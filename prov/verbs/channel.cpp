@@ -59,11 +59,14 @@ void Channel::resolve(rdma_cm_id& id, const SockAddr& peer) const {
         throw_verbs_errno("resolve its address");
 }
 
-bool Channel::continue_look_up(rdma_cm_id& id, const CmEvent& event) const noexcept {
+bool Channel::continue_look_up(rdma_cm_id& id, const CmEvent& event) const {
+    const bool has_address = event.type == RDMA_CM_EVENT_ADDR_RESOLVED;
+    if (!has_address && event.type != RDMA_CM_EVENT_ROUTE_RESOLVED)
+        return false;
     rdma_conn_param nothing{};
-    if (event.type == RDMA_CM_EVENT_ADDR_RESOLVED)
-        return cm.resolve_route(&id, timeout_ms_) == 0;
-    return event.type == RDMA_CM_EVENT_ROUTE_RESOLVED && cm.connect(&id, &nothing) == 0;
+    if ((has_address ? cm.resolve_route(&id, timeout_ms_) : cm.connect(&id, &nothing)) != 0)
+        throw_verbs_errno("look a peer up");
+    return true;
 }
 
 void Channel::adopt(rdma_cm_id& id, CmHandler& handler) {

@@ -55,7 +55,7 @@ public:
     // Starts to look for the link address of `peer`, from an identifier that is bound.
     void resolve(rdma_cm_id& id, const SockAddr& peer) const;
     // Takes the step that follows an event in a look-up of a datagram service. Returns false if there is none.
-    bool continue_look_up(rdma_cm_id& id, const CmEvent& event) const noexcept;
+    bool continue_look_up(rdma_cm_id& id, const CmEvent& event) const;
     // Gives an identifier, which may be another channel's, to a new owner.
     void adopt(rdma_cm_id& id, CmHandler& handler);
     // Hands out the events that have come, without blocking.

@@ -67,7 +67,8 @@ Device::~Device() {
 
 // No query tells how much a device takes inline.
 uint32_t Device::try_queue_pair() const {
-    const Owned<ibv_cq> queue(created(ibv.create_cq(context_.get(), 2, nullptr, nullptr, 0), "create a completion queue"));
+    const Owned<ibv_cq> queue(
+        created(ibv.create_cq(context_.get(), 2, nullptr, nullptr, 0), "create a completion queue"));
     for (uint32_t size = 256;; size = size > 32 ? size / 2 : 0) {
         ibv_qp_init_attr wanted{
             .send_cq = queue.get(), .recv_cq = queue.get(), .cap = {1, 1, 1, 1, size}, .qp_type = IBV_QPT_RC};

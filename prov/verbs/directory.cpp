@@ -44,7 +44,9 @@ std::optional<Directory::Route> Directory::find(const Name& name) {
         channel_.dispatch();
     if (entry.route.handle || entry.question)
         return entry.route.handle ? std::optional(entry.route) : std::nullopt;
+    const int error = entry.error;
     entries_.erase(place);
+    require(error == 0, error, "the datagram's destination could not be looked up");
     WEFT_LOG(&provider, FI_LOG_WARN, FI_LOG_EP_DATA, "dropped a datagram: no endpoint answers at %s",
              to_sockaddr(name).str().c_str());
     return Route();
@@ -60,13 +62,13 @@ void Directory::ask(Entry& entry, const Name& name) {
 }
 
 void Directory::Entry::on_event(CmEvent& event) noexcept {
-    if (directory->channel_.continue_look_up(*question, event))
-        return;
     try {
+        if (directory->channel_.continue_look_up(*question, event))
+            return;
         if (event.type == RDMA_CM_EVENT_ESTABLISHED)
             learn(event.parameters.ud);
     } catch (const std::exception&) {
-        log_exception(&provider, FI_LOG_EP_DATA);
+        error = log_exception(&provider, FI_LOG_EP_DATA);
     }
     finish();
 }

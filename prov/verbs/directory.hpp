@@ -40,7 +40,7 @@ public:
     Directory(Device& device, Reactor& reactor, const SockAddr& source)
         : device_(device), channel_(reactor), source_(source) {}
 
-    // Nothing while the first look-up is under way. After one that failed, a route with no handle, once.
+    // Nothing while the first look-up is under way. After one that nobody answered, a route with no handle, once.
     std::optional<Route> find(const Name& name);
     // Whether the Reactor will have answers.
     bool is_asking() const noexcept { return !asking_.empty(); }
@@ -56,6 +56,8 @@ private:
         ibv_ah_attr path{};
         Owned<rdma_cm_id> question;
         Time asked_at;
+        // A failure on this host, which the program must hear of.
+        int error = 0;
     };
 
     void ask(Entry& entry, const Name& name);

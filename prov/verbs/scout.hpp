@@ -2,7 +2,9 @@
 // program. A service look-up can: the host's kernel answers it, if only to say that there is no such service.
 #pragma once
 
+#include "prov/util/base/error.hpp"
 #include "prov/verbs/channel.hpp"
+#include "prov/verbs/provider.hpp"
 
 namespace weft::verbs {
 
@@ -25,7 +27,7 @@ private:
         if (event.type == RDMA_CM_EVENT_ESTABLISHED || (event.type == RDMA_CM_EVENT_UNREACHABLE && event.status > 0))
             deadline_ = Time::max();
         // Each step waits for this program's next call, which is not the host's fault.
-        else if (channel_.continue_look_up(*id_, event))
+        else if (guarded(&provider, FI_LOG_EP_CTRL, [&] { return int{channel_.continue_look_up(*id_, event)}; }) > 0)
             deadline_ = coarse_now() + patience_;
     }
 

@@ -22,7 +22,8 @@ def test_an_unknown_option_is_named(tool):
     assert done.stdout == "" and "--frobnicate" in done.stderr
 
 
-@pytest.mark.parametrize("tool", ["fi_bench", "fi_info", "fi_pingpong", "fi_strerror"])
+@pytest.mark.parametrize("tool", [tool for tool in TOOLS if tool != "weft-run"])
 def test_output_that_is_lost_is_a_failure(tool):
+    status = 2 if tool == "fi_conformance" else 1
     with open("/dev/full", "w") as full:
-        assert "No space left" in run(BUILD / "bin" / tool, "--help", stdout=full, status=1).stderr
+        assert "No space left" in run(BUILD / "bin" / tool, "--help", stdout=full, status=status).stderr

@@ -12,8 +12,7 @@
 namespace weft {
 namespace {
 
-// The header deprecates these two names.
-constexpr int mr_basic = 1 << 0;
+// FI_REG_MR, which the header deprecates.
 constexpr uint64_t bind_registrations = 1ULL << 59;
 
 constexpr fi_ops_domain domain_ops{
@@ -59,8 +58,8 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
       // Event queues drive connected endpoints, and belong to the fabric, outside what FI_THREAD_DOMAIN serialises.
       locked_(info.domain_attr->threading != FI_THREAD_DOMAIN || automatic_progress_ ||
               (info.ep_attr && info.ep_attr->type == FI_EP_MSG)),
-      virtual_addresses_((info.domain_attr->mr_mode & (FI_MR_VIRT_ADDR | mr_basic)) != 0),
-      chooses_keys_((info.domain_attr->mr_mode & (FI_MR_PROV_KEY | mr_basic)) != 0),
+      virtual_addresses_((info.domain_attr->mr_mode & (FI_MR_VIRT_ADDR | FI_MR_BASIC)) != 0),
+      chooses_keys_((info.domain_attr->mr_mode & (FI_MR_PROV_KEY | FI_MR_BASIC)) != 0),
       av_type_(info.domain_attr->av_type),
       auth_key_(key_from(info.domain_attr->auth_key, info.domain_attr->auth_key_size)),
       adapter_(fabric.backend().open_adapter(info)),
