@@ -37,7 +37,7 @@ void CellChain::give_back_first() noexcept {
 }
 
 void CellChain::reclaim() noexcept {
-    if (!consumed_ || count_ == 0)
+    if (!consumed_)
         return;
     // The acquire keeps the next writes to a cell after the reader's last reads.
     const uint32_t consumed = copier_.read_count(*consumed_);

@@ -44,6 +44,7 @@ public:
         return filled_ + size <= cell_size ? static_cast<uint32_t>(cell * cell_size + filled_) : no_room;
     }
 
+    // It also keeps the Copier's sense of distance fresh.
     void reclaim() noexcept;
     const Copier& copier() const noexcept { return copier_; }
     bool empty() const noexcept { return count_ == 0; }

@@ -15,6 +15,7 @@ public:
     uint32_t read_count(const std::atomic<uint32_t>& count) noexcept;
 
     uint32_t last_count() const noexcept { return last_count_; }
+    bool is_far() const noexcept { return far_; }
 
     // If not, data of this size may as well be built in place.
     bool streams(size_t size) const noexcept { return far_ && size >= shortest_stream; }

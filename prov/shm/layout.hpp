@@ -1,11 +1,11 @@
-// What shm peers share. Each word has one writer, but a peer may write anything anywhere: every value is read once,
-// and checked before it is used.
+// What shm peers share. A peer may write anything anywhere: every value is read once, and checked before it is used.
 #pragma once
 
 #include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <sys/uio.h>
 
 namespace weft::shm {
 
@@ -20,6 +20,11 @@ enum class Content : uint8_t {
     frame,
     request_bulk,
     reply_bulk,
+    // The slot holds the address of bulk data in the writer's own memory. See Handover.
+    request_handover,
+    reply_handover,
+    // The writer has opened its Share.
+    invitation,
 };
 
 struct Place {
@@ -58,14 +63,46 @@ enum State : uint32_t {
 // What one end of a link tells the other.
 struct Side {
     alignas(isolated) std::atomic<uint32_t> state;
+    // Not 0 while it will read the other's memory when asked to.
+    std::atomic<uint32_t> reads_memory;
     alignas(isolated) std::atomic<uint32_t> consumed;
     // The count, above the number of slots that were written before it.
     alignas(isolated) std::atomic<uint64_t> acknowledged;
 };
 
+// The fate of the latest handover. Whichever side ends it first decides how much was taken.
+struct Handover {
+    enum Phase : uint8_t { open = 1, reading, ended };
+
+    // Laid out as a slot's word, with the stamp of the handover's slot.
+    alignas(isolated) std::atomic<uint64_t> word;
+
+    static uint64_t make_word(uint32_t stamp, Phase phase, size_t taken = 0) noexcept {
+        return taken << 40 | uint64_t{phase} << 32 | stamp;
+    }
+    static uint8_t phase_of(uint64_t word) noexcept { return static_cast<uint8_t>(word >> 32); }
+    static size_t size_of(uint64_t word) noexcept { return word >> 40; }
+};
+
+// The part of a copy that its reader leaves to the owner of the data.
+struct Share {
+    static constexpr size_t max_pieces = 16;
+    enum Phase : uint32_t { idle, open, writing };
+
+    alignas(isolated) std::atomic<uint32_t> phase;
+    std::atomic<uint32_t> count;
+    std::atomic<uint64_t> proof;
+    std::atomic<uint64_t> written;
+    // The owner passes these to its kernel where they lie, so that the reader can revoke them.
+    std::array<iovec, max_pieces> from;
+    std::array<iovec, max_pieces> to;
+};
+
 // A link's memory, which the dialler creates. Index 0 is written by the dialler.
 struct LinkMemory {
     std::array<Side, 2> sides;
+    std::array<Handover, 2> handovers;
+    std::array<Share, 2> shares;
     alignas(4096) std::array<std::array<Slot, ring_slots>, 2> rings;
 };
 
@@ -85,6 +122,14 @@ inline constexpr size_t cell_count = 2048;
 inline constexpr size_t cells_size = cell_size * cell_count;
 inline constexpr size_t segment_size = page + cells_size;
 
+// Two random words in an endpoint's private memory.
+struct Cookie {
+    // Peers are told it. Reading it back proves that a process id is still the endpoint's.
+    uint64_t told;
+    // Knowing it proves that a peer can read the endpoint's memory.
+    uint64_t proof;
+};
+
 // The first bytes on the socket, in each direction. The dialler's come with the descriptors of its segment and of the
 // link's memory, and the answer with that of the other segment. Every later byte is a wake-up.
 struct Introduction {
@@ -92,11 +137,11 @@ struct Introduction {
 
     uint64_t magic;
     uint64_t link_number;
-    // A word in the sender's private memory, by which a process id is proved to be still the sender's.
     uint64_t cookie_address;
     uint64_t cookie;
 };
 
 static_assert(std::atomic<uint64_t>::is_always_lock_free && sizeof(Slot) == 64 && sizeof(Bell) <= page);
+static_assert(offsetof(LinkMemory, rings) == 4096);
 
 } // namespace weft::shm

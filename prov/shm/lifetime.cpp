@@ -1,4 +1,4 @@
-// A link's life outside its rings: meeting the peer, reading its memory, and parting.
+// A link's life outside its rings: meeting the peer, and parting.
 #include "prov/shm/transport.hpp"
 #include "src/log.hpp"
 
@@ -27,8 +27,9 @@ void Tether::on_ready(uint32_t /*events*/) noexcept {
 }
 
 ShmLink::ShmLink(ShmTransport& transport, Fd socket, Role role)
-    : Link(link_traits), transport_(transport), engine_(transport.engine()), peer_pid_(check_peer(socket)) {
-    tether_ = std::make_unique<Tether>(*this, engine_.reactor(), transport.pool(), std::move(socket));
+    : Link(link_traits), transport_(transport), engine_(transport.engine()), peer_memory_(check_peer(socket)),
+      tether_(std::make_unique<Tether>(*this, engine_.reactor(), transport.pool(), std::move(socket))),
+      joint_copy_(peer_memory_, tether_->socket) {
     set_state(cold, true);
     set_state(sleeps, transport.may_sleep());
     number = transport.next_number();
@@ -51,7 +52,7 @@ ShmLink::~ShmLink() {
 
 std::array<char, 64> ShmLink::origin() const noexcept {
     std::array<char, 64> text{};
-    std::snprintf(text.data(), text.size(), "process %d", peer_pid_);
+    std::snprintf(text.data(), text.size(), "process %d", peer_memory_.pid());
     return text;
 }
 
@@ -61,11 +62,15 @@ void ShmLink::map_rings(const Fd& memory, Role role) {
     const size_t own = role == Role::dialler ? 0 : 1;
     ours_ = &shared->sides[own];
     theirs_ = &shared->sides[1 - own];
+    outgoing_ = &shared->handovers[own];
+    incoming_ = &shared->handovers[1 - own];
+    joint_copy_.attach(shared->shares[own], shared->shares[1 - own]);
     out_ = shared->rings[own].data();
     in_ = shared->rings[1 - own].data();
     // A ring is polled far more often than it is written, so it goes where its reader is.
     rings_.prefer_local_node(static_cast<size_t>(reinterpret_cast<const std::byte*>(in_) - rings_.data()),
                              sizeof shared->rings[0]);
+    ours_->reads_memory.store(transport_.uses_cma() && !peer_memory_.forbidden(), std::memory_order_relaxed);
     ours_->state.store(state_, std::memory_order_release);
     tether_->cells.follow(&theirs_->consumed);
 }
@@ -86,6 +91,7 @@ bool ShmLink::meet_peer() {
         introduce(tether_->socket, transport_.introduction(number), std::array{transport_.segment().get()});
     }
     peer_ = met->introduction;
+    peer_memory_.meet(peer_);
     peer_bell_ = reinterpret_cast<Bell*>(peer_bell_page_.data());
     return true;
 }
@@ -105,30 +111,6 @@ void ShmLink::on_socket_ready() noexcept {
         hung_up_ = true;
     if (inspect())
         transport_.note_activity(*this);
-}
-
-std::unique_ptr<Exposure> ShmLink::expose(const Buffers& buffers) noexcept {
-    return transport_.uses_cma() ? expose_addresses(buffers) : nullptr;
-}
-
-bool ShmLink::steal(const wire::Terms::Term& from, MutableBytes to) noexcept {
-    if (!may_steal_ || !transport_.uses_cma() || peer_pid_ == 0)
-        return false;
-    uint64_t cookie = 0;
-    const std::array<iovec, 2> local{{{&cookie, sizeof cookie}, {to.data(), to.size()}}};
-    // NOLINTBEGIN(performance-no-int-to-ptr)
-    const std::array<iovec, 2> remote{{{reinterpret_cast<void*>(peer_.cookie_address), sizeof cookie},
-                                       {reinterpret_cast<void*>(from.addr), to.size()}}};
-    // NOLINTEND(performance-no-int-to-ptr)
-    const ssize_t size = process_vm_readv(peer_pid_, local.data(), local.size(), remote.data(), remote.size(), 0);
-    if (size != static_cast<ssize_t>(sizeof cookie + to.size()) || cookie != peer_.cookie) {
-        // Yama, seccomp and pid namespaces don't relent, but one buffer may just have been unreadable.
-        may_steal_ = size >= 0 || errno == EFAULT || errno == ENOMEM;
-        WEFT_LOG(engine_.provider(), FI_LOG_INFO, FI_LOG_EP_DATA, "process_vm_readv failed, so the sender must copy");
-        return false;
-    }
-    full_fence();
-    return !has_frame() && (theirs_->state.load(std::memory_order_relaxed) & (closed | gone)) == 0;
 }
 
 } // namespace weft::shm

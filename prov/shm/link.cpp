@@ -11,9 +11,6 @@ namespace {
 constexpr unsigned slots_per_drain = 64;
 constexpr size_t bulk_per_drain = 512 << 10;
 
-// A payload of this size would only push itself, and the cells, out of a shared cache.
-constexpr size_t too_large_to_cache = 8 << 20;
-
 // All of a frame's lines, and the first of bulk data, are asked for at once.
 void prefetch(Bytes bytes) noexcept {
     for (size_t at = 0; at < std::min(bytes.size(), wire::max_frame); at += sizeof(Slot))
@@ -83,12 +80,17 @@ void ShmLink::commit_frame(size_t size) noexcept {
 size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept {
     if (std::exchange(read_at_last_frame_, read_) != read_)
         bulk_since_input_ = 0;
+    if (const size_t taken = has_slot() ? hand_over(stream, bytes, total) : 0) {
+        bulk_since_input_ += taken;
+        return taken;
+    }
     const size_t size = std::min(bytes.size(), piece_size(total, bulk_since_input_));
     std::byte* out = has_slot() ? reserve_in_cell(size) : nullptr;
     if (!out)
         return 0;
     tether_->cells.copier().copy(out, bytes.data(), size);
     bulk_since_input_ += size;
+    cells_before_handover_ -= std::min(cells_before_handover_, size);
     publish_cell(stream == wire::Stream::request ? Content::request_bulk : Content::reply_bulk, size);
     return size;
 }
@@ -126,6 +128,15 @@ inline bool ShmLink::deliver(const Slot& slot, uint64_t word) noexcept {
     const size_t size = word >> 40;
     if (content == Content::frame_in_slot && size <= slot.payload.size()) [[likely]]
         return engine_.on_frame(*this, {slot.payload.data(), size});
+
+    if (content == Content::request_handover || content == Content::reply_handover)
+        return take_over(content == Content::request_handover ? wire::Stream::request : wire::Stream::reply,
+                         read_once<uint64_t>(slot.payload.data()), size);
+    if (content == Content::invitation) {
+        if (transport_.uses_cma())
+            joint_copy_.help(transport_.cookie().proof);
+        return true;
+    }
 
     Bytes payload = slot.payload;
     Place place{};
@@ -210,7 +221,10 @@ bool ShmLink::drain_from(uint32_t start) noexcept {
     const bool consumed = read_ != start;
     if (consumed)
         publish_consumed();
-    return take_acknowledgement() || consumed;
+    const bool fetching = !fetches_.empty();
+    if (fetching)
+        run_fetches();
+    return take_acknowledgement() || consumed || fetching;
 }
 
 inline void ShmLink::publish_consumed() noexcept {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "prov/shm/cells.hpp"
+#include "prov/shm/joint_copy.hpp"
 #include "prov/shm/socket.hpp"
 #include "prov/util/engine/engine.hpp"
 #include "prov/util/os/mapping.hpp"
@@ -75,7 +76,9 @@ public:
     size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept override;
     void acknowledge(uint32_t count) noexcept override;
     void say_goodbye() noexcept override;
+    bool prefers_offer(size_t size) noexcept override;
     std::unique_ptr<Exposure> expose(const Buffers& buffers) noexcept override;
+    bool fetch(const wire::Terms& from, const Buffers& to) noexcept override;
     bool steal(const wire::Terms::Term& from, MutableBytes to) noexcept override;
 
     // These need the peer's introduction.
@@ -105,6 +108,12 @@ public:
     bool hot = false;
 
 private:
+    struct Fetch {
+        Piece piece;
+        // Of its payload.
+        bool last;
+    };
+
     Slot& next_slot() const noexcept { return out_[written_ % ring_slots]; }
 
     [[gnu::always_inline]] bool has_slot() noexcept {
@@ -147,6 +156,15 @@ private:
     bool take_acknowledgement() noexcept;
     bool apply_acknowledgement(uint64_t latest) noexcept;
 
+    bool goes_directly(size_t total) noexcept;
+    bool read_peer(std::span<const Piece> pieces, bool jointly, bool verify) noexcept;
+    bool peer_is_there() const noexcept;
+    void run_fetches() noexcept;
+    // Returns how much the peer has copied.
+    size_t hand_over(wire::Stream stream, Bytes bytes, size_t total) noexcept;
+    size_t await_take_over(size_t size) noexcept;
+    bool take_over(wire::Stream stream, uint64_t address, size_t size) noexcept;
+
     Slot* out_ = nullptr;
     uint32_t written_ = 0;
     uint32_t write_limit_ = ring_slots;
@@ -168,18 +186,29 @@ private:
 
     ShmTransport& transport_;
     Engine& engine_;
+    PeerMemory peer_memory_;
     std::unique_ptr<Tether> tether_;
     Mapping rings_;
     Mapping peer_bell_page_;
     Mapping peer_cells_;
     Introduction peer_{};
-    pid_t peer_pid_ = 0;
     uint32_t woken_for_ = 0;
     // The reader's count when a frame was last refused.
     uint32_t full_at_ = 0;
     uint32_t state_ = 0;
     bool hung_up_ = false;
-    bool may_steal_ = true;
+
+    JointCopy joint_copy_;
+    Fifo<Fetch> fetches_;
+    uint32_t invited_at_ = 0;
+    Handover* outgoing_ = nullptr;
+    Handover* incoming_ = nullptr;
+    // Each handover in a row that fails doubles the bytes that go through cells before the next.
+    unsigned misses_ = 0;
+    size_t cells_before_handover_ = 0;
+    // The bytes of long messages since the last poll.
+    size_t burst_ = 0;
+    unsigned burst_poll_ = 0;
 };
 
 } // namespace weft::shm

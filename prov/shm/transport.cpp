@@ -17,8 +17,8 @@ constexpr unsigned idle_polls = 8192;
 ShmTransport::ShmTransport(Engine& engine)
     : engine_(engine), segment_(make_sealed_memory("weft-segment", segment_size)),
       mapping_(segment_, 0, segment_size, Mapping::Access::read_write), pool_(cells()),
-      directory_(settings::shm_socket_dir.get()), cookie_(random_value<uint64_t>()),
-      uses_cma_(!settings::shm_disable_cma.get()) {
+      directory_(settings::shm_socket_dir.get()), cookie_(random_value<Cookie>()),
+      cma_threshold_(settings::shm_cma_threshold.get()), uses_cma_(!settings::shm_disable_cma.get()) {
     mapping_.prefer_local_node(0, segment_size);
     bell_ = reinterpret_cast<Bell*>(mapping_.data()); // NOLINT(*-prefer-member-initializer)
 }
@@ -69,7 +69,14 @@ std::unique_ptr<Link> ShmTransport::dial_text(const std::string& text) {
 }
 
 Introduction ShmTransport::introduction(size_t link_number) const noexcept {
-    return {Introduction::expected_magic, link_number, reinterpret_cast<uintptr_t>(&cookie_), cookie_};
+    return {Introduction::expected_magic, link_number, reinterpret_cast<uintptr_t>(&cookie_), cookie_.told};
+}
+
+bool ShmTransport::copies_directly(size_t size, bool far) const noexcept {
+    if (!uses_cma_ || cma_threshold_ != 0)
+        return uses_cma_ && size >= cma_threshold_;
+    // Where it is slow, two of its copies at once still beat cells that go through memory.
+    return kernel_copies_quickly() || (far && size >= 256 << 10 && size < too_large_to_cache);
 }
 
 size_t ShmTransport::next_number() {

@@ -15,6 +15,9 @@ inline void full_fence() noexcept {
 #endif
 }
 
+// A payload of this size would only push itself, and the cells, out of a shared cache.
+inline constexpr size_t too_large_to_cache = 8 << 20;
+
 class ShmTransport final : public Dialler {
 public:
     explicit ShmTransport(Engine& engine);
@@ -58,6 +61,10 @@ public:
     bool may_sleep() const noexcept { return may_sleep_; }
     bool inherited() const noexcept { return birthplace_.inherited(); }
     bool uses_cma() const noexcept { return uses_cma_; }
+    // Whether a payload is better copied by the kernel than through cells.
+    bool copies_directly(size_t size, bool far) const noexcept;
+    const Cookie& cookie() const noexcept { return cookie_; }
+    unsigned polls() const noexcept { return polls_; }
     Introduction introduction(size_t link_number) const noexcept;
     // The number that the next add() will take.
     size_t next_number();
@@ -98,7 +105,8 @@ private:
     std::optional<SocketAddress> address_;
     std::unique_ptr<Listener> listener_;
     Birthplace birthplace_;
-    uint64_t cookie_;
+    Cookie cookie_;
+    size_t cma_threshold_;
     bool uses_cma_;
     bool may_sleep_ = false;
     alignas(64) std::array<std::byte, wire::max_frame> staging_; // NOLINT(*-member-init)

@@ -4,25 +4,46 @@
 namespace weft {
 namespace {
 
-enum class Style : uint8_t { plain, inject };
+// `Flags` are FI_READ or FI_WRITE, FI_INJECT and FI_REMOTE_CQ_DATA.
+template <uint64_t Flags>
+uint64_t all_flags(const Endpoint& endpoint) noexcept {
+    return Flags | ((Flags & FI_INJECT) != 0 ? endpoint.inject_flags(nullptr) : endpoint.transmit_flags());
+}
 
-ssize_t access_vector(fid_ep* handle, uint64_t direction, const iovec* pieces, size_t count, fi_addr_t address,
-                      uint64_t remote, uint64_t key, void* context, Style style = Style::plain,
-                      std::optional<uint64_t> data = {}) noexcept {
+template <uint64_t Flags>
+ssize_t access_vector(fid_ep* handle, const iovec* pieces, size_t count, fi_addr_t address, uint64_t remote,
+                      uint64_t key, void* context, uint64_t data = 0) noexcept {
     return transmit(handle, [&](const Endpoint& endpoint) {
         fi_rma_iov term{remote, 0, key};
         for (size_t i = 0; pieces && i < std::min(count, limits::iov_limit); ++i)
             term.len += pieces[i].iov_len;
-        const uint64_t flags = style == Style::inject ? endpoint.inject_flags(nullptr) : endpoint.transmit_flags();
-        return rma_request(endpoint, {pieces, nullptr, count, address, &term, 1, context, data.value_or(0)}, direction,
-                           flags | (data ? FI_REMOTE_CQ_DATA : 0));
+        return rma_request(endpoint, {pieces, nullptr, count, address, &term, 1, context, data},
+                           Flags & (FI_READ | FI_WRITE), all_flags<Flags>(endpoint));
     });
 }
 
-template <class... Rest>
-ssize_t access_buffer(fid_ep* handle, uint64_t direction, const void* buffer, size_t size, Rest... rest) noexcept {
+// Returns false, having done nothing, if the write needs a Request.
+bool try_write(const DataPath& path, const SimpleSend& write, const fi_rma_iov& remote) noexcept {
+    if (!path.outbox || !path.engine || !write.buffer || write.size > limits::inject_size ||
+        (write.flags & (FI_FENCE | FI_TRIGGER)) != 0)
+        return false;
+    const std::scoped_lock lock(path.engine->mutex());
+    Peer* peer = path.engine->peers().cached(write.to.address);
+    return peer && path.engine->transmitter().try_write(*peer, *path.outbox, write, remote);
+}
+
+template <uint64_t Flags>
+ssize_t access_buffer(fid_ep* handle, const void* buffer, size_t size, fi_addr_t address, uint64_t remote, uint64_t key,
+                      void* context, uint64_t data = 0) noexcept {
+    if constexpr ((Flags & FI_WRITE) != 0) {
+        const Endpoint& endpoint = object_of<Endpoint>(handle);
+        const uint64_t flags = all_flags<Flags | FI_RMA>(endpoint);
+        if (try_write(endpoint.path(), {buffer, size, endpoint.destination(address), 0, data, flags, context},
+                      {remote, size, key}))
+            return 0;
+    }
     const iovec piece{const_cast<void*>(buffer), size};
-    return access_vector(handle, direction, &piece, 1, rest...);
+    return access_vector<Flags>(handle, &piece, 1, address, remote, key, context, data);
 }
 
 template <uint64_t Direction>
@@ -35,28 +56,29 @@ ssize_t access_message(fid_ep* handle, const fi_msg_rma* message, uint64_t flags
 template <uint64_t Direction>
 ssize_t access_pieces(fid_ep* handle, const iovec* pieces, void** /*desc*/, size_t count, fi_addr_t address,
                       uint64_t remote, uint64_t key, void* context) noexcept {
-    return access_vector(handle, Direction, pieces, count, address, remote, key, context);
+    return access_vector<Direction>(handle, pieces, count, address, remote, key, context);
 }
 
 template <uint64_t Direction, class Buffer>
 ssize_t access_one(fid_ep* handle, Buffer* buffer, size_t size, void* /*desc*/, fi_addr_t address, uint64_t remote,
                    uint64_t key, void* context) noexcept {
-    return access_buffer(handle, Direction, buffer, size, address, remote, key, context);
+    return access_buffer<Direction>(handle, buffer, size, address, remote, key, context);
 }
 
 ssize_t inject(fid_ep* handle, const void* buffer, size_t size, fi_addr_t address, uint64_t remote,
                uint64_t key) noexcept {
-    return access_buffer(handle, FI_WRITE, buffer, size, address, remote, key, nullptr, Style::inject);
+    return access_buffer<FI_WRITE | FI_INJECT>(handle, buffer, size, address, remote, key, nullptr);
 }
 
 ssize_t write_data(fid_ep* handle, const void* buffer, size_t size, void* /*desc*/, uint64_t data, fi_addr_t address,
                    uint64_t remote, uint64_t key, void* context) noexcept {
-    return access_buffer(handle, FI_WRITE, buffer, size, address, remote, key, context, Style::plain, data);
+    return access_buffer<FI_WRITE | FI_REMOTE_CQ_DATA>(handle, buffer, size, address, remote, key, context, data);
 }
 
 ssize_t inject_data(fid_ep* handle, const void* buffer, size_t size, uint64_t data, fi_addr_t address, uint64_t remote,
                     uint64_t key) noexcept {
-    return access_buffer(handle, FI_WRITE, buffer, size, address, remote, key, nullptr, Style::inject, data);
+    return access_buffer<FI_WRITE | FI_INJECT | FI_REMOTE_CQ_DATA>(handle, buffer, size, address, remote, key, nullptr,
+                                                                   data);
 }
 
 } // namespace

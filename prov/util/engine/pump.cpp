@@ -202,11 +202,14 @@ Transmitter::Step Transmitter::start_message(Session& session, Operation& operat
     const bool until_matched = (operation.flags & FI_MATCH_COMPLETE) != 0;
     if (until_matched || operation.size > link.traits.eager_limit || !session.credit.covers(operation.size, inject)) {
         // An inject can be offered only once it has its own copy of the payload.
-        return inject && !operation.copy ? Step::idle : start_offer(session, operation);
+        return inject && !operation.copy ? Step::idle
+                                         : start_offer(session, operation, until_matched ? wire::until_matched : 0);
     }
 
-    wire::Message message{operation.header, operation.tag, operation.data};
     const bool whole = operation.size <= link.traits.inline_limit;
+    if (!whole && link.prefers_offer(operation.size))
+        return start_offer(session, operation, wire::by_choice);
+    wire::Message message{operation.header, operation.tag, operation.data};
     message.header.kind = whole ? wire::Kind::message : wire::Kind::long_message;
     if (whole ? !send_frame(link, message, operation.size, [&](std::byte* out) { operation.local.gather(out); })
               : !send_frame(link, wire::LongMessage{message, operation.size}))
@@ -215,7 +218,7 @@ Transmitter::Step Transmitter::start_message(Session& session, Operation& operat
     return continue_request(session, operation, whole);
 }
 
-Transmitter::Step Transmitter::start_offer(Session& session, Operation& operation) {
+Transmitter::Step Transmitter::start_offer(Session& session, Operation& operation, uint8_t flags) {
     Link& link = *session.link;
     if (operation.size > link.traits.inline_limit && !operation.exposure)
         operation.exposure = link.expose(operation.local);
@@ -223,8 +226,7 @@ Transmitter::Step Transmitter::start_offer(Session& session, Operation& operatio
     wire::Offer offer{{operation.header, operation.tag, operation.data}, operation.size, session.next_offer_id};
     offer.message.header.kind = wire::Kind::offer;
     offer.message.header.term_count = terms.count();
-    if ((operation.flags & FI_MATCH_COMPLETE) != 0)
-        offer.message.header.flags |= wire::until_matched;
+    offer.message.header.flags |= flags;
 
     const auto entry = session.offers.emplace(offer.id, &operation).first;
     if (!send_frame(link, offer, terms.wire_size(), [&](std::byte* out) { terms.write(out); })) {

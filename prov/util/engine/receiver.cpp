@@ -111,6 +111,7 @@ void Receiver::on_offer(Session& session, const wire::Offer& offer, Bytes terms)
     inbound.only_offered = true;
 
     const bool until_matched = (header.flags & wire::until_matched) != 0;
+    const bool by_choice = (header.flags & wire::by_choice) != 0;
     const Envelope envelope = open(session, offer.message, offer.size);
     Mailbox& mailbox = *envelope.inbox->mailbox;
     if (Receive* posted = mailbox.queues(envelope.flags).posted.find(envelope.tag, envelope.peer->entry.address)) {
@@ -123,10 +124,12 @@ void Receiver::on_offer(Session& session, const wire::Offer& offer, Bytes terms)
         inbound.offered_at = coarse_now();
         (until_matched || offer.size > early_pull_limit(bytes_) ? offers_to_leave_ : offers_)
             .push_back(*owned.release());
+        if (by_choice)
+            pull_early(inbound);
     }
     charge(session, 0);
     // The sender would have sent this at once if it had had the credit.
-    if (!until_matched && offer.size <= session.link->traits.eager_limit && !bytes_.exhausted()) {
+    if (!until_matched && !by_choice && offer.size <= session.link->traits.eager_limit && !bytes_.exhausted()) {
         session.byte_loan.window = std::max(session.byte_loan.window, 2 * offer.size);
         session.byte_loan.low = session.byte_loan.remaining;
         engine_.mark_busy(session);
@@ -237,18 +240,21 @@ void Receiver::discard(Arrival& arrival) noexcept {
 
 bool Receiver::pull_unmatched(Time offered_by) noexcept {
     bool pulled = false;
-    while (!offers_.empty()) {
-        Inbound& inbound = offers_.front();
-        if (inbound.offered_at > offered_by || bytes_.held() + inbound.size > early_pull_limit(bytes_))
-            break;
-        inbound.arrival->pulled.reset(new (std::nothrow) std::byte[inbound.size]);
-        if (!inbound.arrival->pulled)
-            break;
-        bytes_.hold(inbound.size);
-        pull(offers_.pop_front());
+    while (!offers_.empty() && offers_.front().offered_at <= offered_by && pull_early(offers_.front()))
         pulled = true;
-    }
     return pulled;
+}
+
+bool Receiver::pull_early(Inbound& inbound) noexcept {
+    if (bytes_.held() + inbound.size > early_pull_limit(bytes_))
+        return false;
+    inbound.arrival->pulled.reset(new (std::nothrow) std::byte[inbound.size]);
+    if (!inbound.arrival->pulled)
+        return false;
+    bytes_.hold(inbound.size);
+    List<Inbound>::remove(inbound);
+    pull(inbound);
+    return true;
 }
 
 void Receiver::abandon(Session& session, const Failure& failure) noexcept {

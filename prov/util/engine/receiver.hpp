@@ -100,6 +100,8 @@ private:
     void release(Arrival& arrival) noexcept;
     void feed_hungry() noexcept;
     void pull(Inbound& inbound) noexcept;
+    // Pulls an unmatched offer into a buffer, if the budget allows.
+    bool pull_early(Inbound& inbound) noexcept;
     void request_payload(Inbound& inbound) noexcept;
     void finish(Inbound& inbound) noexcept;
     void fail(Inbound& inbound, const Failure& failure) noexcept;

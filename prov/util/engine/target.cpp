@@ -35,7 +35,7 @@ MutableBytes Target::memory_at(const wire::Terms& terms, uint64_t offset, uint64
     return run.first(std::min<size_t>(run.size(), term.len));
 }
 
-void Target::on_write(Session& session, const wire::Access& access, Bytes rest) {
+[[gnu::flatten]] void Target::on_write(Session& session, const wire::Access& access, Bytes rest) {
     engine_.receiver().inbox(access.header.context);
     InboundWrite& write = session.write;
     if (!write.terms.read(rest, access.header.term_count) || !write.terms.hold(access.size) ||

@@ -44,6 +44,26 @@ ssize_t Transmitter::submit(Peer& peer, Outbox& outbox, const Request& request) 
     return 0;
 }
 
+bool Transmitter::try_write(Peer& peer, Outbox& outbox, const SimpleSend& write,
+                            const wire::Terms::Term& remote) noexcept {
+    Session* session = peer.primary;
+    if (!session || session->error != 0 || !peer.requests.empty() || session->link->traits.device_rma ||
+        !operations_.has_spare() || session->unacknowledged_count >= wire::max_unacknowledged)
+        return false;
+    Link& link = *session->link;
+    const size_t frame_size = sizeof(wire::Access) + sizeof remote + write.size;
+    std::byte* out = link.reserve(frame_size);
+    if (!out)
+        return false;
+    const auto flags = static_cast<uint8_t>(wire_flags(write.flags) | wire::wants_ack);
+    out = put(put(put(out, wire::write_header(flags, write.to.context)), write.data), uint64_t{write.size});
+    copy_bytes(put(put(put(out, remote.addr), uint64_t{remote.len}), remote.key), write.buffer, write.size);
+    link.commit(frame_size);
+    link.push(urgency_of(write.flags));
+    track(*session, outbox, flags, write.flags, write.context, write.size);
+    return true;
+}
+
 Operation& Transmitter::enqueue(Peer& peer, Outbox& outbox, const Request& request) {
     auto owned = operations_.make_owned();
     Operation& operation = *owned;

@@ -77,6 +77,9 @@ public:
         return true;
     }
 
+    // The same for an RMA write of at most limits::inject_size bytes.
+    bool try_write(Peer& peer, Outbox& outbox, const SimpleSend& write, const wire::Terms::Term& remote) noexcept;
+
     // Returns 0 or a negative error.
     ssize_t submit(Peer& peer, Outbox& outbox, const Request& request);
     // Only a request that hasn't started can be cancelled.
@@ -163,7 +166,7 @@ private:
         return (flags & FI_MORE) != 0 ? Urgency::relaxed : Urgency::prompt;
     }
 
-    // For a send that has been committed. Needs a spare operation.
+    // For a send or write that has been committed. Needs a spare operation.
     void track(Session& session, Outbox& outbox, uint8_t wire_flags, uint64_t flags, void* context,
                size_t size) noexcept;
     Operation& enqueue(Peer& peer, Outbox& outbox, const Request& request);
@@ -179,7 +182,7 @@ private:
     // Nothing if the operation is not for the device.
     static std::optional<Step> start_on_device(Session& session, Operation& operation) noexcept;
     Step start_message(Session& session, Operation& operation);
-    Step start_offer(Session& session, Operation& operation);
+    Step start_offer(Session& session, Operation& operation, uint8_t flags);
     Step start_write(Session& session, Operation& operation) noexcept;
     Step start_question(Session& session, Operation& operation);
     // A request's frame has been committed. Its payload follows as bulk data, unless the frame had it `whole`.

@@ -30,10 +30,10 @@ struct Exposure {
 };
 
 // For a peer that reads memory by its addresses alone. Null if there is no memory.
-inline std::unique_ptr<Exposure> expose_addresses(const Buffers& buffers) noexcept {
+inline std::unique_ptr<Exposure> expose_addresses(const Buffers& buffers, uint64_t key = 0) noexcept {
     std::unique_ptr<Exposure> exposure(new (std::nothrow) Exposure);
     for (const iovec& piece : exposure ? buffers.pieces() : std::span<const iovec>())
-        static_cast<void>(exposure->terms.append({reinterpret_cast<uintptr_t>(piece.iov_base), piece.iov_len, 0}));
+        static_cast<void>(exposure->terms.append({reinterpret_cast<uintptr_t>(piece.iov_base), piece.iov_len, key}));
     return exposure;
 }
 
@@ -83,7 +83,9 @@ public:
     // Marks the coming end of the link as orderly. Nothing is sent after it.
     virtual void say_goodbye() noexcept = 0;
 
-    // One-sided copies are optional. Null means that the peer must pull.
+    // One-sided copies are optional. This is asked of each message that would otherwise go as bulk data.
+    virtual bool prefers_offer(size_t /*size*/) noexcept { return false; }
+    // Null means that the peer must pull.
     virtual std::unique_ptr<Exposure> expose(const Buffers& /*buffers*/) noexcept { return nullptr; }
     // Starts to read exposed memory into all of `to`. Each read that starts gets an on_fetched(), in order.
     virtual bool fetch(const wire::Terms& /*from*/, const Buffers& /*to*/) noexcept { return false; }

@@ -52,6 +52,8 @@ enum Flag : uint8_t {
     // An offer that may not be pulled until it is matched.
     until_matched = 8,
     has_key = 16,
+    // An offer of what might have been sent at once. If nothing matches it, it is pulled without delay.
+    by_choice = 32,
 };
 
 enum class Refusal : uint8_t { version, key };
@@ -80,6 +82,11 @@ struct Header {
 // The small-message path handles a Header as one word: built byte by byte, it would stall the load that copies it.
 inline uint64_t message_header(uint8_t flags, uint8_t context) noexcept {
     return static_cast<uint64_t>(Kind::message) | uint64_t{flags} << 8 | uint64_t{context} << 16;
+}
+
+// With one term.
+inline uint64_t write_header(uint8_t flags, uint8_t context) noexcept {
+    return static_cast<uint64_t>(Kind::write) | uint64_t{flags} << 8 | uint64_t{context} << 16 | uint64_t{1} << 24;
 }
 
 inline bool is_first_context_message(uint64_t header) noexcept {

@@ -1,0 +1,111 @@
+#include "prov/shm/peer_memory.hpp"
+
+#include "prov/shm/provider.hpp"
+#include "src/log.hpp"
+
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <unistd.h>
+
+namespace weft::shm {
+namespace {
+
+// Yama, seccomp and pid namespaces don't relent, but one buffer may just have been out of reach.
+bool is_for_good(ssize_t result) noexcept {
+    return result < 0 && errno != EFAULT && errno != ENOMEM;
+}
+
+template <class Copy>
+Clock::duration least_time(Copy copy) noexcept {
+    Clock::duration least = Clock::duration::max();
+    for (int round = 0; round != 8; ++round) {
+        const Time start = Clock::now();
+        copy();
+        least = std::min(least, Clock::now() - start);
+    }
+    return least;
+}
+
+// Cells are bounded by the traffic between cores, which is about a quarter as fast as a copy within one cache.
+bool measure_kernel() noexcept {
+    constexpr size_t size = 64 << 10;
+    const std::unique_ptr<std::byte[]> memory(new (std::nothrow) std::byte[2 * size]());
+    if (!memory)
+        return false;
+    const iovec from{memory.get(), size};
+    const iovec to{memory.get() + size, size};
+    const pid_t self = getpid();
+    bool allowed = true;
+    void* (*volatile const copy)(void*, const void*, size_t) = std::memcpy;
+    const Clock::duration plain = least_time([&] { copy(to.iov_base, from.iov_base, size); });
+    const Clock::duration kernel = least_time([&] { allowed &= process_vm_readv(self, &to, 1, &from, 1, 0) == size; });
+    WEFT_LOG(&provider, FI_LOG_INFO, FI_LOG_EP_DATA, "64 KiB take %ld ns by memcpy, and %ld ns by process_vm_readv",
+             long{plain.count()}, long{kernel.count()});
+    return allowed && kernel < 4 * plain;
+}
+
+} // namespace
+
+bool kernel_copies_quickly() noexcept {
+    // A static's guard could be left locked by a fork.
+    static std::atomic<int> verdict = -1;
+    if (verdict.load(std::memory_order_relaxed) < 0)
+        verdict.store(measure_kernel(), std::memory_order_relaxed);
+    return verdict.load(std::memory_order_relaxed) != 0;
+}
+
+bool PeerMemory::read(std::span<const Piece> pieces, bool verify) noexcept {
+    if (forbidden_)
+        return false;
+    std::array<iovec, Share::max_pieces + 1> local;  // NOLINT(*-member-init)
+    std::array<iovec, Share::max_pieces + 1> remote; // NOLINT(*-member-init)
+    size_t count = 0;
+    size_t total = 0;
+    const auto add = [&](uint64_t from, void* to, size_t size) {
+        remote[count] = {reinterpret_cast<void*>(from), size}; // NOLINT(performance-no-int-to-ptr)
+        local[count++] = {to, size};
+        total += size;
+    };
+    Cookie cookie{cookie_, proof_};
+    const Time now = coarse_now();
+    if (verify || now != verified_at_)
+        add(cookie_address_, &cookie, sizeof cookie);
+    for (const Piece& piece : pieces)
+        add(piece.from, piece.to, piece.size);
+
+    const ssize_t result = process_vm_readv(pid_, local.data(), count, remote.data(), count, 0);
+    if (result != static_cast<ssize_t>(total) || cookie.told != cookie_) {
+        forbidden_ = is_for_good(result) || cookie.told != cookie_;
+        WEFT_LOG(&provider, FI_LOG_INFO, FI_LOG_EP_DATA, "process_vm_readv failed, so the sender must copy");
+        return false;
+    }
+    proof_ = cookie.proof;
+    verified_at_ = now;
+    return true;
+}
+
+size_t PeerMemory::write(const iovec* from, const iovec* to, size_t count) noexcept {
+    if (!may_write_ || (coarse_now() != verified_at_ && !read({}, true)))
+        return 0;
+    const ssize_t result = process_vm_writev(pid_, from, count, to, count, 0);
+    may_write_ = !is_for_good(result);
+    return static_cast<size_t>(std::max<ssize_t>(result, 0));
+}
+
+bool PeerMemory::may_be_copying() const noexcept {
+    try {
+        for (const auto& thread : std::filesystem::directory_iterator("/proc/" + std::to_string(pid_) + "/task")) {
+            std::string line;
+            std::getline(std::ifstream(thread.path() / "stat"), line, '\0');
+            // The state follows the name, which is in brackets.
+            if (std::string_view("STtZX").find(line.at(line.rfind(')') + 2)) == std::string_view::npos)
+                return true;
+        }
+        return false;
+    } catch (const std::exception&) {
+        return true;
+    }
+}
+
+} // namespace weft::shm
