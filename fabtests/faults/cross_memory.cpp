@@ -1,0 +1,161 @@
+// Faults in the middle of a copy between two processes. This program stands between the library and those calls.
+#include "fabtests/faults/support.hpp"
+
+#include <atomic>
+#include <utility>
+
+#include <sched.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
+namespace weft::suite {
+namespace {
+
+// Each runs once, before the next call.
+std::atomic<void (*)()> before_reading, before_writing;
+std::atomic<size_t> bytes_copied;
+
+ssize_t copy_after(std::atomic<void (*)()>& hook, long call, pid_t pid, const iovec* local, size_t locals,
+                   const iovec* remote, size_t remotes, size_t flags) {
+    if (void (*const run)() = hook.exchange(nullptr))
+        run();
+    const ssize_t result = syscall(call, pid, local, locals, remote, remotes, flags);
+    bytes_copied += std::max<ssize_t>(result, 0);
+    return result;
+}
+
+Setup direct_setup() {
+    if (job().provider != "shm" && job().provider != "auto")
+        not_advertised("shared memory");
+    set_variable("FI_SHM_CMA_THRESHOLD", "1");
+    return {.caps = FI_TAGGED};
+}
+
+// A pair whose first large message has shown that they can read each other's memory.
+struct DirectPair : Node {
+    DirectPair() : Node(direct_setup()) {
+        round_trip();
+        // Until a receive is there, an offer might be pulled through cells instead.
+        const Buffer buffer(*this, mib, 1);
+        Op op;
+        if (!initiator())
+            recv(&op, buffer);
+        meet();
+        if (initiator())
+            send(&op, buffer);
+        success(&op);
+        if (!share(bytes_copied >= mib, 1))
+            skip("process_vm_readv is forbidden here, or the library doesn't use it");
+    }
+};
+
+} // namespace
+
+CASE(promise07_sender_stalls_before_its_part_of_a_copy, .types = rdm) {
+    const DirectPair n;
+    const Buffer buffer(n, mib);
+    meet_idle();
+    if (initiator()) {
+        before_writing = [] { meet_idle(), meet_idle(); };
+        n.send_pattern(buffer.size, 2);
+    } else {
+        before_reading = [] { meet_idle(); };
+        Op op;
+        n.recv(&op, buffer);
+        received(&op, buffer, 2);
+        buffer.blank();
+        meet_idle();
+    }
+    meet();
+    buffer.verify_blank();
+    exercise(n);
+}
+
+CASE(promise04_sender_dies_before_its_part_of_a_copy, .types = rdm) {
+    const DirectPair n;
+    meet_idle();
+    if (initiator()) {
+        before_writing = [] { meet_idle(), die(); };
+        n.send_pattern(mib, 2);
+        fail({}, "the sender was not asked to copy");
+    }
+    before_reading = [] { meet_idle(), meet_idle(); };
+    const Buffer buffer(n, mib);
+    Op op;
+    n.recv(&op, buffer);
+    failure(&op);
+}
+
+// The sender gives up on it, completes, and reuses its buffer, all before the receiver's call starts.
+CASE(promise07_receiver_stalls_before_a_copy, .types = rdm) {
+    cpu_set_t cpus;
+    if (sched_getaffinity(0, sizeof cpus, &cpus) != 0 || CPU_COUNT(&cpus) < 2)
+        skip("a send is handed over only to a receiver that is running");
+    const DirectPair n;
+    const Buffer buffer(n, 32 * kib);
+    before_reading = initiator() ? nullptr : +[] { sleep_for(0.02); };
+    for (uint64_t seed = 2; share(before_reading != nullptr, 1); ++seed) {
+        Op op;
+        n.round_trip();
+        if (initiator()) {
+            buffer.fill(seed);
+            n.send(&op, buffer);
+            success(&op);
+            buffer.blank();
+        } else {
+            n.recv(&op, buffer);
+            received(&op, buffer, seed);
+        }
+    }
+}
+
+CASE(promise07_eager_sends_complete_while_the_receiver_is_away, .types = rdm) {
+    const DirectPair n;
+    Batch batch(n, std::vector<size_t>(6, 32 * kib), initiator() ? Batch::patterns : Batch::blank);
+    // Credit grows with use.
+    for (int round = 0; round < 64; ++round)
+        n.round_trip(64 * kib);
+    meet_idle();
+    if (initiator()) {
+        batch.send_all();
+        batch.all_succeed();
+    }
+    meet_idle();
+    if (!initiator()) {
+        batch.recv_all();
+        batch.all_received();
+    }
+}
+
+// Neither side needs a call by the other.
+CASE(promise07_burst_from_a_busy_sender, .types = rdm) {
+    const DirectPair n;
+    Batch batch(n, std::vector<size_t>(192, 70 * kib), initiator() ? Batch::patterns : Batch::blank);
+    if (initiator())
+        batch.send_all();
+    else
+        batch.recv_all();
+    meet_idle();
+    if (!initiator())
+        batch.all_received();
+    meet_idle();
+    if (initiator())
+        batch.all_succeed();
+    meet_idle();
+}
+
+} // namespace weft::suite
+
+extern "C" [[gnu::visibility("default")]] ssize_t process_vm_readv(pid_t pid, const iovec* lvec, unsigned long liovcnt,
+                                                                   const iovec* rvec, unsigned long riovcnt,
+                                                                   unsigned long flags) noexcept {
+    using namespace weft::suite;
+    return copy_after(before_reading, SYS_process_vm_readv, pid, lvec, liovcnt, rvec, riovcnt, flags);
+}
+
+extern "C" [[gnu::visibility("default")]] ssize_t process_vm_writev(pid_t pid, const iovec* lvec, unsigned long liovcnt,
+                                                                    const iovec* rvec, unsigned long riovcnt,
+                                                                    unsigned long flags) noexcept {
+    using namespace weft::suite;
+    return copy_after(before_writing, SYS_process_vm_writev, pid, lvec, liovcnt, rvec, riovcnt, flags);
+}
