@@ -68,7 +68,7 @@ bool Input::take_record(Bytes& bytes) noexcept {
     case Record::Type::reply_bulk:
         stream_ = record.type == Record::Type::request_bulk ? wire::Stream::request : wire::Stream::reply;
         bulk_left_ = record.value;
-        in_bulk_ = record.value >= 128 << 10;
+        in_bulk_ = record.value >= 32 << 10;
         break;
     case Record::Type::acknowledgement:
         engine_.on_acknowledged(link_, record.value);

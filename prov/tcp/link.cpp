@@ -43,6 +43,7 @@ void TcpLink::update_watch() {
 
 bool TcpLink::write() noexcept {
     burst_ = transport_.polls();
+    streaming_ &= input_.mid_bulk();
     transport_.note_written(*this);
     if (output_.write())
         return true;
