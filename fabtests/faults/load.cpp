@@ -332,7 +332,9 @@ CASE(promise21_blocked_sender_uses_no_processor) {
         RETURNS(fi_cq_sread(n.cq, &entry, 1, nullptr, 100), -FI_EAGAIN);
         const double cpu = cpu_seconds();
         RETURNS(fi_cq_sread(n.cq, &entry, 1, nullptr, 1000), -FI_EAGAIN);
-        CHECK(cpu_seconds() - cpu < 0.01);
+        const double used = cpu_seconds() - cpu;
+        note("it used %.3f s", used);
+        CHECK(used < 0.01);
     }
     meet_idle();
     if (!initiator())

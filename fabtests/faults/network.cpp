@@ -1,8 +1,10 @@
 // Promises 7, 8, 9 and 22: slow peers, unreachable peers, and many peers.
 #include "fabtests/faults/support.hpp"
 
+#include <array>
 #include <csignal>
 
+#include <netinet/in.h>
 #include <sys/resource.h>
 
 namespace weft::suite {
@@ -285,6 +287,35 @@ CASE(promise09_connections_come_and_go, .types = connected, .time_limits = 3) {
 
 CASE(promise22_1024_local_peers, .types = rdm, .ranks = 5, .time_limits = 3) {
     check_many_peers(8192);
+}
+
+CASE(promise22_a_million_addresses_open_no_link, .types = rdm, .ranks = 1, .time_limits = 2) {
+    enter_private_host();
+    const Node n({.stage = Stage::enabled});
+    constexpr size_t count = 1000000, batch = 1000;
+    const bool is_text = n.info->addr_format == FI_ADDR_STR;
+    std::string name = n.name();
+    const Usage before;
+    for (size_t i = 0; i < count;) {
+        std::string names;
+        for (const size_t end = i + batch; i < end; ++i) {
+            // A socket address gets one of 1,000 ports, and the last bytes of its host changed.
+            if (is_text) {
+                name.replace(name.size() - 7, 6, text("%06zu", i));
+            } else {
+                const std::array<uint16_t, 2> parts{uint16_t(i % batch + 1), uint16_t(i / batch + 1)};
+                std::memcpy(&name[offsetof(sockaddr_in, sin_port)], &parts.front(), 2);
+                std::memcpy(&name[name.size() == sizeof(sockaddr_in) ? 6 : 22], &parts.back(), 2);
+            }
+            names += name;
+        }
+        CHECK_EQ(fi_av_insert(n.av, names.data(), batch, nullptr, 0, nullptr), batch);
+    }
+    n.progress();
+    const Usage after;
+    std::printf("%zu bytes per address\n", (after.memory() - before.memory()) / count);
+    CHECK(after.memory() - before.memory() < 100 * count);
+    CHECK_EQ(after.descriptors, before.descriptors);
 }
 
 CASE(promise22_the_limit_to_raise_is_named, .types = rdm, .ranks = 5, .time_limits = 3) {

@@ -65,17 +65,20 @@ def guest():
     """Gives a step's result, once it has checked that the step succeeded."""
     if not shutil.which("qemu-system-x86_64"):
         pytest.skip("QEMU is missing; run scripts/install-deps rdma")
+    rig = [ROOT / "fabtests/verbs/with-rdma", "--driver", DRIVER]
+    # Tests have no network to fetch it over.
+    if run(*rig, "--prepare", status=None).returncode != 0:
+        pytest.skip(f"the guest has no kernel; run fabtests/verbs/with-rdma --driver {DRIVER} --prepare")
     with tempfile.TemporaryDirectory(dir=BUILD) as name:
         script = "".join(
             f"timeout 900 {shlex.join(map(str, command))} >{step}.out 2>{step}.err; echo $? >{step}.status\n"
             for step, command in steps()
         )
-        rig = ROOT / "fabtests/verbs/with-rdma"
-        run(rig, "--driver", DRIVER, "--timeout", 1500, "bash", "-c", script, cwd=name, seconds=1800, status=None)
+        boot = run(*rig, "--timeout", 1500, "bash", "-c", script, cwd=name, seconds=1800, status=None)
         files = {path.name: path.read_text(errors="replace") for path in Path(name).iterdir()}
 
     def result(step):
-        assert f"{step}.status" in files, "the guest did not get that far"
+        assert f"{step}.status" in files, f"the guest did not get that far: {boot.stderr[-2000:]}"
         print(files[f"{step}.out"][-6000:], files[f"{step}.err"][-6000:])
         assert int(files[f"{step}.status"]) == 0
         return subprocess.CompletedProcess(step, 0, files[f"{step}.out"], files[f"{step}.err"])
@@ -102,7 +105,7 @@ def test_rma_the_cache_locked_memory_and_a_failing_device(guest):
 
 
 def test_the_cost_of_a_message_and_of_a_peer(guest):
-    """The bounds are libfabric's figures in docs/verbs.md."""
+    """The bounds are libfabric's figures in docs/performance.md."""
     output = guest("cases").stdout
     large, small = (
         {name: float(value) for name, value in re.findall(r"(\w+)=(\S+)", line)}

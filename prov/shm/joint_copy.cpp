@@ -1,5 +1,6 @@
 #include "prov/shm/joint_copy.hpp"
 
+#include <algorithm>
 #include <poll.h>
 
 namespace weft::shm {

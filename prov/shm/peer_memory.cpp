@@ -3,6 +3,7 @@
 #include "prov/shm/provider.hpp"
 #include "src/log.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -95,6 +96,9 @@ size_t PeerMemory::write(const iovec* from, const iovec* to, size_t count) noexc
 
 bool PeerMemory::may_be_copying() const noexcept {
     try {
+        // It may show another pid namespace.
+        if (std::filesystem::read_symlink("/proc/self") != std::to_string(getpid()))
+            return true;
         for (const auto& thread : std::filesystem::directory_iterator("/proc/" + std::to_string(pid_) + "/task")) {
             std::string line;
             std::getline(std::ifstream(thread.path() / "stat"), line, '\0');

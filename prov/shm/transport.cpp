@@ -73,8 +73,8 @@ Introduction ShmTransport::introduction(size_t link_number) const noexcept {
 }
 
 bool ShmTransport::copies_directly(size_t size, bool far) const noexcept {
-    if (!uses_cma_ || cma_threshold_ != 0)
-        return uses_cma_ && size >= cma_threshold_;
+    if (!uses_cma() || cma_threshold_ != 0)
+        return uses_cma() && size >= cma_threshold_;
     // Where it is slow, two of its copies at once still beat cells that go through memory.
     return kernel_copies_quickly() || (far && size >= 256 << 10 && size < too_large_to_cache);
 }

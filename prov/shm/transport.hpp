@@ -60,7 +60,8 @@ public:
     const Fd& segment() const noexcept { return segment_; }
     bool may_sleep() const noexcept { return may_sleep_; }
     bool inherited() const noexcept { return birthplace_.inherited(); }
-    bool uses_cma() const noexcept { return uses_cma_; }
+    // To its peers, a forked child's process id is still its parent's.
+    bool uses_cma() const noexcept { return uses_cma_ && !inherited(); }
     // Whether a payload is better copied by the kernel than through cells.
     bool copies_directly(size_t size, bool far) const noexcept;
     const Cookie& cookie() const noexcept { return cookie_; }

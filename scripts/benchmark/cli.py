@@ -16,10 +16,11 @@ modes:
   table [CASE]...      the standard cases of fi_bench, or those named, against their targets (the default)
   sweep [PROVIDER]...  latency and bandwidth from 1 byte to 16 MiB, also drawn as SVG (shm and tcp)
   mpi [PROVIDER]...    IMB-MPI1 and hpcc on Weft, on libfabric and on the MPI's own shared memory (shm and tcp)
+  growth [PROVIDER]... latency with long queues and many idle peers, and memory per peer (shm and tcp)
   auto                 the auto provider's latency beside shm's and tcp's
 """
 EPILOG = "exit status: 0 if every row meets its target, 1 if one misses, 2 if nothing could be measured"
-MODES = ("table", "sweep", "mpi", "auto")
+MODES = ("table", "sweep", "mpi", "growth", "auto")
 ISOLATED = "WEFT_BENCH_ISOLATED"
 
 
@@ -68,6 +69,10 @@ def measure(args: argparse.Namespace) -> bool:
 
     if mode == "auto":
         return report(fabric.auto_overhead(bench, rounds), ["shm or tcp"], args.markdown)
+    if mode == "growth":
+        flat = report([row for name in providers for row in fabric.growth(bench, name, rounds)], ["few"], args.markdown)
+        report([fabric.peer_memory(bench, name, rounds) for name in providers], [LIBFABRIC], args.markdown)
+        return flat
     if mode == "table":
         peers += [BARE] * (not args.no_bare)
         rows = [fabric.compare(bench, case, peers, rounds) for case in bench.cases(words, args.filter)]

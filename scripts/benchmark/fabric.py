@@ -31,6 +31,8 @@ TARGETS = {
     "tcp/startup/8": 4,
     "tcp/memory/8": 2.5,
 }
+# A time counts as flat while it grows by no more than a quarter.
+FLAT = 0.8
 
 
 def compare(bench: Bench, case: str, peers: Sequence[str], rounds: int) -> Row:
@@ -79,3 +81,32 @@ def auto_overhead(bench: Bench, rounds: int) -> list[Row]:
         }
         rows.append(Row(name, "ns", alternate(name, contenders, rounds), {"shm or tcp": 1 / allowed}, "auto"))
     return rows
+
+
+def growth(bench: Bench, provider: str, rounds: int) -> list[Row]:
+    """Latency with long queues or many peers, beside that with few."""
+    rows = []
+    for modifier, few, many in (("posted", 10, 100_000), ("unexpected", 10, 100_000), ("idle", 2, 1000)):
+        name = f"{provider}: {many:,} {modifier}, against {few}"
+        contenders: dict[str, Callable[[], float]] = {
+            label: partial(bench.measure, f"{provider}/latency/8/{modifier}={count}", bench.library)
+            for label, count in (("many", many), ("few", few))
+        }
+        rows.append(Row(name, "ns", alternate(name, contenders, rounds), {"few": FLAT}, "many"))
+    return rows
+
+
+def peer_memory(bench: Bench, provider: str, rounds: int) -> Row:
+    """What an endpoint's process grows by for each peer with which it has swapped a message."""
+    added = 200
+
+    def per_peer(library: Path) -> float:
+        one, many = (bench.measure(f"{provider}/memory/8/active={count}", library) for count in (1, 1 + added))
+        return (many - one) * 1024 / added
+
+    name = f"{provider}: memory per active peer"
+    contenders: dict[str, Callable[[], float]] = {
+        LIBFABRIC: partial(per_peer, REFERENCE),
+        WEFT: partial(per_peer, bench.library),
+    }
+    return Row(name, "KiB", alternate(name, contenders, rounds))

@@ -114,6 +114,11 @@ def test_the_table():
     assert cells["Target"] == "8"
 
 
+def test_growth():
+    output = bench("growth", need_provider("shm"))
+    assert "of 3 rows miss" in output and "shm: memory per active peer (KiB)" in output
+
+
 def test_auto_beside_its_transports():
     need_provider("auto")
     assert "of 2 rows miss" in bench("auto")

@@ -246,9 +246,11 @@ Result first_message(Pair& pair, const Case& c) {
     const auto start = Clock::now();
     Side side(pair, c);
     const double seconds = seconds_since(start);
-    const Result result = make_result(c.test == Test::startup ? c.figure(seconds) : resident_mib(), side);
+    const double resident = resident_mib();
     pair.barrier([&] { side.poll(); });
-    return result;
+    // The other process has one endpoint, however many are active here.
+    const double others = pair.exchange(std::vector{resident}).front();
+    return make_result(c.test == Test::startup ? c.figure(seconds) : c.active > 1 ? others : resident, side);
 }
 
 // Gives this process a socket directory of its own.

@@ -4,10 +4,14 @@
 namespace weft {
 namespace {
 
+constexpr bool has(uint64_t flags, uint64_t wanted) noexcept {
+    return (flags & wanted) != 0;
+}
+
 // `Flags` are FI_READ or FI_WRITE, FI_INJECT and FI_REMOTE_CQ_DATA.
 template <uint64_t Flags>
 uint64_t all_flags(const Endpoint& endpoint) noexcept {
-    return Flags | ((Flags & FI_INJECT) != 0 ? endpoint.inject_flags(nullptr) : endpoint.transmit_flags());
+    return Flags | (has(Flags, FI_INJECT) ? endpoint.inject_flags(nullptr) : endpoint.transmit_flags());
 }
 
 template <uint64_t Flags>
@@ -18,7 +22,7 @@ ssize_t access_vector(fid_ep* handle, const iovec* pieces, size_t count, fi_addr
         for (size_t i = 0; pieces && i < std::min(count, limits::iov_limit); ++i)
             term.len += pieces[i].iov_len;
         return rma_request(endpoint, {pieces, nullptr, count, address, &term, 1, context, data},
-                           Flags & (FI_READ | FI_WRITE), all_flags<Flags>(endpoint));
+                           has(Flags, FI_READ) ? FI_READ : FI_WRITE, all_flags<Flags>(endpoint));
     });
 }
 
@@ -35,7 +39,7 @@ bool try_write(const DataPath& path, const SimpleSend& write, const fi_rma_iov& 
 template <uint64_t Flags>
 ssize_t access_buffer(fid_ep* handle, const void* buffer, size_t size, fi_addr_t address, uint64_t remote, uint64_t key,
                       void* context, uint64_t data = 0) noexcept {
-    if constexpr ((Flags & FI_WRITE) != 0) {
+    if constexpr (has(Flags, FI_WRITE)) {
         const Endpoint& endpoint = object_of<Endpoint>(handle);
         const uint64_t flags = all_flags<Flags | FI_RMA>(endpoint);
         if (try_write(endpoint.path(), {buffer, size, endpoint.destination(address), 0, data, flags, context},
