@@ -94,6 +94,8 @@ public:
     virtual Endpoint& original() noexcept { return *this; }
     // Null until a group is joined. Needs the engine's lock.
     virtual collective::Collectives* collectives() noexcept { return nullptr; }
+    // With the lock held: a receive has been posted, and not by the path of fi_recv that an engine's table takes.
+    virtual void on_posted() noexcept {}
 
 protected:
     Endpoint(Domain& domain, size_t fclass, void* context, uint64_t transmit_flags, uint64_t receive_flags);
@@ -103,8 +105,6 @@ protected:
     // What an endpoint that has no engine replaces. Only the original's are called.
     virtual ssize_t start_transmit(const Request& request);
     virtual std::optional<size_t> size_limit(int option) const noexcept;
-    // With the lock held: a receive has been posted, and not by the path of fi_recv that an engine's table takes.
-    virtual void on_posted() noexcept {}
     // With the lock held: why nothing can be transmitted now, or 0.
     virtual int transmit_error() const noexcept { return 0; }
     bool enabled() const noexcept { return path_.mutex != nullptr; }
@@ -120,7 +120,6 @@ protected:
 
 private:
     class Alias;
-    friend class SharedReceive;
 
     uint64_t& default_flags(uint64_t direction);
     ssize_t submit(const Request& request) noexcept;

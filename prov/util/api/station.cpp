@@ -4,23 +4,16 @@
 #include "prov/util/collective/collectives.hpp"
 
 namespace weft {
-namespace {
 
-size_t context_count(size_t wanted) {
-    if (wanted == FI_SHARED_CONTEXT)
-        return 1;
-    require(wanted <= limits::max_ep_contexts, FI_EINVAL, "more contexts than max_ep_tx_ctx or max_ep_rx_ctx");
-    return std::max<size_t>(wanted, 1);
+Station::Contexts::Contexts(size_t wanted) : count(wanted == 0 || wanted == FI_SHARED_CONTEXT ? 1 : wanted) {
+    require(count <= limits::max_ep_contexts, FI_EINVAL, "more contexts than max_ep_tx_ctx or max_ep_rx_ctx");
 }
-
-} // namespace
 
 Station::Station(Domain& domain, const fi_info& info, size_t fclass, void* context)
     : Endpoint(domain, fclass, context, info.tx_attr ? info.tx_attr->op_flags : 0,
                info.rx_attr ? info.rx_attr->op_flags : 0),
-      caps_(info.caps), wanted_name_(domain.fabric().backend().source_name(info)),
-      resources_(info), transmit_contexts_{context_count(info.ep_attr->tx_ctx_cnt)}, receive_contexts_{context_count(
-                                                                                         info.ep_attr->rx_ctx_cnt)} {
+      caps_(info.caps), wanted_name_(domain.fabric().backend().source_name(info)), resources_(info),
+      transmit_contexts_(info.ep_attr->tx_ctx_cnt), receive_contexts_(info.ep_attr->rx_ctx_cnt) {
     const size_t queue_size = info.tx_attr && info.tx_attr->size != 0 ? info.tx_attr->size : limits::default_queue_size;
     require(queue_size <= limits::max_queue_size, FI_EINVAL, "the transmit queue is longer than the limit");
     require((info.caps & FI_HMEM) == 0, FI_EINVAL, "device memory is not supported");

@@ -38,6 +38,8 @@ private:
     friend class Context;
 
     struct Contexts {
+        explicit Contexts(size_t wanted);
+
         size_t count;
         std::bitset<limits::max_ep_contexts> open;
     };
