@@ -3,6 +3,7 @@
 #include "prov/util/base/error.hpp"
 
 #include <csignal>
+#include <latch>
 #include <pthread.h>
 #include <system_error>
 
@@ -30,8 +31,14 @@ private:
 std::thread start_thread(const char* name, std::function<void()> body) {
     const AllSignalsBlocked blocked;
     try {
-        std::thread thread(std::move(body));
+        std::latch running(1);
+        std::thread thread([&running, body = std::move(body)] {
+            running.count_down();
+            body();
+        });
         pthread_setname_np(thread.native_handle(), name);
+        // A thread's start allocates. The child of a fork at that instant would find ASan's allocator locked for ever.
+        running.wait();
         return thread;
     } catch (const std::system_error& error) {
         throw Error(FI_ENOMEM, std::string("start a thread (see ulimit -u): ") + error.what());
