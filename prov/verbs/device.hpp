@@ -27,6 +27,7 @@ public:
     const char* name() const noexcept { return context_->device->name; }
     const ibv_device_attr& limits() const noexcept { return limits_; }
     bool is_iwarp() const noexcept { return context_->device->transport_type == IBV_TRANSPORT_IWARP; }
+    bool is_soft_iwarp() const noexcept { return limits_.vendor_id == 0x626d74; }
     uint32_t max_inline() const noexcept { return max_inline_; }
     const Nic& hardware() const noexcept { return hardware_; }
     ibv_port_attr port(uint8_t number) const;

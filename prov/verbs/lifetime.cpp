@@ -350,7 +350,7 @@ void VerbsLink::finish_all() noexcept {
         landed = 0;
         ibv_send_wr request{.sg_list = &landing, .num_sge = 1, .opcode = IBV_WR_RDMA_READ};
         request.wr.rdma = {link.peer_.beacon_address, link.peer_.beacon_key};
-        if (ibv_send_wr* refused = nullptr; ibv_post_send(link.id_->qp, &request, &refused) == 0)
+        if (link.sends_->post_aside(request) == 0)
             while (landed == 0 && Clock::now() < deadline)
                 std::this_thread::sleep_for(std::chrono::microseconds(50));
     }

@@ -1,5 +1,7 @@
 #include "prov/verbs/send_queue.hpp"
 
+#include "prov/util/os/signals.hpp"
+
 namespace weft::verbs {
 
 ibv_send_wr& SendQueue::stage(ibv_wr_opcode opcode, const ibv_sge& piece, Packet* packet) noexcept {
@@ -48,15 +50,35 @@ void SendQueue::post() noexcept {
         requests_[staged_ - 1].send_flags |= IBV_SEND_SIGNALED;
         signalled_ = issued_;
     }
-    if (ibv_send_wr* refused = nullptr; error_ == 0)
-        error_ = ibv_post_send(&pair_, requests_.data(), &refused);
-    for (const ibv_send_wr& request : std::span(requests_.data(), std::exchange(staged_, 0)))
+    const std::span<ibv_send_wr> staged(requests_.data(), std::exchange(staged_, 0));
+    if (soft_iwarp_) [[unlikely]] {
+        for (ibv_send_wr& request : staged) {
+            if ((request.send_flags & IBV_SEND_INLINE) == 0) {
+                request.send_flags |= IBV_SEND_SIGNALED;
+                awaited_[request.wr_id % max_depth] = true;
+            }
+        }
+    }
+    if (error_ == 0)
+        error_ = post_aside(staged.front());
+    for (const ibv_send_wr& request : staged)
         if ((request.send_flags & IBV_SEND_INLINE) != 0)
             pool_.give(*std::exchange(lent_[request.wr_id % max_depth], nullptr));
 }
 
+int SendQueue::post_aside(ibv_send_wr& first) const noexcept {
+    ibv_send_wr* refused = nullptr;
+    if (!soft_iwarp_) [[likely]]
+        return ibv_post_send(&pair_, &first, &refused);
+    // It writes to its socket in the caller's thread.
+    const SigpipeDiscarded guard;
+    return ibv_post_send(&pair_, &first, &refused);
+}
+
 void SendQueue::complete(uint64_t number) noexcept {
-    while (completed_ < std::min(number, issued_))
+    awaited_[number % max_depth] = false;
+    reported_ = std::max(reported_, std::min(number, issued_));
+    while (completed_ < reported_ && !awaited_[(completed_ + 1) % max_depth])
         if (Packet* packet = std::exchange(lent_[++completed_ % max_depth], nullptr))
             pool_.give(*packet);
 }

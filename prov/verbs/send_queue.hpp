@@ -1,8 +1,13 @@
 // The send side of a queue pair. Requests are staged, posted in one call, and mostly unsignalled: they are numbered
 // from 1, and a completion stands for all before it.
+//
+// Soft-iWARP departs from that in two ways, so there every request that isn't inline is signalled. It completes a send
+// ahead of an earlier read, and it leaves an unsignalled send's bytes in our packet until the peer has taken them.
 #pragma once
 
 #include "prov/verbs/packets.hpp"
+
+#include <bitset>
 
 namespace weft::verbs {
 
@@ -17,11 +22,15 @@ public:
     }
 
     SendQueue(const Device& device, ibv_qp& pair, PacketPool& pool, unsigned wanted = max_depth) noexcept
-        : pair_(pair), pool_(pool), depth_(depth_on(device, wanted)), max_inline_(device.max_inline()) {}
+        : pair_(pair), pool_(pool), depth_(depth_on(device, wanted)), max_inline_(device.max_inline()),
+          soft_iwarp_(device.is_soft_iwarp()) {}
     SendQueue(const SendQueue&) = delete;
     SendQueue& operator=(const SendQueue&) = delete;
     // The queue pair must have stopped.
-    ~SendQueue() { complete(issued_); }
+    ~SendQueue() {
+        awaited_.reset();
+        complete(issued_);
+    }
 
     unsigned room() const noexcept { return depth_ - static_cast<unsigned>(issued_ - completed_); }
     uint64_t issued() const noexcept { return issued_; }
@@ -40,6 +49,9 @@ public:
     void post() noexcept;
     void complete(uint64_t number) noexcept;
 
+    // Posts at once and keeps no account, so any thread may call it. Returns an errno.
+    int post_aside(ibv_send_wr& first) const noexcept;
+
 private:
     static constexpr unsigned batch = 16;
 
@@ -49,8 +61,10 @@ private:
     PacketPool& pool_;
     unsigned depth_;
     uint32_t max_inline_;
+    bool soft_iwarp_;
     uint64_t issued_ = 0;
     uint64_t signalled_ = 0;
+    uint64_t reported_ = 0;
     uint64_t completed_ = 0;
     unsigned staged_ = 0;
     bool signal_due_ = false;
@@ -59,6 +73,8 @@ private:
     std::array<ibv_sge, batch> pieces_{};
     // By number, the packets that the device has yet to read.
     std::array<Packet*, max_depth> lent_{};
+    // By number, the requests that only their own completion can finish.
+    std::bitset<max_depth> awaited_;
 };
 
 } // namespace weft::verbs
