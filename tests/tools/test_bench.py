@@ -43,6 +43,7 @@ def test_every_modifier(provider):
         "stream/70000/both/active=3",
         "stream/1m/window=2/busy=100",
         "read/5000/cold",
+        "latency/20000/fresh",
     ]
     check_figures(measure(*(f"{need_provider(provider)}/{case}" for case in cases)), len(cases))
 

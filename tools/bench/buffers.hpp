@@ -24,6 +24,14 @@ public:
         return buffer;
     }
 
+    // The same, with every cache line written by this core, as a program's newly computed message is.
+    std::byte* next_fresh() {
+        volatile std::byte* buffer = next();
+        for (size_t at = 0; at < size_; at += line)
+            buffer[at] = buffer[at];
+        return const_cast<std::byte*>(buffer);
+    }
+
     // Writes the pattern of the process `rank` into every buffer.
     void fill(int rank) {
         for (size_t i = 0; i < size_; ++i)
@@ -45,6 +53,7 @@ public:
     }
 
 private:
+    static constexpr size_t line = 64;
     static constexpr size_t page = 4096;
     static constexpr size_t cold_bytes = size_t{256} << 20;
 

@@ -29,7 +29,7 @@ constexpr std::array<TestName, 9> tests{{
     {"memory", "MiB"},
 }};
 
-constexpr std::array<Modifier, 14> all_modifiers{{
+constexpr std::array<Modifier, 15> all_modifiers{{
     {"posted", &Case::posted, 0, 1 << 22, "post N receives first that nothing matches"},
     {"unexpected", &Case::unexpected, 0, 1 << 22, "send N messages first that nothing receives"},
     {"idle", &Case::idle, 0, 4096, "connect N more peers to each side, which then stay silent"},
@@ -37,6 +37,7 @@ constexpr std::array<Modifier, 14> all_modifiers{{
     {"window", &Case::window, 1, 4096, "operations in flight in a stream (64)"},
     {"busy", &Case::busy, 0, 1000000, "the sender computes for N microseconds after posting"},
     {"cold", &Case::cold, 0, 1, "rotate through more buffers than the cache holds"},
+    {"fresh", &Case::fresh, 0, 1, "for latency: rewrite the buffer before each send"},
     {"both", &Case::both, 0, 1, "stream in both directions at once, and report the sum"},
     {"thread-safe", &Case::thread_safe, 0, 1, "ask for FI_THREAD_SAFE instead of FI_THREAD_DOMAIN"},
     {"directed", &Case::directed, 0, 1, "receives name their source"},
@@ -125,6 +126,8 @@ const char* Case::problem() const {
         return "fetch-add works on 8 bytes";
     if (both && !is_stream())
         return "only rate and stream run in both directions";
+    if (fresh && (test != Test::latency || bare))
+        return "only a library's latency is measured with fresh buffers";
     const bool moves_data = size > 0 && (test == Test::latency || is_stream() || is_write());
     if (bare && (!moves_data || (provider != "shm" && provider != "tcp") || both || busy || active > 1))
         return "there is no such bare loop";

@@ -26,6 +26,7 @@ struct Case {
     size_t window = 64;
     size_t busy = 0;
     size_t cold = 0;
+    size_t fresh = 0;
     size_t both = 0;
     size_t thread_safe = 0;
     size_t directed = 0;

@@ -71,7 +71,9 @@ private:
             leads() ? send_windows(iterations) : receive_windows(iterations);
     }
 
-    void send(const Lane& lane) { side_.send(lane, source_.next(), case_.size, data_tag); }
+    void send(const Lane& lane) {
+        side_.send(lane, case_.fresh ? source_.next_fresh() : source_.next(), case_.size, data_tag);
+    }
     void receive(const Lane& lane) { side_.receive(lane, sink_.next(), case_.size, data_tag); }
 
     // Each side posts its next receive while its message is under way.
