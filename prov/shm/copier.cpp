@@ -45,10 +45,6 @@ void stream(std::byte* to, const std::byte* from, size_t size) noexcept {
     _mm_sfence();
 }
 
-void prefetch_for_write(const std::byte* at) noexcept {
-    asm("prefetchw %0" : : "m"(*at));
-}
-
 void finish_stores() noexcept {
     _mm_mfence();
 }
@@ -69,10 +65,6 @@ uint32_t load_in_turn(const std::atomic<uint32_t>& word) noexcept {
 
 void stream(std::byte* to, const std::byte* from, size_t size) noexcept {
     std::memcpy(to, from, size);
-}
-
-void prefetch_for_write(const std::byte* at) noexcept {
-    __builtin_prefetch(at, 1);
 }
 
 #endif

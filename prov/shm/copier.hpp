@@ -9,6 +9,15 @@
 
 namespace weft::shm {
 
+[[gnu::always_inline]] inline void prefetch_for_write(const void* at) noexcept {
+#ifdef __x86_64__
+    // The builtin would ask only for a shared copy, unless the whole build were for newer processors.
+    asm("prefetchw %0" : : "m"(*static_cast<const char*>(at)));
+#else
+    __builtin_prefetch(at, 1);
+#endif
+}
+
 class Copier {
 public:
     // Reads the reader's count, and now and then times that: if it has changed, its line comes from the reader's cache.

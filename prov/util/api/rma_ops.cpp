@@ -27,7 +27,8 @@ ssize_t access_vector(fid_ep* handle, const iovec* pieces, size_t count, fi_addr
 }
 
 // Returns false, having done nothing, if the write needs a Request.
-bool try_write(const DataPath& path, const SimpleSend& write, const fi_rma_iov& remote) noexcept {
+[[gnu::always_inline]] inline bool try_write(const DataPath& path, const SimpleSend& write,
+                                             const fi_rma_iov& remote) noexcept {
     if (!path.outbox || !path.engine || !write.buffer || write.size > limits::inject_size ||
         (write.flags & (FI_FENCE | FI_TRIGGER)) != 0)
         return false;

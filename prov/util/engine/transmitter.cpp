@@ -44,8 +44,8 @@ ssize_t Transmitter::submit(Peer& peer, Outbox& outbox, const Request& request) 
     return 0;
 }
 
-bool Transmitter::try_write(Peer& peer, Outbox& outbox, const SimpleSend& write,
-                            const wire::Terms::Term& remote) noexcept {
+[[gnu::flatten]] bool Transmitter::try_write(Peer& peer, Outbox& outbox, const SimpleSend& write,
+                                             const wire::Terms::Term& remote) noexcept {
     Session* session = peer.primary;
     if (!session || session->error != 0 || !peer.requests.empty() || session->link->traits.device_rma ||
         !operations_.has_spare() || session->unacknowledged_count >= wire::max_unacknowledged)
