@@ -86,6 +86,24 @@ CASE(promise04_sender_dies_before_its_part_of_a_copy, .types = rdm) {
     failure(&op);
 }
 
+// These would fit a frame, but in a dialogue they may be handed over.
+CASE(msg_dialogue_changes_route, .types = rdm) {
+    const DirectPair n;
+    for (uint64_t seed = 2; seed != 200; ++seed) {
+        const Buffer buffer(n, 6 * kib + seed / 2 * 23);
+        Op op;
+        if (initiator() == (seed % 2 == 0)) {
+            buffer.fill(seed);
+            n.send(&op, buffer);
+            success(&op);
+            buffer.blank();
+        } else {
+            n.recv(&op, buffer);
+            received(&op, buffer, seed);
+        }
+    }
+}
+
 // The sender gives up on it, completes, and reuses its buffer, all before the receiver's call starts.
 CASE(promise07_receiver_stalls_before_a_copy, .types = rdm) {
     cpu_set_t cpus;

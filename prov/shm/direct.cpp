@@ -12,7 +12,6 @@ constexpr size_t largest_copy = 1 << 20;
 // A stream of anything shorter is faster through cells than by one handover after another.
 constexpr size_t shortest_streamed_handover = 48 << 10;
 constexpr size_t shortest_chosen_offer = 16 << 10;
-constexpr unsigned most_misses = 7;
 constexpr size_t cells_hold = CellChain::max_cells * cell_size;
 // In a term's key: the sender would rather be fetched from than pulled.
 constexpr uint64_t fetch_me = 1;
@@ -22,6 +21,10 @@ constexpr uint64_t fetch_me = 1;
 bool ShmLink::goes_directly(size_t total) noexcept {
     return theirs_->reads_memory.load(std::memory_order_relaxed) != 0 &&
            transport_.copies_directly(total, tether_->cells.copier().is_far());
+}
+
+bool ShmLink::answers_directly(size_t size) noexcept {
+    return read_ != read_at_last_frame_ && pace_.allows() && goes_directly(size);
 }
 
 bool ShmLink::read_peer(std::span<const Piece> pieces, bool jointly, bool verify) noexcept {
@@ -113,8 +116,8 @@ bool ShmLink::steal(const wire::Terms::Term& from, MutableBytes to) noexcept {
 
 size_t ShmLink::hand_over(wire::Stream stream, Bytes bytes, size_t total) noexcept {
     const size_t size = std::min(bytes.size(), largest_copy);
-    if (size <= link_traits.inline_limit || (size < shortest_streamed_handover && bulk_since_input_ != 0) ||
-        cells_before_handover_ != 0 || !goes_directly(total))
+    if (size <= longest_copied || (size < shortest_streamed_handover && bulk_since_input_ != 0) || !pace_.allows() ||
+        !goes_directly(total))
         return 0;
     tether_->cells.reclaim();
     outgoing_->word.store(Handover::make_word(written_ + 1, Handover::open), std::memory_order_relaxed);
@@ -122,26 +125,34 @@ size_t ShmLink::hand_over(wire::Stream stream, Bytes bytes, size_t total) noexce
                [&](std::byte* out) { put(out, reinterpret_cast<uint64_t>(bytes.data())); });
     push(Urgency::now);
 
-    const size_t taken = std::min(await_take_over(size), size);
-    misses_ = taken != 0 ? 0 : std::min(misses_ + 1, most_misses);
-    cells_before_handover_ = taken != 0 ? 0 : std::min(size, cells_hold) << (misses_ - 1);
-    return taken;
+    const Taken taken = await_take_over(size);
+    if (taken.size == 0)
+        pace_.note_refused(std::min(size, cells_hold));
+    else if (size < JointCopy::least_worth_sharing && transport_.cells_would_beat(size, taken.copying))
+        pace_.note_slow(size);
+    else
+        pace_.note_quick();
+    return std::min(taken.size, size);
 }
 
 // The reader gets a fraction of the copy's time to start, counted from the last slot that it has read, and then long
 // enough for pages that it has yet to touch.
-size_t ShmLink::await_take_over(size_t size) noexcept {
+ShmLink::Taken ShmLink::await_take_over(size_t size) noexcept {
     std::atomic<uint64_t>& word = outgoing_->word;
     const auto to_start = (tether_->cells.empty() ? 1us : 5us) + std::chrono::nanoseconds(size / 32);
     Time moved = Clock::now();
     const Time deadline = moved + 50us + std::chrono::nanoseconds(size);
     uint32_t consumed = tether_->cells.copier().last_count();
+    Time last_open = moved;
+    Time now = moved;
     uint64_t seen = 0;
     while (Handover::phase_of(seen = word.load(std::memory_order_acquire)) != Handover::ended) {
         const bool started = Handover::phase_of(seen) != Handover::open;
         if (started)
             joint_copy_.help(transport_.cookie().proof);
-        const Time now = Clock::now();
+        now = Clock::now();
+        if (!started)
+            last_open = now;
         if (!started && now - moved > to_start)
             if (const uint32_t count = theirs_->consumed.load(); std::exchange(consumed, count) != count)
                 moved = now;
@@ -150,7 +161,7 @@ size_t ShmLink::await_take_over(size_t size) noexcept {
             break;
         }
     }
-    return Handover::phase_of(seen) == Handover::ended ? Handover::size_of(seen) : 0;
+    return {Handover::phase_of(seen) == Handover::ended ? Handover::size_of(seen) : 0, now - last_open};
 }
 
 // The sender may withdraw at any time. What has been copied by then is overwritten by the cells that follow.

@@ -8,8 +8,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Below this, a second system call costs more than it saves.
-constexpr size_t least_worth_sharing = 32 << 10;
 constexpr unsigned copies_alone_after_stall = 1024;
 
 } // namespace

@@ -9,6 +9,9 @@ namespace weft::shm {
 
 class JointCopy {
 public:
+    // Below this, a second system call costs more than it saves.
+    static constexpr size_t least_worth_sharing = 32 << 10;
+
     // `socket` tells of the peer's death.
     JointCopy(PeerMemory& peer, const Fd& socket) noexcept : peer_(peer), socket_(socket) {}
 

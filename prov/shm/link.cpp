@@ -69,6 +69,7 @@ void ShmLink::commit_frame(size_t size) noexcept {
     if (copier.streams(size))
         copier.copy(frame, transport_.staging(), size);
     publish_cell(Content::frame, size);
+    pace_.note_cells(size);
     // In a dialogue the next frame's place is made ready while this one travels. It lies some way off, or the reader's
     // hardware prefetch would take it back.
     constexpr size_t prefetch_reach = 1024;
@@ -90,7 +91,7 @@ size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexce
         return 0;
     tether_->cells.copier().copy(out, bytes.data(), size);
     bulk_since_input_ += size;
-    cells_before_handover_ -= std::min(cells_before_handover_, size);
+    pace_.note_cells(size);
     publish_cell(stream == wire::Stream::request ? Content::request_bulk : Content::reply_bulk, size);
     return size;
 }

@@ -3,6 +3,7 @@
 
 #include "prov/shm/cells.hpp"
 #include "prov/shm/joint_copy.hpp"
+#include "prov/shm/pace.hpp"
 #include "prov/shm/socket.hpp"
 #include "prov/util/engine/engine.hpp"
 #include "prov/util/os/mapping.hpp"
@@ -53,9 +54,11 @@ public:
 
     [[gnu::always_inline]] void commit(size_t size) noexcept override {
         if (size <= sizeof(Slot::payload))
-            write_slot(Content::frame_in_slot, size, [&](std::byte* out) { put(out, slot_draft_); });
+            write_slot(Content::frame_in_slot, size, [&](std::byte* out) { copy_draft(out); });
         else
             commit_frame(size);
+        // In a burst, the stores to that slot would fill the store buffer while its line was on its way.
+        prefetch_for_write(&out_[(written_ + 8) % ring_slots]);
     }
 
     [[gnu::always_inline]] void push(Urgency /*urgency*/) noexcept override {
@@ -71,6 +74,10 @@ public:
     template <class Fill>
     [[gnu::always_inline]] void send_in_slot(size_t size, Fill fill) noexcept {
         write_slot(Content::frame_in_slot, size, fill);
+    }
+
+    [[gnu::always_inline]] bool sends_whole(size_t size) noexcept override {
+        return size <= longest_copied || (size <= link_traits.inline_limit && !answers_directly(size));
     }
 
     size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept override;
@@ -108,6 +115,14 @@ public:
     bool hot = false;
 
 private:
+    // Up to here, cells beat any system call.
+    static constexpr size_t longest_copied = 6 << 10;
+
+    struct Taken {
+        size_t size;
+        Clock::duration copying;
+    };
+
     struct Fetch {
         Piece piece;
         // Of its payload.
@@ -124,6 +139,13 @@ private:
     void publish_cell(Content content, size_t size) noexcept {
         const Place place{reserved_offset_, tether_->cells.copier().streams(size) ? 1U : 0U};
         write_slot(content, size, [&](std::byte* out) { put(out, place); });
+    }
+
+    // A word at a time, as it was written. A wider load would wait for every earlier store, the last slot's included.
+    [[gnu::always_inline]] void copy_draft(std::byte* out) const noexcept {
+#pragma GCC unroll 7
+        for (size_t at = 0; at != slot_draft_.size(); at += sizeof(uint64_t))
+            put(out + at, read_once<uint64_t>(&slot_draft_[at]));
     }
 
     // The stores to a slot are kept together: the reader is asking for its line, and takes it in any pause.
@@ -157,12 +179,13 @@ private:
     bool apply_acknowledgement(uint64_t latest) noexcept;
 
     bool goes_directly(size_t total) noexcept;
+    bool answers_directly(size_t size) noexcept;
     bool read_peer(std::span<const Piece> pieces, bool jointly, bool verify) noexcept;
     bool peer_is_there() const noexcept;
     void run_fetches() noexcept;
     // Returns how much the peer has copied.
     size_t hand_over(wire::Stream stream, Bytes bytes, size_t total) noexcept;
-    size_t await_take_over(size_t size) noexcept;
+    Taken await_take_over(size_t size) noexcept;
     bool take_over(wire::Stream stream, uint64_t address, size_t size) noexcept;
 
     Slot* out_ = nullptr;
@@ -203,9 +226,7 @@ private:
     uint32_t invited_at_ = 0;
     Handover* outgoing_ = nullptr;
     Handover* incoming_ = nullptr;
-    // Each handover in a row that fails doubles the bytes that go through cells before the next.
-    unsigned misses_ = 0;
-    size_t cells_before_handover_ = 0;
+    HandoverPace pace_;
     // The bytes of long messages since the last poll.
     size_t burst_ = 0;
     unsigned burst_poll_ = 0;

@@ -12,6 +12,8 @@
 namespace weft::shm {
 namespace {
 
+constexpr size_t measured_size = 64 << 10;
+
 // Yama, seccomp and pid namespaces don't relent, but one buffer may just have been out of reach.
 bool is_for_good(ssize_t result) noexcept {
     return result < 0 && errno != EFAULT && errno != ENOMEM;
@@ -29,11 +31,11 @@ Clock::duration least_time(Copy copy) noexcept {
 }
 
 // Cells are bounded by the traffic between cores, which is about a quarter as fast as a copy within one cache.
-bool measure_kernel() noexcept {
-    constexpr size_t size = 64 << 10;
+Clock::duration measure_kernel() noexcept {
+    constexpr size_t size = measured_size;
     const std::unique_ptr<std::byte[]> memory(new (std::nothrow) std::byte[2 * size]());
     if (!memory)
-        return false;
+        return {};
     const iovec from{memory.get(), size};
     const iovec to{memory.get() + size, size};
     const pid_t self = getpid();
@@ -43,17 +45,28 @@ bool measure_kernel() noexcept {
     const Clock::duration kernel = least_time([&] { allowed &= process_vm_readv(self, &to, 1, &from, 1, 0) == size; });
     WEFT_LOG(&provider, FI_LOG_INFO, FI_LOG_EP_DATA, "64 KiB take %ld ns by memcpy, and %ld ns by process_vm_readv",
              long{plain.count()}, long{kernel.count()});
-    return allowed && kernel < 4 * plain;
+    return allowed && kernel < 4 * plain ? kernel : Clock::duration();
+}
+
+// Zero if the kernel is slow.
+Clock::duration measured_time() noexcept {
+    // A static's guard could be left locked by a fork.
+    static std::atomic<Clock::rep> ticks = -1;
+    if (ticks.load(std::memory_order_relaxed) < 0)
+        ticks.store(measure_kernel().count(), std::memory_order_relaxed);
+    return Clock::duration(ticks.load(std::memory_order_relaxed));
 }
 
 } // namespace
 
 bool kernel_copies_quickly() noexcept {
-    // A static's guard could be left locked by a fork.
-    static std::atomic<int> verdict = -1;
-    if (verdict.load(std::memory_order_relaxed) < 0)
-        verdict.store(measure_kernel(), std::memory_order_relaxed);
-    return verdict.load(std::memory_order_relaxed) != 0;
+    return measured_time() != Clock::duration();
+}
+
+Clock::duration cached_copy_time(size_t size) noexcept {
+    // The call, and the words that start and end a handover, cost as much as copying this.
+    constexpr size_t overhead = 24 << 10;
+    return measured_time() * (size + overhead) / measured_size;
 }
 
 bool PeerMemory::read(std::span<const Piece> pieces, bool verify) noexcept {

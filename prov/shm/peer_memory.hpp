@@ -17,6 +17,8 @@ struct Piece {
 
 // Whether the kernel copies between processes nearly as fast as memcpy() does within one. It is measured once.
 bool kernel_copies_quickly() noexcept;
+// If it does, the longest that it takes over a small payload that is in the reader's cache.
+Clock::duration cached_copy_time(size_t size) noexcept;
 
 class PeerMemory {
 public:

@@ -79,6 +79,11 @@ bool ShmTransport::copies_directly(size_t size, bool far) const noexcept {
     return kernel_copies_quickly() || (far && size >= 256 << 10 && size < too_large_to_cache);
 }
 
+// The kernel fetches lines from another core, or from memory, at half the speed of a pipeline of cells.
+bool ShmTransport::cells_would_beat(size_t size, Clock::duration copying) const noexcept {
+    return cma_threshold_ == 0 && copying > cached_copy_time(size);
+}
+
 size_t ShmTransport::next_number() {
     while (lowest_free_ < links_.size() && links_[lowest_free_])
         ++lowest_free_;

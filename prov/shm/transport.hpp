@@ -64,6 +64,8 @@ public:
     bool uses_cma() const noexcept { return uses_cma_ && !inherited(); }
     // Whether a payload is better copied by the kernel than through cells.
     bool copies_directly(size_t size, bool far) const noexcept;
+    // Whether it would have been quicker to use cells than this copy by the kernel.
+    bool cells_would_beat(size_t size, Clock::duration copying) const noexcept;
     const Cookie& cookie() const noexcept { return cookie_; }
     unsigned polls() const noexcept { return polls_; }
     Introduction introduction(size_t link_number) const noexcept;

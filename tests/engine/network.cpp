@@ -121,6 +121,11 @@ void MemoryLink::commit(size_t size) noexcept {
     reserved_.reset();
 }
 
+bool MemoryLink::sends_whole(size_t size) noexcept {
+    return size <= limits::inject_size ||
+           (size <= traits.inline_limit && !network_.random.percent(network_.weather.split));
+}
+
 size_t MemoryLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept {
     EXPECT(!bytes.empty() && bytes.size() <= total);
     if (!has_room())
@@ -180,7 +185,10 @@ bool MemoryLink::steal(const wire::Terms::Term& from, MutableBytes to) noexcept 
 }
 
 bool MemoryLink::may_access(const wire::Terms::Term& /*remote*/, bool /*read*/) noexcept {
-    return network_.random.percent(network_.weather.grant);
+    // Only the peer's word grants or revokes.
+    if (std::exchange(read_when_asked_, theirs_.read) != theirs_.read)
+        granted_ = network_.random.percent(network_.weather.grant);
+    return granted_;
 }
 
 Link::Start MemoryLink::access(const wire::Terms::Term& remote, const Buffers& local, bool read) noexcept {

@@ -93,6 +93,7 @@ public:
 
     bool connected() const noexcept override { return connected_; }
     std::array<char, 64> origin() const noexcept override { return {"memory"}; }
+    bool sends_whole(size_t size) noexcept override;
     std::byte* reserve(size_t size) noexcept override;
     void commit(size_t size) noexcept override;
     size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept override;
@@ -143,6 +144,8 @@ private:
     End& theirs_;
     bool connected_;
     bool refused_ = false;
+    bool granted_ = false;
+    uint64_t read_when_asked_ = 0;
     bool said_goodbye_ = false;
     std::optional<std::vector<std::byte>> reserved_;
     std::list<std::pair<wire::Terms, Buffers>> fetches_;

@@ -107,7 +107,8 @@ bool Transmitter::send_alone(Session& session, Operation& operation) noexcept {
     if (advance_request(session, budget) != Step::sent)
         return false;
     push(session, urgency);
-    return true;
+    // The link may have chosen to take the payload as bulk data.
+    return session.peer->requests.empty();
 }
 
 Transmitter::Step Transmitter::send_controls(Session& session, bool& wrote) noexcept {
@@ -206,7 +207,7 @@ Transmitter::Step Transmitter::start_message(Session& session, Operation& operat
                                          : start_offer(session, operation, until_matched ? wire::until_matched : 0);
     }
 
-    const bool whole = operation.size <= link.traits.inline_limit;
+    const bool whole = link.sends_whole(operation.size);
     if (!whole && link.prefers_offer(operation.size))
         return start_offer(session, operation, wire::by_choice);
     wire::Message message{operation.header, operation.tag, operation.data};
@@ -248,7 +249,7 @@ Transmitter::Step Transmitter::start_write(Session& session, Operation& operatio
     Link& link = *session.link;
     operation.header.flags |= wire::wants_ack;
     const bool atomic = operation.header.kind == wire::Kind::atomic;
-    const bool whole = atomic || operation.size <= link.traits.inline_limit;
+    const bool whole = atomic || link.sends_whole(operation.size);
     const Buffers payload =
         atomic ? Buffers(operation.operands.data(), operation.operands.size()) : (whole ? operation.local : Buffers());
     if (!send_access(link, operation, payload))

@@ -49,7 +49,8 @@ public:
         if (!session || &session->link->traits != &LinkType::link_traits || !peer.requests.empty() ||
             send.size > traits.inline_limit || !session->credit.covers(send.size, (send.flags & FI_INJECT) != 0))
             return false;
-        if (traits.device_rma && !session->on_device.empty())
+        auto& link = static_cast<LinkType&>(*session->link);
+        if (!link.sends_whole(send.size) || (traits.device_rma && !session->on_device.empty()))
             return false;
         const bool acknowledged = wants_ack(send.flags, traits);
         const bool watched = (send.flags & FI_COMPLETION) != 0 || outbox.sends;
@@ -57,7 +58,6 @@ public:
         if (tracked && (!operations_.has_spare() || session->unacknowledged_count >= wire::max_unacknowledged))
             return false;
 
-        auto& link = static_cast<LinkType&>(*session->link);
         const auto flags = static_cast<uint8_t>(wire_flags(send.flags) | (acknowledged ? wire::wants_ack : 0));
         const size_t frame_size = sizeof(wire::Message) + send.size;
         std::byte* out = link.reserve(frame_size);

@@ -41,7 +41,7 @@ inline std::unique_ptr<Exposure> expose_addresses(const Buffers& buffers, uint64
 class Link {
 public:
     struct Traits {
-        // Payloads up to this size, at least limits::inject_size and at most wire::max_frame, travel inside a frame.
+        // Payloads up to this size, at least limits::inject_size and at most wire::max_frame, may travel in a frame.
         size_t inline_limit;
         // Larger messages are offered first.
         size_t eager_limit;
@@ -63,6 +63,8 @@ public:
     // Who is at the other end, for the log.
     virtual std::array<char, 64> origin() const noexcept = 0;
 
+    // Whether a payload should travel inside its frame now. It is true up to limits::inject_size at least.
+    virtual bool sends_whole(size_t size) noexcept { return size <= traits.inline_limit; }
     // Room for one frame, or null if the link is full. commit() of the same size must come next.
     virtual std::byte* reserve(size_t size) noexcept = 0;
     virtual void commit(size_t size) noexcept = 0;
