@@ -14,6 +14,15 @@ bool same_path(const ibv_ah_attr& a, const ibv_ah_attr& b) noexcept {
     return a.dlid == b.dlid && a.sl == b.sl && std::ranges::equal(a.grh.dgid.raw, b.grh.dgid.raw);
 }
 
+// Whether a question went unanswered because one side lacked resources, and not because nobody is there.
+bool is_breakdown(const CmEvent& event) noexcept {
+    // IB_SIDR_REJECT: an endpoint had the question, and let go of it.
+    constexpr int rejected = 2;
+    // librdmacm gives a failed call's result for a status.
+    constexpr int library_failed = -1;
+    return event.status == (event.type == RDMA_CM_EVENT_UNREACHABLE ? rejected : library_failed);
+}
+
 } // namespace
 
 Nameplate::Nameplate(const SockAddr& address) : id_(channel_.bind(this, RDMA_PS_UDP, address)) {
@@ -67,6 +76,8 @@ void Directory::Entry::on_event(CmEvent& event) noexcept {
             return;
         if (event.type == RDMA_CM_EVENT_ESTABLISHED)
             learn(event.parameters.ud);
+        else if (is_breakdown(event))
+            error = FI_EIO;
     } catch (const std::exception&) {
         error = log_exception(&provider, FI_LOG_EP_DATA);
     }
