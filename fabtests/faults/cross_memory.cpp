@@ -47,6 +47,20 @@ struct DirectPair : Node {
         if (!share(bytes_copied >= mib, 1))
             skip("process_vm_readv is forbidden here, or the library doesn't use it");
     }
+
+    // The sender wipes its buffer as soon as it may.
+    void pass(const Buffer& buffer, uint64_t seed, bool sends) const {
+        Op op;
+        if (sends) {
+            buffer.fill(seed);
+            send(&op, buffer);
+            success(&op);
+            buffer.blank();
+        } else {
+            recv(&op, buffer);
+            received(&op, buffer, seed);
+        }
+    }
 };
 
 } // namespace
@@ -89,19 +103,8 @@ CASE(promise04_sender_dies_before_its_part_of_a_copy, .types = rdm) {
 // These would fit a frame, but in a dialogue they may be handed over.
 CASE(msg_dialogue_changes_route, .types = rdm) {
     const DirectPair n;
-    for (uint64_t seed = 2; seed != 200; ++seed) {
-        const Buffer buffer(n, 6 * kib + seed / 2 * 23);
-        Op op;
-        if (initiator() == (seed % 2 == 0)) {
-            buffer.fill(seed);
-            n.send(&op, buffer);
-            success(&op);
-            buffer.blank();
-        } else {
-            n.recv(&op, buffer);
-            received(&op, buffer, seed);
-        }
-    }
+    for (uint64_t seed = 2; seed != 200; ++seed)
+        n.pass(Buffer(n, 6 * kib + seed / 2 * 23), seed, initiator() == (seed % 2 == 0));
 }
 
 // The sender gives up on it, completes, and reuses its buffer, all before the receiver's call starts.
@@ -113,17 +116,8 @@ CASE(promise07_receiver_stalls_before_a_copy, .types = rdm) {
     const Buffer buffer(n, 32 * kib);
     before_reading = initiator() ? nullptr : +[] { sleep_for(0.02); };
     for (uint64_t seed = 2; share(before_reading != nullptr, 1); ++seed) {
-        Op op;
         n.round_trip();
-        if (initiator()) {
-            buffer.fill(seed);
-            n.send(&op, buffer);
-            success(&op);
-            buffer.blank();
-        } else {
-            n.recv(&op, buffer);
-            received(&op, buffer, seed);
-        }
+        n.pass(buffer, seed, initiator());
     }
 }
 
