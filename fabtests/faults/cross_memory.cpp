@@ -101,7 +101,7 @@ CASE(promise04_sender_dies_before_its_part_of_a_copy, .types = rdm) {
 }
 
 // These would fit a frame, but in a dialogue they may be handed over.
-CASE(msg_dialogue_changes_route, .types = rdm) {
+CASE(promise05_dialogue_changes_route, .types = rdm) {
     const DirectPair n;
     for (uint64_t seed = 2; seed != 200; ++seed)
         n.pass(Buffer(n, 6 * kib + seed / 2 * 23), seed, initiator() == (seed % 2 == 0));
