@@ -93,13 +93,22 @@ void Side::connect_idle_peers(Pair& pair, const Case& c) {
     for (const Name& name : pair.exchange(idle_->names()))
         inward.push_back({first_lane().ep, first_lane().cq, insert_name(*active_.av, name)});
 
-    for (const Lane& lane : outward)
-        polled_.push_back(lane.cq);
+    const size_t always = polled_.size();
     for (const int caller : {0, 1}) {
-        greet(caller == pair.rank() ? outward : inward, caller == pair.rank());
+        if (caller != pair.rank()) {
+            greet(inward, false);
+        } else {
+            // Polling them all would take quadratic time. Only the last one may still owe an acknowledgement.
+            for (const Lane& lane : outward) {
+                polled_.push_back(lane.cq);
+                greet({lane}, true);
+                if (polled_.size() > always + 1)
+                    polled_.erase(polled_.end() - 2);
+            }
+        }
         pair.barrier(progress);
+        polled_.resize(always);
     }
-    polled_.resize(active_.endpoints.size());
 }
 
 void Side::deepen_queues(const Case& c) {
