@@ -98,8 +98,9 @@ void go_mad(const std::string& target, uint64_t round) {
         for (int i = 0; i < 4; ++i)
             n.try_send(nullptr, buffer.first(random.below(size_t{16} << random.below(14))));
         for (const Mapping& mapping : mappings()) {
-            // A device's queues are the kernel's, and no peer can write to them.
-            if (!mapping.shared() || !mapping.writable() || contains(mapping.line, "infiniband") ||
+            // These queues are shared with the kernel alone, so no peer can write to them.
+            const bool kernels = contains(mapping.line, "infiniband") || contains(mapping.line, "io_uring");
+            if (!mapping.shared() || !mapping.writable() || kernels ||
                 std::any_of(old.begin(), old.end(), [&](const Mapping& each) { return each.line == mapping.line; }))
                 continue;
             auto* bytes = reinterpret_cast<uint8_t*>(mapping.start);
