@@ -2,11 +2,11 @@
 
 #include "src/settings.hpp"
 #include "src/text.hpp"
+#include "src/write_signals.hpp"
 
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
-#include <csignal>
 #include <cstdio>
 #include <cstring>
 #include <fcntl.h>
@@ -73,29 +73,13 @@ void close_location() noexcept {
     location_fd = STDERR_FILENO;
 }
 
-// A failing write signals the calling thread. So block those signals, and take back the one that the write raised,
-// unless the host had one pending already.
 void write_line(int fd, std::string_view line) noexcept {
-    sigset_t raised, old_mask, pending;
-    sigemptyset(&raised);
-    sigaddset(&raised, SIGPIPE);
-    sigaddset(&raised, SIGXFSZ);
-    pthread_sigmask(SIG_BLOCK, &raised, &old_mask);
-    sigpending(&pending);
-
+    const WriteSignalsHeld signals;
     ssize_t count = 0;
     while (!line.empty() && (count = TEMP_FAILURE_RETRY(write(fd, line.data(), line.size()))) > 0)
         line.remove_prefix(static_cast<size_t>(count));
-
-    if (count < 0 && (errno == EPIPE || errno == EFBIG)) {
-        const int signal = errno == EPIPE ? SIGPIPE : SIGXFSZ;
-        sigemptyset(&raised);
-        sigaddset(&raised, signal);
-        const timespec no_wait{};
-        if (!sigismember(&pending, signal))
-            TEMP_FAILURE_RETRY(sigtimedwait(&raised, nullptr, &no_wait));
-    }
-    pthread_sigmask(SIG_SETMASK, &old_mask, nullptr);
+    if (count < 0 && (errno == EPIPE || errno == EFBIG))
+        signals.take_back(errno == EPIPE ? SIGPIPE : SIGXFSZ);
 }
 
 } // namespace weft::log

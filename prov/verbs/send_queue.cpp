@@ -1,6 +1,6 @@
 #include "prov/verbs/send_queue.hpp"
 
-#include "prov/util/os/signals.hpp"
+#include "src/write_signals.hpp"
 
 namespace weft::verbs {
 
@@ -71,8 +71,10 @@ int SendQueue::post_aside(ibv_send_wr& first) const noexcept {
     if (!soft_iwarp_) [[likely]]
         return ibv_post_send(&pair_, &first, &refused);
     // It writes to its socket in the caller's thread.
-    const SigpipeDiscarded guard;
-    return ibv_post_send(&pair_, &first, &refused);
+    const WriteSignalsHeld signals;
+    const int error = ibv_post_send(&pair_, &first, &refused);
+    signals.take_back(SIGPIPE);
+    return error;
 }
 
 void SendQueue::complete(uint64_t number) noexcept {
