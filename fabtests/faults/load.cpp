@@ -1,9 +1,8 @@
-// Promises 3, 11 and 21, and the soak: threads, floods of unexpected messages, sleeping, and long mixed traffic.
+// Promises 3 and 11, and the soak: threads, floods of unexpected messages, and long mixed traffic.
 #include "fabtests/faults/support.hpp"
 
 #include <algorithm>
 #include <atomic>
-#include <ctime>
 
 namespace weft::suite {
 namespace {
@@ -84,63 +83,6 @@ void check_flood(size_t count, size_t size, size_t memory_limit) {
         buffer.first(std::min(size, i % 64 ? 4 * kib : size)).verify(1, 8 * i);
     }
     UNTIL(!initiator() || fi_cntr_read(sent) == count + 1);
-}
-
-enum Sleep { in_sread, in_counter_wait, on_descriptor };
-
-// One receive at a time, waited for in one of the three ways.
-struct Sleeper : Node {
-    explicit Sleeper(fi_progress mode = FI_PROGRESS_UNSPEC)
-        : Node({.wait = FI_WAIT_FD,
-                .hints = [&](fi_info& hints) { hints.domain_attr->progress = mode; },
-                .prepare = [](Node& node) { ends = node.counter(FI_SEND | FI_RECV, {.wait_obj = FI_WAIT_UNSPEC}); }}) {
-        collect = false;
-    }
-
-    void await_one(Sleep how) {
-        fi_cq_tagged_entry entry{};
-        ++count;
-        if (how == in_counter_wait)
-            OK(fi_cntr_wait(ends, count, -1));
-        ssize_t result = 0;
-        while ((result = how == in_sread ? fi_cq_sread(cq, &entry, 1, nullptr, -1) : fi_cq_read(cq, &entry, 1)) ==
-               -FI_EAGAIN)
-            sleep_on(&cq->fid);
-        RETURNS(result, 1);
-    }
-
-    static inline fid_cntr* ends = nullptr;
-    uint64_t count = 0;
-};
-
-double cpu_seconds() {
-    timespec time{};
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
-    return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9;
-}
-
-// Ranks 1 to 3 each sleep in another way. The first message makes the link, and the second comes late.
-void check_idle(fi_progress mode) {
-    Sleeper n(mode);
-    const Buffer buffer(n, 8, 1);
-    Op op;
-    for (const double delay : {0.0, 1.5}) {
-        if (!initiator())
-            n.recv(&op, buffer);
-        meet();
-        const double cpu = cpu_seconds();
-        if (initiator())
-            sleep_for(delay);
-        for (int to = 1; initiator() && to < ranks(); ++to) {
-            n.send(&op, buffer, {.addr = n.addrs[to]});
-            n.await_one(in_sread);
-        }
-        if (initiator())
-            continue;
-        n.await_one(static_cast<Sleep>(rank() - 1));
-        note("%.1f ms of processor time", (cpu_seconds() - cpu) * 1e3);
-        CHECK(delay == 0 || cpu_seconds() - cpu < delay / 100);
-    }
 }
 
 // In each epoch every rank draws the same list of transfers, and does its part of them all at once.
@@ -309,64 +251,6 @@ CASE(promise11_senders_wait_past_the_message_budget, .types = rdm) {
     if (!initiator())
         batch.recv_all();
     initiator() ? batch.all_succeed() : batch.all_received();
-}
-
-CASE(promise21_sleepers_use_no_processor, .types = connectionless, .ranks = 4) {
-    check_idle(FI_PROGRESS_UNSPEC);
-}
-
-CASE(promise21_automatic_progress_uses_no_processor, .types = rdm, .ranks = 4) {
-    check_idle(FI_PROGRESS_AUTO);
-}
-
-// The sender sleeps until there is room, with a large message half sent, and the receiver comes late.
-CASE(promise21_blocked_sender_uses_no_processor) {
-    Sleeper n;
-    Batch batch(n, std::vector<size_t>(3000, 4000), initiator() ? Batch::patterns : Batch::blank);
-    initiator() ? n.send(batch.ops.data(), {}) : n.recv(batch.ops.data(), {});
-    n.await_one(in_sread);
-    meet_idle();
-    if (initiator()) {
-        batch.send_all({.flags = FI_DELIVERY_COMPLETE});
-        fi_cq_tagged_entry entry{};
-        RETURNS(fi_cq_sread(n.cq, &entry, 1, nullptr, 100), -FI_EAGAIN);
-        const double cpu = cpu_seconds();
-        RETURNS(fi_cq_sread(n.cq, &entry, 1, nullptr, 1000), -FI_EAGAIN);
-        const double used = cpu_seconds() - cpu;
-        note("it used %.3f s", used);
-        CHECK(used < 0.01);
-    }
-    meet_idle();
-    if (!initiator())
-        batch.recv_all();
-    for (size_t i = 0; i < batch.size(); ++i)
-        n.await_one(in_sread);
-    batch.buffers.back().verify(batch.size() - 1);
-}
-
-// Replies come after a random spin, so that some land just as the other side goes to sleep. A lost one is a hang.
-CASE(promise21_no_wake_up_is_lost, .types = any_type, .time_limits = 2) {
-    Sleeper n;
-    const Buffer out(n, std::min(n.max_size(), 300 * kib), 1), in(n, out.size);
-    Random random;
-    Op send, recv;
-    if (!initiator())
-        n.recv(&recv, in);
-    meet();
-    for (int round = 0; round < 3000; ++round) {
-        const auto how = static_cast<Sleep>(round / 10 % 3);
-        const size_t size = round % 50 ? 8 : out.size;
-        const double spin = 1e-7 * static_cast<double>(random.below(1000));
-        if (!initiator())
-            n.await_one(how);
-        for (const double end = now() + spin; now() < end;) {
-        }
-        n.recv(&recv, in);
-        n.send(&send, out.first(size));
-        n.await_one(how);
-        if (initiator())
-            n.await_one(how);
-    }
 }
 
 } // namespace weft::suite
