@@ -25,8 +25,7 @@ ssize_t copy_after(std::atomic<void (*)()>& hook, long call, pid_t pid, const io
 }
 
 Setup direct_setup() {
-    if (job().provider != "shm" && job().provider != "auto")
-        not_advertised("shared memory");
+    require_shared_memory();
     set_variable("FI_SHM_CMA_THRESHOLD", "1");
     return {.caps = FI_TAGGED};
 }

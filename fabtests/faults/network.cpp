@@ -5,7 +5,6 @@
 #include <csignal>
 
 #include <netinet/in.h>
-#include <sys/resource.h>
 
 namespace weft::suite {
 namespace {
@@ -106,15 +105,6 @@ void greet(const Node& n, uint64_t round) {
     n.recv(&op, in);
     send_until_delivered(n, 100, round);
     received(&op, in, round);
-}
-
-void set_descriptor_limit(rlim_t limit) {
-    rlimit limits{};
-    OK(getrlimit(RLIMIT_NOFILE, &limits));
-    if (limits.rlim_max < limit)
-        skip(text("the hard limit on open files is below %zu", static_cast<size_t>(limit)));
-    limits.rlim_cur = limit;
-    OK(setrlimit(RLIMIT_NOFILE, &limits));
 }
 
 // Ranks 1 to 4 have 256 endpoints each. Rank 0 sends to them all, and each that it reaches replies.

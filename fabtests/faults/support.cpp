@@ -15,6 +15,15 @@ void set_variable(const char* name, const std::string& value) {
     OK(setenv(name, value.c_str(), 1));
 }
 
+void set_descriptor_limit(rlim_t limit) {
+    rlimit limits{};
+    OK(getrlimit(RLIMIT_NOFILE, &limits));
+    if (limits.rlim_max < limit)
+        skip(text("the hard limit on open files is below %zu", static_cast<size_t>(limit)));
+    limits.rlim_cur = limit;
+    OK(setrlimit(RLIMIT_NOFILE, &limits));
+}
+
 std::string log_so_far() {
     return read_file("/proc/self/fd/2");
 }
@@ -23,6 +32,11 @@ void require_network(bool wanted) {
     const Info all = advertised();
     if (!all || (all->addr_format != FI_ADDR_STR) != wanted)
         not_advertised(wanted ? "network addresses" : "local addresses");
+}
+
+void require_shared_memory() {
+    if (job().provider != "shm" && job().provider != "auto")
+        not_advertised("shared memory");
 }
 
 void check_names(const Node& n, const std::string& name, const Completion& error, Where where) {

@@ -6,6 +6,8 @@
 
 #include <initializer_list>
 
+#include <sys/resource.h>
+
 namespace weft::suite {
 
 // The promised time in which a dead or refusing peer shows.
@@ -13,10 +15,13 @@ inline constexpr double notice_seconds = 5;
 
 // Must come before this process first calls the library.
 void set_variable(const char* name, const std::string& value);
+// Sets the soft limit, or skips the case.
+void set_descriptor_limit(rlim_t limit);
 // What this rank has written to stderr so far.
 std::string log_so_far();
 // Requires a provider that uses the network, or one that does not.
 void require_network(bool wanted = true);
+void require_shared_memory();
 // Checks that the error, or else the log, names the address.
 void check_names(const Node& n, const std::string& name, const Completion& error, Where where = {});
 // Messages of every protocol both ways, and RMA too if the node has it, between ranks 0 and 1.

@@ -159,11 +159,25 @@ void lift_limit() {
     _exit(struck ? survived : nothing_left_to_fail);
 }
 
+// The limit on open files also bounds the descriptors that all of the user's processes may have in flight. With the low
+// numbers taken, a limit that leaves few to open is still too high for other programs to have a say.
+void take_low_descriptors() {
+    constexpr int most = 4096, left = 100;
+    rlimit limit{};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = std::min<rlim_t>(limit.rlim_max, most);
+    setrlimit(RLIMIT_NOFILE, &limit);
+    for (int last = 0; last >= 0 && last + left < static_cast<int>(limit.rlim_cur);)
+        last = dup(STDERR_FILENO);
+}
+
 // Each round is a fork, so that it starts from the same state and may crash.
 int sweep(Plan plan, Resource resource) {
     constexpr int most_failures = 5;
     setenv("FI_LOG_LEVEL", "warn", 1);
     warm_up(plan);
+    if (resource == Resource::none)
+        take_low_descriptors();
     plan.progress = resource == Resource::allocation ? FI_PROGRESS_MANUAL : FI_PROGRESS_AUTO;
     int failures = 0;
     for (fault = {resource, 0}; failures < most_failures; ++fault.number) {

@@ -1,6 +1,7 @@
 #include "prov/auto/transport.hpp"
 
 #include "src/log.hpp"
+#include "src/settings.hpp"
 
 namespace weft::automatic {
 namespace {
@@ -29,7 +30,8 @@ std::unique_ptr<Link> AutoTransport::dial(const Name& peer, unsigned attempt) {
         if (attempt == 0)
             return shm_.dial_text(local_name(peer));
     } catch (const Error& error) {
-        if (error.code() == FI_EAGAIN)
+        // The link would stay on the network for good, so congestion gets time to pass.
+        if (error.code() == FI_EAGAIN && shm_.congestion().length() < milliseconds(settings::peer_timeout_ms.get()))
             throw;
         WEFT_LOG(shm_.engine().provider(), FI_LOG_INFO, FI_LOG_EP_CTRL, "using the network to reach %s: %s",
                  to_sockaddr(peer).str().c_str(), error.what());

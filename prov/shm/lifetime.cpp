@@ -36,7 +36,8 @@ ShmLink::ShmLink(ShmTransport& transport, Fd socket, Role role)
     if (role == Role::dialler) {
         const Fd memory = make_sealed_memory("weft-link", sizeof(LinkMemory));
         map_rings(memory, role);
-        introduce(tether_->socket, transport.introduction(number), std::array{transport.segment().get(), memory.get()});
+        if (!transport.introduce(tether_->socket, number, std::array{transport.segment().get(), memory.get()}))
+            throw Error(FI_EAGAIN, ShmTransport::congested);
     }
     transport.add(*this);
 }
@@ -75,7 +76,7 @@ void ShmLink::map_rings(const Fd& memory, Role role) {
     tether_->cells.follow(&theirs_->consumed);
 }
 
-bool ShmLink::meet_peer() {
+bool ShmLink::hear_introduction() {
     const std::optional<Introduced> met = await_introduction(tether_->socket);
     if (!met)
         return false;
@@ -88,18 +89,27 @@ bool ShmLink::meet_peer() {
     if (accepting) {
         check_sealed_memory(met->descriptors[1], sizeof(LinkMemory));
         map_rings(met->descriptors[1], Role::acceptor);
-        introduce(tether_->socket, transport_.introduction(number), std::array{transport_.segment().get()});
     }
     peer_ = met->introduction;
+    owes_introduction_ = accepting;
+    return true;
+}
+
+// An acceptor that can't answer keeps the link. If it hung up, new dials could crowd out every answer for ever.
+void ShmLink::meet_peer() {
+    if (owes_introduction_ && !transport_.introduce(tether_->socket, number, std::array{transport_.segment().get()}))
+        return transport_.answer_later();
+    owes_introduction_ = false;
     peer_memory_.meet(peer_);
     peer_bell_ = reinterpret_cast<Bell*>(peer_bell_page_.data());
-    return true;
 }
 
 void ShmLink::on_socket_ready() noexcept {
     try {
-        if (!introduced() && !meet_peer())
+        if (!introduced() && !owes_introduction_ && !hear_introduction())
             return;
+        if (!introduced())
+            meet_peer();
     } catch (const Error& error) {
         return engine_.on_down(*this, error.code(), error.what());
     } catch (const std::bad_alloc&) {

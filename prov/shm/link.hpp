@@ -100,6 +100,7 @@ public:
     bool inspect() noexcept;
 
     bool introduced() const noexcept { return peer_bell_ != nullptr; }
+    bool owes_introduction() const noexcept { return owes_introduction_; }
     void on_socket_ready() noexcept;
     void set_state(uint32_t bits, bool on) noexcept;
     void note_full() noexcept;
@@ -169,7 +170,8 @@ private:
     void notify() noexcept;
     void wake_peer() noexcept;
     void map_rings(const Fd& memory, Role role);
-    bool meet_peer();
+    bool hear_introduction();
+    void meet_peer();
     void prefetch_slots(uint32_t position) const noexcept;
     bool drain_from(uint32_t start) noexcept;
     bool deliver(const Slot& slot, uint64_t word) noexcept;
@@ -220,6 +222,7 @@ private:
     uint32_t full_at_ = 0;
     uint32_t state_ = 0;
     bool hung_up_ = false;
+    bool owes_introduction_ = false;
 
     JointCopy joint_copy_;
     Fifo<Fetch> fetches_;

@@ -88,7 +88,7 @@ pid_t check_peer(const Fd& socket) {
     return peer.pid;
 }
 
-void introduce(const Fd& socket, const Introduction& introduction, std::span<const int> descriptors) {
+bool introduce(const Fd& socket, const Introduction& introduction, std::span<const int> descriptors) {
     Introduction bytes = introduction;
     DescriptorMessage message(bytes);
     message.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
@@ -97,8 +97,9 @@ void introduce(const Fd& socket, const Introduction& introduction, std::span<con
     std::memcpy(CMSG_DATA(rights), descriptors.data(), descriptors.size_bytes());
     // An empty unix socket takes so short a message whole or not at all.
     if (sendmsg(socket.get(), &message, MSG_NOSIGNAL) >= 0)
-        return;
-    require(errno != ETOOMANYREFS, FI_EAGAIN, "more descriptors are in flight than RLIMIT_NOFILE (ulimit -n) allows");
+        return true;
+    if (errno == ETOOMANYREFS)
+        return false;
     require(errno != EPIPE, FI_ECONNRESET, "it hung up");
     throw_errno("pass shared memory");
 }

@@ -35,8 +35,8 @@ private:
 // if it is in a pid namespace that this process can't see into.
 pid_t check_peer(const Fd& socket);
 
-// Throws FI_EAGAIN if the user has too many descriptors in flight.
-void introduce(const Fd& socket, const Introduction& introduction, std::span<const int> descriptors);
+// False if the user has too many descriptors in flight.
+[[nodiscard]] bool introduce(const Fd& socket, const Introduction& introduction, std::span<const int> descriptors);
 
 struct Introduced {
     Introduction introduction;

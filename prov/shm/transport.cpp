@@ -65,11 +65,26 @@ std::unique_ptr<Link> ShmTransport::dial(const Name& peer, unsigned /*attempt*/)
 }
 
 std::unique_ptr<Link> ShmTransport::dial_text(const std::string& text) {
+    // A dial in vain costs both sides many system calls, so one for each tick is enough.
+    require(!congestion_.refused_at(coarse_now()), FI_EAGAIN, congested);
     return std::make_unique<ShmLink>(*this, SocketAddress(directory_, text).connect(), ShmLink::Role::dialler);
 }
 
-Introduction ShmTransport::introduction(size_t link_number) const noexcept {
-    return {Introduction::expected_magic, link_number, reinterpret_cast<uintptr_t>(&cookie_), cookie_.told};
+bool ShmTransport::introduce(const Fd& socket, size_t link_number, std::span<const int> descriptors) {
+    const auto cookie_address = reinterpret_cast<uintptr_t>(&cookie_);
+    const bool passed =
+        shm::introduce(socket, {Introduction::expected_magic, link_number, cookie_address, cookie_.told}, descriptors);
+    if (passed)
+        congestion_.note_pass();
+    else if (congestion_.note_refusal(coarse_now()))
+        notice(engine_.provider(), FI_LOG_EP_CTRL, "new local links must wait: %s", congested);
+    return passed;
+}
+
+void ShmTransport::answer_later() noexcept {
+    // A sleeper must set its alarm.
+    if (!std::exchange(answers_due_, true))
+        engine_.disturb();
 }
 
 bool ShmTransport::copies_directly(size_t size, bool far) const noexcept {
@@ -161,6 +176,10 @@ void ShmTransport::cool_idle_links() noexcept {
 }
 
 void ShmTransport::tick(Time /*now*/) noexcept {
+    if (std::exchange(answers_due_, false))
+        for (size_t i = 0; i != links_.size(); ++i) // NOLINT(*-loop-convert): a link may add another
+            if (links_[i] && links_[i]->owes_introduction())
+                links_[i]->on_socket_ready();
     // A whole tick is time enough for any store to have become visible.
     for (ShmLink& link : cooling_) {
         inspect_soon(link);
@@ -182,6 +201,8 @@ void ShmTransport::allow_sleep() noexcept {
 }
 
 bool ShmTransport::arm() noexcept {
+    if (answers_due_)
+        engine_.reactor().wake_by(coarse_now() + milliseconds(4));
     // A link with no cells of its own can only be waiting for those of the others.
     bool pool_is_short = false;
     for (const ShmLink& link : full_)

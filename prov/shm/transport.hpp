@@ -1,6 +1,7 @@
 // The shm transport of one endpoint. A few hot links are polled; the others ring a bell.
 #pragma once
 
+#include "prov/shm/congestion.hpp"
 #include "prov/shm/link.hpp"
 #include "prov/util/os/listener.hpp"
 
@@ -20,6 +21,9 @@ inline constexpr size_t too_large_to_cache = 8 << 20;
 
 class ShmTransport final : public Dialler {
 public:
+    static constexpr const char* congested =
+        "this user has more descriptors in flight than RLIMIT_NOFILE (ulimit -n) allows";
+
     explicit ShmTransport(Engine& engine);
     ShmTransport(const ShmTransport&) = delete;
     ShmTransport& operator=(const ShmTransport&) = delete;
@@ -30,6 +34,7 @@ public:
     // The same, for names in another format.
     void listen_as(const std::string& text);
     std::unique_ptr<Link> dial_text(const std::string& text);
+    const Congestion& congestion() const noexcept { return congestion_; }
 
     [[gnu::always_inline]] bool poll() noexcept {
         bool worked = false;
@@ -68,7 +73,10 @@ public:
     bool cells_would_beat(size_t size, Clock::duration copying) const noexcept;
     const Cookie& cookie() const noexcept { return cookie_; }
     unsigned polls() const noexcept { return polls_; }
-    Introduction introduction(size_t link_number) const noexcept;
+    // False during congestion.
+    bool introduce(const Fd& socket, size_t link_number, std::span<const int> descriptors);
+    // Has the links that owe an introduction try again at the next tick.
+    void answer_later() noexcept;
     // The number that the next add() will take.
     size_t next_number();
     void add(ShmLink& link) noexcept;
@@ -112,6 +120,8 @@ private:
     size_t cma_threshold_;
     bool uses_cma_;
     bool may_sleep_ = false;
+    bool answers_due_ = false;
+    Congestion congestion_;
     alignas(64) std::array<std::byte, wire::max_frame> staging_; // NOLINT(*-member-init)
 };
 

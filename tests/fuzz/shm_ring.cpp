@@ -18,7 +18,9 @@ class RingPeer {
 public:
     void connect() {
         socket = shm::SocketAddress("", shm_name("victim").c_str()).connect();
-        shm::introduce(socket, {shm::Introduction::expected_magic, 0, 0, 0}, std::array{segment_.get(), memory_.get()});
+        const std::array descriptors{segment_.get(), memory_.get()};
+        require(shm::introduce(socket, {shm::Introduction::expected_magic, 0, 0, 0}, descriptors), FI_EAGAIN,
+                "too many descriptors are in flight");
     }
 
     shm::LinkMemory& shared() const { return *reinterpret_cast<shm::LinkMemory*>(rings_.data()); }
