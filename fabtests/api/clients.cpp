@@ -12,7 +12,54 @@ void as_mpich(fi_info& hints) {
     hints.rx_attr->op_flags = FI_COMPLETION;
 }
 
+// Rank 1 answers a burst of two sends. If rank 0 is `busy` meanwhile, its next poll finds all that has happened.
+void check_answer_comes_last(Node& n, Span question, uint64_t flags, bool busy) {
+    const Buffer answer(n, 8);
+    Op first, second, last;
+    if (initiator()) {
+        n.recv(&last, answer);
+        n.collect = false;
+        n.send(&first, question, {.flags = flags});
+        n.send(&second, question, {.flags = flags});
+    } else {
+        for (Op* op : {&first, &second}) {
+            n.recv(op, question);
+            success(op);
+        }
+        n.send(&last, answer, {.flags = FI_INJECT_COMPLETE});
+        success(&last);
+    }
+    if (busy)
+        meet_idle();
+    for (int i = 0; initiator() && i < 3; ++i) {
+        fi_cq_tagged_entry entry{};
+        RETURNS(TRY(fi_cq_read(n.cq, &entry, 1)), 1);
+        CHECK_EQ(entry.op_context == &last, i == 2);
+    }
+    n.collect = true;
+}
+
 } // namespace
+
+// Intel MPI hangs in a large MPI_Get or MPI_Get_accumulate if the answer is reported before the request's send.
+CASE(client_send_completes_before_its_answer, .types = rdm) {
+    Node n;
+    const Buffer question(n, std::min(n.max_size(), 2 * mib), 1);
+    n.round_trip();
+    for (const uint64_t level : {FI_INJECT_COMPLETE, FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE}) {
+        // There the device reports the send, in an order of its own.
+        if (level == FI_INJECT_COMPLETE && job().provider.starts_with("verbs"))
+            continue;
+        note("flags %#lx, with a busy sender", level);
+        for (int round = 0; round < 5; ++round)
+            check_answer_comes_last(n, question.first(8), level, true);
+        for (const size_t size : {size_t{8}, 5000UL, 100 * kib, 2 * mib}) {
+            note("flags %#lx, %zu bytes", level, size);
+            for (size_t round = 0; round < (size < mib ? 20 : 3); ++round)
+                check_answer_comes_last(n, question.first(std::min(size, question.size)), level, false);
+        }
+    }
+}
 
 // Open MPI passes address 0 with FI_CLAIM, whoever the sender is.
 CASE(client_claim_is_known_by_its_context, .types = rdm) {

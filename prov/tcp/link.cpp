@@ -175,6 +175,8 @@ bool TcpLink::read(bool ask_first) noexcept {
             report_end(size == 0 ? 0 : errno);
             break;
         }
+        // This may be the answer to what the Flusher has just written.
+        output_.await_flusher();
         streaming_ = size >= long_read && !feed_;
         accepted = input_.on_read(pieces, static_cast<size_t>(size));
         if (static_cast<size_t>(size) < pieces[0].iov_len + pieces[1].iov_len)

@@ -44,7 +44,7 @@ void Output::append_trailers() noexcept {
         return;
     const auto add = [&](Record::Type type, uint32_t value) {
         put(&buffer_[tail_], Record{.type = type, .value = value});
-        tail_ += sizeof(Record);
+        append(sizeof(Record));
     };
     if (acknowledgement_)
         add(Record::Type::acknowledgement, *std::exchange(acknowledgement_, std::nullopt));
@@ -79,10 +79,9 @@ bool Output::write() noexcept {
     return empty();
 }
 
-// Trailers among the held bytes make this an underestimate until the buffer is empty.
 void Output::note_departure() noexcept {
-    if (error_ == 0 && position_ - departed() > size())
-        departed_.store(position_ - size(), std::memory_order_relaxed);
+    if (error_ == 0)
+        departed_.store(position() - size(), std::memory_order_relaxed);
 }
 
 bool Output::write_bulk(Record::Type type, Bytes bytes) noexcept {
@@ -97,7 +96,7 @@ bool Output::write_bulk(Record::Type type, Bytes bytes) noexcept {
     if (started) {
         copy_bytes(&buffer_[tail_], rest.data(), rest.size());
         tail_ += rest.size();
-        position_ += sizeof(Record) + bytes.size();
+        advance(sizeof(Record) + bytes.size());
     } else if (tail_ -= sizeof(Record); head_ == tail_) {
         head_ = tail_ = 0;
     }

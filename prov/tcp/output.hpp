@@ -23,9 +23,17 @@ public:
     bool try_lock() noexcept { return !owned_.test_and_set(std::memory_order_acquire); }
     void unlock() noexcept { owned_.clear(std::memory_order_release); }
 
-    // These two need no lock. Only the link's thread may ask for the position.
-    uint64_t position() const noexcept { return position_; }
+    // These two need no lock.
+    uint64_t position() const noexcept { return position_.load(std::memory_order_relaxed); }
     uint64_t departed() const noexcept { return departed_.load(std::memory_order_relaxed); }
+
+    // Brings departed() up to date with a write that the Flusher may be in the middle of.
+    void await_flusher() noexcept {
+        if (departed() == position())
+            return;
+        lock();
+        unlock();
+    }
 
     // Room for a record, or null if there is no memory. append() makes it count.
     std::byte* room_for(size_t size) noexcept {
@@ -34,7 +42,7 @@ public:
 
     void append(size_t size) noexcept {
         tail_ += size;
-        position_ += size;
+        advance(size);
     }
 
     void acknowledge(uint32_t count) noexcept { acknowledgement_ = count; }
@@ -63,6 +71,7 @@ private:
     static constexpr size_t spare = 2 * sizeof(Record);
 
     static void wait_for_flusher() noexcept;
+    void advance(size_t size) noexcept { position_.store(position() + size, std::memory_order_relaxed); }
     bool make_room(size_t size) noexcept;
     void append_trailers() noexcept;
     size_t send(Bytes more) noexcept;
@@ -75,8 +84,7 @@ private:
     size_t capacity_ = 0;
     size_t head_ = 0;
     size_t tail_ = 0;
-    // Positions leave out acknowledgements and goodbyes, which the Flusher may add.
-    uint64_t position_ = 0;
+    std::atomic<uint64_t> position_{0};
     std::atomic<uint64_t> departed_{0};
     std::optional<uint32_t> acknowledgement_;
     bool goodbye_ = false;

@@ -95,6 +95,23 @@ Test(credit, offers_a_reported_inject_that_has_none) {
     cr_expect(errors(a) == Errors{0} && errors(b) == Errors{0});
 }
 
+Test(links, a_stolen_send_completes_before_its_answer) {
+    Network network(1);
+    network.weather.expose = network.weather.steal = 100;
+    Node a(0, 2), b(1, 2);
+    connect(a, 1, b);
+    receive(a, 1);
+    receive(b, 0);
+    send(a, 1, buffer.size());
+    // The sender is busy, and answers no pull.
+    settle({&b});
+    cr_assert(errors(b) == Errors{0});
+    send(b, 0, 1);
+    settle({&a, &b});
+    cr_assert_eq(a.outcomes.size(), 2);
+    cr_expect_eq(a.outcomes.front().flags, FI_SEND | FI_TAGGED);
+}
+
 Test(credit, a_payload_pulled_early_can_be_stolen_into_a_short_receive) {
     Network network(1);
     network.weather.expose = network.weather.steal = 100;

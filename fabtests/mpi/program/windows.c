@@ -92,6 +92,22 @@ static void accumulate_arrays(int count, const char* operations) {
     MPI_Win_free(&window);
 }
 
+// Large enough for an MPI that emulates windows to answer each request with a rendezvous.
+static void fetch_arrays(void) {
+    enum { count = 12500, size = count * sizeof(int64_t) };
+    unsigned char* fetched = allocate(size);
+    MPI_Win window = expose(make_message(size, 0), size, NULL);
+    MPI_Win_fence(0, window);
+    for (int i = 0; i < 3 * turns; ++i) {
+        fetched[0] = ~fetched[0];
+        MPI_Get_accumulate(NULL, 0, MPI_INT64_T, fetched, count, MPI_INT64_T, right, 0, count, MPI_INT64_T, MPI_NO_OP,
+                           window);
+        MPI_Win_fence(0, window);
+        EXPECT(holds(fetched, size, right, 0));
+    }
+    MPI_Win_free(&window);
+}
+
 // Every ticket is drawn exactly once.
 static void draw_tickets(const char* operations) {
     const int64_t one = 1;
@@ -115,6 +131,7 @@ static void draw_tickets(const char* operations) {
 void check_accumulate(void) {
     accumulate_arrays(1, "sum");
     accumulate_arrays(3000, NULL);
+    fetch_arrays();
     draw_tickets("sum");
     draw_tickets(NULL);
 }

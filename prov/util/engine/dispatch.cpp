@@ -16,9 +16,11 @@ template <class Fixed>
 } // namespace
 
 bool Engine::on_frame(Link& link, Bytes frame) noexcept {
+    Session& session = *link.session;
+    if (!session.departing.empty())
+        transmitter_.complete_departed(session);
     if (try_message(link, frame))
         return true;
-    Session& session = *link.session;
     try {
         wire::Header header;
         if (Bytes rest = frame; !take(rest, header))
@@ -49,6 +51,8 @@ void Engine::dispatch_request(Session& session, wire::Header header, Bytes frame
     if (header.context > wire::collective_context || session.mid_request())
         return violation(session, "it sent a request out of place");
     const wire::Kind kind = header.kind;
+    if (kind >= wire::Kind::message && kind <= wire::Kind::offer)
+        transmitter_.on_message_header(session, std::bit_cast<uint64_t>(header));
     if (wire::Message message; kind == wire::Kind::message && take_after(header, frame, message))
         return receiver_.on_message(session, message, frame);
     if (wire::Access access; kind == wire::Kind::write && take_after(header, frame, access))

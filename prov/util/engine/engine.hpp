@@ -88,7 +88,7 @@ public:
     // The frame is borrowed, and may be in memory that the peer can write. False means "not now, for want of memory,
     // or because the link is ending": stop reading, and give the same frame again at the next poll.
     bool on_frame(Link& link, Bytes frame) noexcept;
-    // The common case of on_frame(), for a poll loop to inline. False means that nothing has been done.
+    // The common case of on_frame(), for a poll loop to inline if its commits deliver. On false, call on_frame().
     [[gnu::always_inline]] bool try_message(Link& link, Bytes frame) noexcept {
         Session& session = *link.session;
         if (frame.size() < sizeof(wire::Message) || !session.takes_messages)
@@ -96,6 +96,7 @@ public:
         const auto header = read_once<uint64_t>(frame.data());
         if (!wire::is_first_context_message(header))
             return false;
+        transmitter_.on_message_header(session, header);
         const uint8_t flags = wire::flags_of(header);
         if (!receiver_.try_match(session, flags, read_once<uint64_t>(&frame[offsetof(wire::Message, tag)]),
                                  read_once<uint64_t>(&frame[offsetof(wire::Message, data)]),

@@ -28,6 +28,10 @@ bool send_frame(Link& link, const Fixed& fixed) noexcept {
     return send_frame(link, fixed, 0, [](std::byte*) {});
 }
 
+wire::Message message_of(const Session& session, const Operation& operation) noexcept {
+    return {wire::with_acknowledgement(operation.header, session.acks_sent), operation.tag, operation.data};
+}
+
 // The frame that starts an RMA operation or an atomic: its fixed part, its terms, then `payload`.
 bool send_access(Link& link, const Operation& operation, const Buffers& payload) noexcept {
     const size_t more = operation.remote.wire_size() + payload.size();
@@ -86,11 +90,7 @@ Transmitter::Backlog Transmitter::pump(Session& session, Urgency urgency, bool& 
     if (wrote || acknowledging)
         push(session, wrote ? urgency : Urgency::relaxed);
 
-    bool departed = false;
-    while (!session.departing.empty() && link.departed() >= session.departing.front().mark) {
-        complete(session.departing.pop_front());
-        departed = true;
-    }
+    const bool departed = complete_departed(session);
     worked |= wrote || acknowledging || departed;
     // A fence may have been waiting for the departure.
     if (budget == 0 || (departed && !full && !session.peer->requests.empty()))
@@ -210,7 +210,7 @@ Transmitter::Step Transmitter::start_message(Session& session, Operation& operat
     const bool whole = link.sends_whole(operation.size);
     if (!whole && link.prefers_offer(operation.size))
         return start_offer(session, operation, wire::by_choice);
-    wire::Message message{operation.header, operation.tag, operation.data};
+    wire::Message message = message_of(session, operation);
     message.header.kind = whole ? wire::Kind::message : wire::Kind::long_message;
     if (whole ? !send_frame(link, message, operation.size, [&](std::byte* out) { operation.local.gather(out); })
               : !send_frame(link, wire::LongMessage{message, operation.size}))
@@ -224,7 +224,7 @@ Transmitter::Step Transmitter::start_offer(Session& session, Operation& operatio
     if (operation.size > link.traits.inline_limit && !operation.exposure)
         operation.exposure = link.expose(operation.local);
     const wire::Terms terms = operation.exposure ? operation.exposure->terms : wire::Terms();
-    wire::Offer offer{{operation.header, operation.tag, operation.data}, operation.size, session.next_offer_id};
+    wire::Offer offer{message_of(session, operation), operation.size, session.next_offer_id};
     offer.message.header.kind = wire::Kind::offer;
     offer.message.header.term_count = terms.count();
     offer.message.header.flags |= flags;

@@ -187,6 +187,19 @@ void Transmitter::complete(Operation& operation, const Failure* failure) noexcep
     operations_.free(operation);
 }
 
+void Transmitter::report_early(Operation& operation) noexcept {
+    if (const Outbox* outbox = std::exchange(operation.outbox, nullptr))
+        report(*outbox, operation.flags, operation.context, operation.size, operation.counter.get());
+    operation.counter = {};
+}
+
+bool Transmitter::complete_departed(Session& session) noexcept {
+    bool any = false;
+    for (; !session.departing.empty() && session.link->departed() >= session.departing.front().mark; any = true)
+        complete(session.departing.pop_front());
+    return any;
+}
+
 void Transmitter::on_acknowledged(Session& session, uint32_t count) noexcept {
     // A count can lag behind a rejection.
     const auto newly = static_cast<int32_t>(count - session.acks_seen);
@@ -231,9 +244,8 @@ void Transmitter::on_taken(Session& session, uint64_t id) noexcept {
         // The payload was streamed in full while the peer was stealing it. The acknowledgement of that stream needs
         // another call by the peer's program, so the send is reported now, and stays only to be counted.
         for (Operation& sent : session.unacknowledged)
-            if (sent.exposure && sent.mark == id && sent.outbox)
-                report(*std::exchange(sent.outbox, nullptr), sent.flags, sent.context, sent.size, sent.counter.get(),
-                       nullptr);
+            if (sent.exposure && sent.mark == id)
+                report_early(sent);
         return;
     }
     Operation& operation = *found->second;
@@ -243,6 +255,7 @@ void Transmitter::on_taken(Session& session, uint64_t id) noexcept {
         complete(operation);
     } else {
         operation.stage = Operation::Stage::aborting;
+        report_early(operation);
     }
     engine_.mark_busy(session);
     engine_.resume_requests(session);
@@ -281,12 +294,8 @@ void Transmitter::abandon(Session& session, const Failure& failure) noexcept {
         complete(operation, departed >= operation.mark ? nullptr : &failure);
     }
     for (List<Operation>* list : {&session.unacknowledged, &session.replies, &session.offered, &session.on_device}) {
-        while (!list->empty()) {
-            Operation& operation = list->pop_front();
-            // The peer had taken all of an aborted offer.
-            const bool taken = list == &session.replies && operation.stage == Operation::Stage::aborting;
-            complete(operation, taken ? nullptr : &failure);
-        }
+        while (!list->empty())
+            complete(list->pop_front(), &failure);
     }
 }
 

@@ -36,7 +36,7 @@ public:
             return false;
         --session->credit.messages;
         link.send_in_slot(sizeof(wire::Message) + send.size, [&](std::byte* out) {
-            copy_tiny(put_message(out, wire_flags(send.flags), send), send.buffer, send.size);
+            copy_tiny(put_message(out, *session, wire_flags(send.flags), send), send.buffer, send.size);
         });
         return true;
     }
@@ -63,7 +63,7 @@ public:
         std::byte* out = link.reserve(frame_size);
         if (!out) [[unlikely]]
             return false;
-        copy_bytes(put_message(out, flags, send), send.buffer, send.size);
+        copy_bytes(put_message(out, *session, flags, send), send.buffer, send.size);
         link.commit(frame_size);
         if (tracked && !acknowledged)
             link.watch_departure();
@@ -107,6 +107,13 @@ public:
     void reply_from_memory(Session& session, const wire::Access& access, const wire::Terms& terms);
     void reply_with_error(Session& session, int error);
 
+    // A message may be the answer to a send, which must then be reported first. These two come before it is matched.
+    bool complete_departed(Session& session) noexcept;
+    [[gnu::always_inline]] void on_message_header(Session& session, uint64_t header) noexcept {
+        if (const uint32_t count = wire::acknowledgement_of(header); count != 0 && count != session.acks_seen)
+            on_acknowledged(session, count);
+    }
+
     void on_acknowledged(Session& session, uint32_t count) noexcept;
     void on_rejected(Session& session, uint32_t number, int error) noexcept;
     void on_pull(Session& session, uint64_t id, uint64_t size) noexcept;
@@ -147,10 +154,11 @@ public:
 private:
     enum class Step : uint8_t { sent, link_full, idle };
 
-    [[gnu::always_inline]] static std::byte* put_message(std::byte* out, uint8_t flags,
+    [[gnu::always_inline]] static std::byte* put_message(std::byte* out, const Session& session, uint8_t flags,
                                                          const SimpleSend& send) noexcept {
         using TwoWords [[gnu::vector_size(16)]] = uint64_t;
-        return put(put(out, TwoWords{wire::message_header(flags, send.to.context), send.tag}), send.data);
+        const uint64_t header = wire::message_header(flags, send.to.context, session.acks_sent);
+        return put(put(out, TwoWords{header, send.tag}), send.data);
     }
 
     static bool wants_ack(uint64_t flags, const Link::Traits& traits) noexcept {
@@ -195,6 +203,8 @@ private:
     // The operation's last byte has been committed.
     void retire(Session& session, Operation& operation) noexcept;
     void complete(Operation& operation, const Failure* failure = nullptr) noexcept;
+    // Reports the success of a send whose record the protocol still needs.
+    static void report_early(Operation& operation) noexcept;
 
     Engine& engine_;
     size_t queue_size_;

@@ -72,7 +72,7 @@ struct Header {
     uint8_t flags;
     uint8_t context;
     uint8_t term_count;
-    // For atomics.
+    // For atomics. The three kinds of message have their sender's latest acknowledgement here, or 0 for none.
     uint8_t datatype;
     uint8_t op;
     uint16_t size : 14;
@@ -80,8 +80,17 @@ struct Header {
 };
 
 // The small-message path handles a Header as one word: built byte by byte, it would stall the load that copies it.
-inline uint64_t message_header(uint8_t flags, uint8_t context) noexcept {
-    return static_cast<uint64_t>(Kind::message) | uint64_t{flags} << 8 | uint64_t{context} << 16;
+inline uint64_t message_header(uint8_t flags, uint8_t context, uint32_t acknowledgement) noexcept {
+    return static_cast<uint64_t>(Kind::message) | uint64_t{flags} << 8 | uint64_t{context} << 16 |
+           uint64_t{acknowledgement} << 32;
+}
+
+inline Header with_acknowledgement(Header header, uint32_t count) noexcept {
+    return std::bit_cast<Header>(std::bit_cast<uint64_t>(header) | uint64_t{count} << 32);
+}
+
+inline uint32_t acknowledgement_of(uint64_t header) noexcept {
+    return static_cast<uint32_t>(header >> 32);
 }
 
 // With one term.
@@ -90,7 +99,7 @@ inline uint64_t write_header(uint8_t flags, uint8_t context) noexcept {
 }
 
 inline bool is_first_context_message(uint64_t header) noexcept {
-    return (header & 0xff00ff) == message_header(0, 0);
+    return (header & 0xff00ff) == message_header(0, 0, 0);
 }
 
 inline uint8_t flags_of(uint64_t header) noexcept {
