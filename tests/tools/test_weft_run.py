@@ -46,13 +46,24 @@ def test_status_input_and_errors_pass_through(mode, tmp_path):
     assert done.stderr.startswith(" \\complaint\n")
 
 
-@BOTH_WAYS
-def test_termination_reaches_the_command(mode):
+def check_termination(*options, env=None):
     body = "trap 'exit 7' TERM; echo ready; while :; do sleep 0.05; done"
-    with started(WEFT_RUN, *mode, "sh", "-c", body, env=sanitizer_environment(), stderr=subprocess.DEVNULL) as process:
+    env = {**sanitizer_environment(), **(env or {})}
+    with started(WEFT_RUN, *options, "sh", "-c", body, env=env, stderr=subprocess.DEVNULL) as process:
         assert process.stdout.readline() == "ready\n"
         process.send_signal(signal.SIGTERM)
         finish(process, status=7)
+
+
+@BOTH_WAYS
+def test_termination_reaches_the_command(mode):
+    check_termination(*mode)
+
+
+def test_termination_while_the_script_lags_behind_its_command(tmp_path):
+    """Once the script has a child, it pauses before each step."""
+    (tmp_path / "lag").write_text("""trap '[[ -z ${!-} ]] || sleep 0.1' DEBUG\n""")
+    check_termination("--report", env={"BASH_ENV": tmp_path / "lag"})
 
 
 def test_the_library_is_loaded_and_replaces_a_preloaded_one(tmp_path):
