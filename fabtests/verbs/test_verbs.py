@@ -25,6 +25,8 @@ SLOW = "promise03_* promise09_* promise11_* promise17_descriptors_run_out promis
 LEFT_OUT = UNFIT.split() + SLOW.split() * ("all" not in WANTED)
 # Open MPI's mtl has no windows of its own.
 MPI_SECTIONS = {MPICH: (18, "messages", "windows"), OPEN_MPI_4: (14, "messages")}
+# It is cheaper to emulate than the default, but Intel MPI won't start on it.
+PROCESSOR = {"WITH_RDMA_CPU": os.environ.get("WITH_RDMA_CPU", "Nehalem,+rdrand")}
 NO_QUEUE_PAIRS = """cd /sys/fs/cgroup && echo +rdma >cgroup.subtree_control && mkdir few &&
     echo "$RDMA_DEVICE hca_object=2" >few/rdma.max && echo $$ >few/cgroup.procs && exec "$0" """
 PINGPONG = """"$0" "$@" & until ss -ltn | grep -q :47592; do sleep 0.1; done; "$0" "$@" "$RDMA_ADDR" && wait $!"""
@@ -74,7 +76,7 @@ def guest():
             f"timeout 900 {shlex.join(map(str, command))} >{step}.out 2>{step}.err; echo $? >{step}.status\n"
             for step, command in steps()
         )
-        boot = run(*rig, "--timeout", 1500, "bash", "-c", script, cwd=name, seconds=1800, status=None)
+        boot = run(*rig, "--timeout", 1500, "bash", "-c", script, cwd=name, env=PROCESSOR, seconds=1800, status=None)
         files = {path.name: path.read_text(errors="replace") for path in Path(name).iterdir()}
 
     def result(step):
