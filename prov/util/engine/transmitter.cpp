@@ -181,15 +181,19 @@ void Transmitter::retire(Session& session, Operation& operation) noexcept {
     engine_.mark_busy(session);
 }
 
-void Transmitter::complete(Operation& operation, const Failure* failure) noexcept {
+inline void Transmitter::report(const Operation& operation, const Failure* failure) noexcept {
     if (operation.outbox)
         report(*operation.outbox, operation.flags, operation.context, operation.size, operation.counter.get(), failure);
+}
+
+void Transmitter::complete(Operation& operation, const Failure* failure) noexcept {
+    report(operation, failure);
     operations_.free(operation);
 }
 
 void Transmitter::report_early(Operation& operation) noexcept {
-    if (const Outbox* outbox = std::exchange(operation.outbox, nullptr))
-        report(*outbox, operation.flags, operation.context, operation.size, operation.counter.get());
+    report(operation, nullptr);
+    operation.outbox = nullptr;
     operation.counter = {};
 }
 
@@ -288,12 +292,9 @@ void Transmitter::on_answered(Session& session, Operation& operation, const Fail
 }
 
 void Transmitter::abandon(Session& session, const Failure& failure) noexcept {
-    const uint64_t departed = session.link->departed();
-    while (!session.departing.empty()) {
-        Operation& operation = session.departing.pop_front();
-        complete(operation, departed >= operation.mark ? nullptr : &failure);
-    }
-    for (List<Operation>* list : {&session.unacknowledged, &session.replies, &session.offered, &session.on_device}) {
+    complete_departed(session);
+    for (List<Operation>* list :
+         {&session.departing, &session.unacknowledged, &session.replies, &session.offered, &session.on_device}) {
         while (!list->empty())
             complete(list->pop_front(), &failure);
     }

@@ -202,6 +202,7 @@ private:
 
     // The operation's last byte has been committed.
     void retire(Session& session, Operation& operation) noexcept;
+    static void report(const Operation& operation, const Failure* failure) noexcept;
     void complete(Operation& operation, const Failure* failure = nullptr) noexcept;
     // Reports the success of a send whose record the protocol still needs.
     static void report_early(Operation& operation) noexcept;
