@@ -10,6 +10,9 @@ namespace weft {
 
 inline constexpr uint32_t api_version = FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION);
 
+// The address format of auto's entries, unless the program has asked for socket addresses.
+inline constexpr uint32_t addr_format_auto = (1U << 31) | 0x5746;
+
 // In fi_getinfo's order, ending in null. Defined in prov/builtin.cpp.
 // The core calls each one's cleanup, if it has one, on dlclose and also at exit, when other threads may still run.
 extern fi_provider* const builtin_providers[];

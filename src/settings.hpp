@@ -67,6 +67,8 @@ public:
     T get() const noexcept;
     // The same value without the notice, for the logger's own settings.
     T get_quietly() const noexcept { return parse(given().value_or("")).value_or(default_); }
+    // Whether the user has given a value that is in use.
+    bool is_set() const noexcept { return parse(given().value_or("")).has_value(); }
     std::string default_text() const override { return std::to_string(default_); }
     void check() const noexcept override { get(); }
 

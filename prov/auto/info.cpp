@@ -6,7 +6,7 @@
 int weft::automatic::getinfo(uint32_t version, const char* node, const char* service, uint64_t flags,
                              const fi_info* hints, fi_info** info) noexcept {
     return Query::answer("auto", version, node, service, flags, hints, info, [](Query& query) {
-        const IpOffer offers[] = {{rdm_offer(protocol::automatic)}};
+        const IpOffer offers[] = {{.offer = rdm_offer(protocol::automatic), .private_names = true}};
         add_ip_entries(query, offers, settings::tcp_iface);
     });
 }

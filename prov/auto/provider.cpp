@@ -1,8 +1,10 @@
 #include "prov/auto/provider.hpp"
 
+#include "prov/auto/addressing.hpp"
 #include "prov/auto/info.hpp"
 #include "prov/auto/transport.hpp"
 #include "prov/util/api/message_ops.hpp"
+#include "prov/util/net/private_name.hpp"
 
 namespace weft::automatic {
 namespace {
@@ -12,6 +14,14 @@ using AutoEngine = EngineOver<AutoTransport, shm::ShmLink, tcp::TcpLink>;
 class AutoBackend final : public IpBackend {
 public:
     using IpBackend::IpBackend;
+
+    const Addressing& addressing(const fi_info& info) const override { return automatic::addressing(family_of(info)); }
+
+    Name default_name(const fi_info& info) const override {
+        const Name address = IpBackend::default_name(info);
+        const bool is_private = info.addr_format == addr_format_auto || info.addr_format == FI_FORMAT_UNSPEC;
+        return is_private ? PrivateName{to_sockaddr(address)}.bytes() : address;
+    }
 
     MessageOps message_ops() const override { return message_ops::for_engine<AutoEngine>(); }
 

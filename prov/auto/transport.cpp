@@ -1,10 +1,15 @@
 #include "prov/auto/transport.hpp"
 
+#include "prov/util/net/private_name.hpp"
+#include "prov/util/os/random.hpp"
 #include "src/log.hpp"
 #include "src/settings.hpp"
 
 namespace weft::automatic {
 namespace {
+
+// Dials that are dropped in their handshake. One may be bad luck, but a peer can also lack the descriptors for shm.
+constexpr unsigned max_local_attempts = 8;
 
 // Abstract sockets and IP addresses both belong to a network namespace, so this name means the same endpoint.
 std::string local_name(const Name& address) {
@@ -14,7 +19,12 @@ std::string local_name(const Name& address) {
 } // namespace
 
 Name AutoTransport::listen(const Name& wanted) {
+    std::optional<PrivateName> private_name = PrivateName::from(wanted.data(), wanted.size());
+    if (private_name && private_name->secret == PrivateName::Secret())
+        private_name->secret = random_value<PrivateName::Secret>();
     Name name = tcp_.listen(wanted);
+    if (private_name)
+        name = PrivateName{to_sockaddr(name), private_name->secret}.bytes();
     try {
         shm_.listen_as(local_name(name));
     } catch (const Error& error) {
@@ -26,9 +36,13 @@ Name AutoTransport::listen(const Name& wanted) {
 
 std::unique_ptr<Link> AutoTransport::dial(const Name& peer, unsigned attempt) {
     try {
-        // A peer that looks local, but has hung up on a handshake, is tried over the network.
-        if (attempt == 0)
-            return shm_.dial_text(local_name(peer));
+        std::unique_ptr<Link> link = shm_.dial_text(local_name(peer));
+        if (attempt < max_local_attempts)
+            return link;
+        if (attempt == max_local_attempts)
+            notice(shm_.engine().provider(), FI_LOG_EP_CTRL,
+                   "using the network to reach %s: it is on this host, but keeps hanging up on shared memory",
+                   to_sockaddr(peer).str().c_str());
     } catch (const Error& error) {
         // The link would stay on the network for good, so congestion gets time to pass.
         if (error.code() == FI_EAGAIN && shm_.congestion().length() < milliseconds(settings::peer_timeout_ms.get()))

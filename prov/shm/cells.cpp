@@ -56,7 +56,7 @@ bool CellChain::extend(size_t size) noexcept {
     // Half of the pool is kept for links that have nothing, so that stalled readers can't stop the others.
     if (pool_.available() <= (count_ == 0 ? 0 : cell_count / 2))
         return false;
-    constexpr size_t handshake_size = 128;
+    constexpr size_t handshake_size = 256;
     held_[(first_ + count_++) % max_cells].cell = pool_.take(size > handshake_size);
     filled_ = 0;
     pool_.holders_.include(*this);

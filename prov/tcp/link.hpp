@@ -31,6 +31,7 @@ public:
 
     bool connected() const noexcept override { return stage_ == Stage::connected; }
     std::array<char, 64> origin() const noexcept override;
+    bool came_in_by(const Name& name) const noexcept override { return to_sockaddr(name).reaches(local_address(socket_)); }
 
     // The output stays locked from a reserve() that succeeds until its commit().
     std::byte* reserve(size_t size) noexcept override {

@@ -140,6 +140,10 @@ std::array<char, 64> VerbsLink::origin() const noexcept {
     return text;
 }
 
+bool VerbsLink::came_in_by(const Name& name) const noexcept {
+    return to_sockaddr(name).reaches(local_address(*id_));
+}
+
 void VerbsLink::on_event(CmEvent& event) noexcept {
     switch (event.type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
@@ -158,9 +162,9 @@ void VerbsLink::on_event(CmEvent& event) noexcept {
     case RDMA_CM_EVENT_ROUTE_ERROR:
         return end(FI_EHOSTUNREACH, "no RDMA device has a route to it");
     case RDMA_CM_EVENT_UNREACHABLE:
-        // The kernel has tired of waiting for a program that is busy. A reset is dialled again.
+        // The kernel has tired of waiting for a program that is busy.
         if (scout_ && scout_->has_answer())
-            return end(FI_ECONNRESET, "its program did not answer the connection request");
+            return end(transport_.service() == Service::connection ? FI_ECONNRESET : FI_EAGAIN, "its program did not answer the connection request");
         return end(FI_ETIMEDOUT, "it did not answer the connection request; packets may be dropped");
     case RDMA_CM_EVENT_REJECTED:
         return on_rejected(event);
@@ -256,7 +260,8 @@ void VerbsLink::end(int error, const char* cause) noexcept {
     if (error_ != 0)
         return;
     // A dial that is reset is tried again, and then there is another transport to try.
-    error_ = stage_ == Stage::dialling && transport_.service() == Service::automatic ? FI_ECONNRESET : error;
+    const bool has_choice = stage_ == Stage::dialling && transport_.service() == Service::automatic;
+    error_ = has_choice && error != FI_EAGAIN ? FI_ECONNRESET : error;
     std::snprintf(cause_.data(), cause_.size(), "%s", cause);
     if (stage_ != Stage::dialling)
         stage_ = Stage::closing;

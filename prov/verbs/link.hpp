@@ -56,6 +56,7 @@ public:
 
     bool connected() const noexcept override { return stage_ != Stage::dialling; }
     std::array<char, 64> origin() const noexcept override;
+    bool came_in_by(const Name& name) const noexcept override;
 
     std::byte* reserve(size_t size) noexcept override {
         return room_for(size) ? begin(Record::Type::frame, size) : nullptr;

@@ -1,6 +1,7 @@
 // The names of the API's constants.
 #pragma once
 
+#include "src/builtin.hpp"
 #include <cstdint>
 #include <span>
 
@@ -24,7 +25,7 @@ inline constexpr Name address_formats[] = {
     NAME(FI_FORMAT_UNSPEC), NAME(FI_SOCKADDR), NAME(FI_SOCKADDR_IN), NAME(FI_SOCKADDR_IN6), NAME(FI_SOCKADDR_IB),
     NAME(FI_ADDR_PSMX), NAME(FI_ADDR_GNI), NAME(FI_ADDR_BGQ), NAME(FI_ADDR_MLX), NAME(FI_ADDR_STR), NAME(FI_ADDR_PSMX2),
     NAME(FI_ADDR_IB_UD), NAME(FI_ADDR_EFA), NAME(FI_ADDR_PSMX3), NAME(FI_ADDR_OPX), NAME(FI_ADDR_CXI),
-    NAME(FI_ADDR_UCX), NAME(FI_SOCKADDR_IP),
+    NAME(FI_ADDR_UCX), NAME(FI_SOCKADDR_IP), {addr_format_auto, "FI_ADDR_AUTO"},
 };
 inline constexpr Name av_types[] = {
     NAME(FI_AV_UNSPEC), NAME(FI_AV_MAP), NAME(FI_AV_TABLE),

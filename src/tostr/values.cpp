@@ -50,8 +50,9 @@ void write_address(Writer& out, uint32_t format, const void* address, size_t siz
         return out.text(nullptr);
     if (format == FI_ADDR_STR)
         return out.print("%.*s", static_cast<int>(std::min<size_t>(size, INT_MAX)), static_cast<const char*>(address));
-    const bool ip =
-        format == FI_SOCKADDR || format == FI_SOCKADDR_IN || format == FI_SOCKADDR_IN6 || format == FI_SOCKADDR_IP;
+    // auto's names start with a socket address. What follows is a secret, and this text goes into logs.
+    const bool ip = format == FI_SOCKADDR || format == FI_SOCKADDR_IN || format == FI_SOCKADDR_IN6 ||
+                    format == FI_SOCKADDR_IP || format == addr_format_auto;
     if (ip && write_ip_address(out, address, size))
         return;
     out.text("0x");

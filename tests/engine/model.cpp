@@ -29,7 +29,7 @@ bool Simulation::accepts(const Op& receive, const Op& send) noexcept {
 }
 
 bool Simulation::troubled(const Life& life) noexcept {
-    return life.troubled || (life.node && life.node->account.has_failed);
+    return life.troubled || (life.node && (life.node->account.has_failed || life.node->transport().has_lost_packets));
 }
 
 // Whether any endpoint of that name has ended or had trouble.
@@ -58,9 +58,16 @@ void Simulation::end(Op& op, int error) {
 }
 
 void Simulation::on_outcome(Life& life, const Outcome& outcome) {
-    // An inject has no context, and is heard of only if it fails.
+    if ((outcome.flags & FI_REMOTE_WRITE) != 0) {
+        EXPECT(outcome.err == 0 && (outcome.flags & FI_REMOTE_CQ_DATA) != 0);
+        ++life.data_read;
+        return;
+    }
+    // An inject that fails has no context, and neither has the report of messages that a broken link has lost.
     if (!outcome.op_context) {
-        EXPECT(outcome.err != 0 && (outcome.flags & FI_SEND) != 0 && name_troubled(FI_ADDR_UNSPEC));
+        trace("node %zu hears: error %d, %s", life.number, outcome.err, outcome.cause.c_str());
+        EXPECT(outcome.err != 0 && (outcome.flags & (FI_SEND | FI_RECV)) != 0 && name_troubled(FI_ADDR_UNSPEC));
+        ++((outcome.flags & FI_SEND) != 0 ? life.send_losses : life.receive_losses);
         return;
     }
     Op& op = *static_cast<Op*>(outcome.op_context);
@@ -74,6 +81,8 @@ void Simulation::on_outcome(Life& life, const Outcome& outcome) {
     const bool checkable = op.kind == Op::Kind::collective || (!may_fail(op) && !name_troubled(life.number));
     if (outcome.err == 0 && checkable && !op.expected.empty())
         EXPECT(same(op.buffer, op.expected));
+    if (outcome.err == 0 && op.kind == Op::Kind::access && (op.flags & FI_REMOTE_CQ_DATA) != 0 && op.target)
+        ++op.target->data_written;
     // No member leaves a barrier before all have entered it.
     if (outcome.err == 0 && op.kind == Op::Kind::collective && op.ignore == FI_BARRIER)
         for (size_t member = 0; member < current_.size(); ++member)
@@ -128,12 +137,61 @@ void Simulation::on_receive(Op& op, const Outcome& outcome) {
 }
 
 void Simulation::check_memory(const Life& life) const {
+    if (network_.budgets_grow)
+        return;
     constexpr size_t per_link = 3000;
     const size_t tables = ((life.group ? 32 : 16) << 10) + sizeof(LoopLink);
     const size_t budget = life.options.unexpected_bytes;
     const size_t links = life.node->transport().most_links + 1;
-    const size_t loans = links * std::min<size_t>(budget, smallest_byte_loan);
+    const size_t loans = links * std::clamp<size_t>(budget, limits::inject_size, smallest_byte_loan);
     EXPECT(life.node->account.bytes <= life.base_bytes + tables + links * per_link + life.allowance + budget + loans);
+}
+
+// Only a receive can end a send with FI_MATCH_COMPLETE, or whatever is fenced behind one.
+bool Simulation::awaits_growth(const Op& op) const noexcept {
+    if (op.kind == Op::Kind::receive || op.kind == Op::Kind::peek || op.outcome || op.silent() || !op.owner->node)
+        return false;
+    return std::ranges::none_of(ops_, [&](const Op& other) {
+        return other.kind == Op::Kind::send && (other.flags & FI_MATCH_COMPLETE) != 0 && !other.outcome &&
+               other.owner->node && (op.kind == Op::Kind::collective || (other.owner == op.owner && other.peer == op.peer));
+    });
+}
+
+void Simulation::check_arrivals(const Life& sender) const {
+    if (name_troubled(sender.number))
+        return;
+    for (const Op& send : ops_) {
+        if (send.kind != Op::Kind::send || send.owner != &sender || name_troubled(send.peer))
+            continue;
+        const bool served = send.partner || send.outcome == FI_ECANCELED;
+        if (!served)
+            trace("message %zu has a receive, but has not come", send.id);
+        EXPECT(served);
+    }
+}
+
+// Between two endpoints that live to the end, a send that succeeded is delivered. Or else both hear of its loss, and
+// nothing that was sent later is delivered.
+void Simulation::check_holes() const {
+    const auto is_only_life = [&](fi_addr_t number) {
+        return current_[number] && std::ranges::count(lives_, number, &Life::number) == 1;
+    };
+    for (const Op& lost : ops_) {
+        const bool succeeded = lost.silent() ? !lost.owner->options.counts_sends : lost.outcome == 0;
+        if (lost.kind != Op::Kind::send || lost.partner || !succeeded || !is_only_life(lost.owner->number) ||
+            !is_only_life(lost.peer))
+            continue;
+        trace("message %zu was lost", lost.id);
+        const Life& sender = *lost.owner;
+        const Life& receiver = *current_[lost.peer];
+        if (sender.restarted_a_pair || receiver.restarted_a_pair)
+            continue;
+        EXPECT(sender.send_losses != 0 && receiver.receive_losses != 0);
+        for (const Op& later : ops_)
+            if (later.kind == Op::Kind::send && later.owner == &sender && later.peer == lost.peer &&
+                later.id > lost.id && ((later.flags | lost.flags) & FI_TRIGGER) == 0 && lost.size <= limits::inject_size)
+                EXPECT(!later.partner);
+    }
 }
 
 void Simulation::check_matching() const {
@@ -182,7 +240,11 @@ void Simulation::check_totals(Life& life) const {
         sends += op.kind == Op::Kind::send ? 1 : 0;
     }
     Node& node = *life.node;
-    EXPECT(!node.sends || node.call(fi_cntr_read, node.sends) + node.call(fi_cntr_readerr, node.sends) == sends);
+    if (node.sends) {
+        const uint64_t counted = node.call(fi_cntr_read, node.sends) + node.call(fi_cntr_readerr, node.sends);
+        EXPECT(counted >= sends && counted <= sends + life.send_losses);
+    }
+    EXPECT(life.data_read >= life.data_written || name_troubled(life.number));
     for (size_t initiator = 0; initiator < current_.size(); ++initiator)
         if (!name_troubled(life.number) && !name_troubled(initiator))
             EXPECT(same(life.windows[initiator], life.shadows[initiator]));

@@ -19,7 +19,9 @@ public:
     MessageOps message_ops() const override { return message_ops::for_engine<MemoryEngine>(); }
 
     std::unique_ptr<Engine> make_engine(const EngineSetup& setup, const fi_info& /*info*/) const override {
-        return std::make_unique<MemoryEngine>(setup);
+        EngineSetup changed = setup;
+        changed.budgets.bytes.fixed = changed.budgets.messages.fixed = !the_network->budgets_grow;
+        return std::make_unique<MemoryEngine>(changed);
     }
 };
 
@@ -88,7 +90,7 @@ MemoryLink::MemoryLink(const Traits& kind, MemoryTransport& transport, std::shar
 
 MemoryLink::~MemoryLink() {
     ours_.link = nullptr;
-    ours_.close();
+    hang_up();
     List<MemoryLink>::remove(*this);
     --transport_.link_count;
     ++network_.activity;
@@ -307,7 +309,7 @@ bool MemoryLink::poll() noexcept {
             end->departed += 1 + network_.random.below(end->pushed - end->departed);
     bool worked = finish_fetches();
     worked |= finish_accesses();
-    for (; theirs_.read != theirs_.departed; ++theirs_.read, theirs_.packets.pop_front()) {
+    for (; theirs_.read != std::min(theirs_.departed, theirs_.survivors); ++theirs_.read, theirs_.packets.pop_front()) {
         if (stalls())
             return worked;
         worked = true;
@@ -330,9 +332,24 @@ bool MemoryLink::established() const noexcept {
     return session->state == Session::State::up && theirs_.link && theirs_.link->session->state == Session::State::up;
 }
 
+void MemoryLink::lose_in_flight(End& end) noexcept {
+    if (end.closed || end.read < handshake_frames || !network_.random.percent(network_.weather.lose))
+        return;
+    end.survivors = end.read + network_.random.below(end.departed - end.read + 1);
+    transport_.has_lost_packets |= end.survivors != end.departed;
+}
+
+void MemoryLink::hang_up() noexcept {
+    if (!said_goodbye_ && !traits.commit_delivers && !theirs_.closed)
+        lose_in_flight(ours_);
+    ours_.close();
+}
+
 void MemoryLink::cut() noexcept {
-    for (End* end : {&ours_, &theirs_})
+    for (End* end : {&ours_, &theirs_}) {
+        lose_in_flight(*end);
         end->close();
+    }
 }
 
 Name MemoryTransport::listen(const Name& wanted) {

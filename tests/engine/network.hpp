@@ -25,6 +25,8 @@ struct Weather {
     unsigned steal = 0;
     // The device takes an RMA operation, and again that it carries it out.
     unsigned grant = 0;
+    // A link that ends without a goodbye loses some of what had departed.
+    unsigned lose = 0;
     // So many of the next links are dropped instead of being accepted.
     unsigned drops = 0;
     // The unread bytes at which a link is full.
@@ -56,6 +58,8 @@ struct End {
     uint64_t pushed = 0;
     uint64_t departed = 0;
     uint64_t read = 0;
+    // No more than this many packets will ever arrive.
+    uint64_t survivors = UINT64_MAX;
     bool closed = false;
     MemoryLink* link = nullptr;
 };
@@ -77,6 +81,8 @@ public:
     std::shared_ptr<Connection> connect(const Name& name);
 
     Weather weather;
+    // Whether the next endpoint's budgets grow as the defaults do, although the test has set them.
+    bool budgets_grow = false;
     Random random;
     // Goes up whenever anything moves.
     uint64_t activity = 0;
@@ -115,7 +121,8 @@ public:
     bool established() const noexcept;
     // The network fails: both ends see a hang-up.
     void cut() noexcept;
-    void hang_up() noexcept { ours_.close(); }
+    // This end goes without a goodbye, as a socket does that has unread input.
+    void hang_up() noexcept;
 
     // While it is set, nothing is read.
     bool paused = false;
@@ -131,6 +138,7 @@ private:
         bool read;
     };
 
+    void lose_in_flight(End& end) noexcept;
     bool finish_fetches() noexcept;
     bool finish_accesses() noexcept;
     bool carry_out(const Access& access) noexcept;
@@ -193,6 +201,7 @@ public:
     List<MemoryLink> links;
     size_t link_count = 0;
     size_t most_links = 0;
+    bool has_lost_packets = false;
     std::list<std::shared_ptr<Connection>> backlog;
 
 private:

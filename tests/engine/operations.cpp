@@ -157,6 +157,31 @@ void Simulation::claim(Life& life) {
     op.outcome.reset();
 }
 
+void Simulation::insert_again(Life& life) {
+    if (!random_.percent(30))
+        return;
+    const fi_addr_t peer = random_.below(current_.size());
+    trace("node %zu inserts %zu again", life.number, peer);
+    EXPECT(life.node->insert(name_of(peer)) == peer);
+    ++life.extra_inserts[peer];
+    life.restarted_a_pair = true;
+}
+
+// The engine notices, and gives the link up if it is idle. Completions are read once the address is back.
+void Simulation::remove_for_a_while(Life& life) {
+    Node& node = *life.node;
+    fi_addr_t peer = random_.below(current_.size());
+    trace("node %zu removes %zu for a while", life.number, peer);
+    const size_t fails_in = std::exchange(node.account.fails_in, 0);
+    for (size_t left = std::exchange(life.extra_inserts[peer], 0) + 1; left != 0; --left)
+        EXPECT(node.call(fi_av_remove, node.av, &peer, 1, 0) == 0);
+    pass_time(milliseconds(4));
+    node.call([&] { node.engine().tick(coarse_now()); });
+    EXPECT(node.insert(name_of(peer)) == peer);
+    node.account.fails_in = fails_in;
+    life.restarted_a_pair = true;
+}
+
 void Simulation::cancel(Life& life) {
     for (size_t tries = 0; tries < 8 && !ops_.empty(); ++tries) {
         Op& op = ops_[ops_.size() - 1 - random_.below(std::min<size_t>(ops_.size(), 30))];
@@ -203,6 +228,7 @@ void Simulation::rma(Life& life) {
     const Bytes bytes = payload(op.id, op.size);
     op.buffer.assign(bytes.begin(), bytes.end());
     op.flags |= !writing ? FI_READ : op.size <= limits::inject_size && random_.percent(20) ? FI_INJECT : 0;
+    op.flags |= writing && random_.percent(30) ? FI_REMOTE_CQ_DATA : 0;
     const std::vector<iovec> pieces = split(op.buffer);
     const bool in_halves = random_.percent(30);
     const fi_msg_rma message{

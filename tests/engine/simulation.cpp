@@ -37,22 +37,26 @@ void Simulation::choose_conditions() {
                         .fetch = share(),
                         .steal = share(),
                         .grant = share(),
+                        .lose = share(),
                         .drops = random_.one_of({0U, 0U, 1U, 5U}),
                         .capacity = random_.one_of<size_t>({1, 6000, 50000, SIZE_MAX}),
                         .patience = random_.one_of<Patience>({{1, 1}, {16, 64}, {1000, 1000}})};
     fault_chance_ = random_.one_of({0U, 0U, 1U, 4U});
+    compute_chance_ = random_.one_of({0U, 0U, 2U});
     receive_chance_ = random_.one_of({0U, 50U, 100U, 100U});
     large_chance_ = random_.one_of({5U, 30U, 90U});
     with_group_ = random_.percent(40);
+    network_.budgets_grow = random_.percent(40);
+    removes_addresses_ = !with_group_ && random_.percent(30);
     current_.resize(with_group_ ? 1 + random_.below(7) : 2 + random_.below(3));
 }
 
 void Simulation::open(size_t number) {
     Life& life = lives_.emplace_back();
     life.number = number;
-    // No receive of the program can make room for a collective, so groups get a budget that is never used up.
+    // No receive of the program can make room for a collective, so groups get a budget that grows or is never used up.
     life.options = {.unexpected_bytes = random_.one_of<size_t>({0, 100, 20000, 100000, 1 << 20}),
-                    .unexpected_messages = with_group_ ? 5000 : random_.one_of<size_t>({1, 3, 20, 5000}),
+                    .unexpected_messages = with_group_ && !network_.budgets_grow ? 5000 : random_.one_of<size_t>({1, 3, 20, 5000}),
                     .queue_size = random_.one_of<size_t>({1, 4, 0, 0}),
                     .key = lives_.size() > 1 ? lives_.front().options.key : random_.one_of({"", "", "", "key"}),
                     .locked = random_.percent(30),
@@ -100,7 +104,7 @@ void Simulation::close(Life& life) {
     trace("node %zu %s", life.number, life.killed ? "is killed" : "closes");
     if (life.killed)
         life.node->transport().kill();
-    life.troubled |= life.node->account.has_failed;
+    life.troubled = troubled(life);
     life.node->account.fails_in = 0;
     life.node.reset();
     current_[life.number] = nullptr;
@@ -128,7 +132,7 @@ void Simulation::try_to_sleep(Life& life) {
     network_.weather = weather;
 }
 
-void Simulation::step() {
+void Simulation::step(size_t number_of_step) {
     const size_t number = random_.below(current_.size());
     if (!current_[number]) {
         const auto too_soon_for = [](Life* life) {
@@ -140,6 +144,13 @@ void Simulation::step() {
         return;
     }
     Life& life = *current_[number];
+    if (number_of_step < life.computes_until)
+        return;
+    if (random_.percent(compute_chance_)) {
+        trace("node %zu computes", life.number);
+        life.computes_until = number_of_step + random_.below(100);
+        return pass_time(std::chrono::seconds(random_.one_of({0, 1, 40})));
+    }
     if (random_.percent(fault_chance_))
         return cause_fault(life);
     const size_t choice = random_.below(100);
@@ -161,17 +172,21 @@ void Simulation::step() {
         rma(life);
     else if (choice < 89)
         atomic(life);
-    else if (choice < 95)
+    else if (choice < 94 && removes_addresses_)
+        remove_for_a_while(life);
+    else if (choice < 94)
         collective(life);
+    else if (choice < 95)
+        insert_again(life);
     else if (choice < 96)
         life.node->call(fi_cntr_set, life.trigger, ++life.trigger_value);
     else
         pass_time(std::chrono::microseconds(random_.one_of({30, 1000, 5000})));
 }
 
-// Runs until every engine would sleep for good.
-void Simulation::settle() {
-    for (size_t round = 0, quiet = 0; quiet < 2; ++round) {
+// Runs until every engine would sleep for good, or at least for `quiet_rounds` of polls that are far apart.
+void Simulation::settle(size_t quiet_rounds) {
+    for (size_t round = 0, quiet = 0; quiet < quiet_rounds; ++round) {
         EXPECT(round < 20000);
         const uint64_t before = network_.activity;
         bool idle = true;
@@ -193,6 +208,58 @@ void Simulation::settle() {
         poll(*life);
 }
 
+// Posts a receive for each message that is not yet accounted for. Endpoints of one name can't be told apart.
+void Simulation::receive_from(const Life& sender) {
+    for (size_t id = 0, count = ops_.size(); id < count; ++id) {
+        const Op& sent = ops_[id];
+        if (sent.kind != Op::Kind::send || sent.owner->number != sender.number || sent.partner || !current_[sent.peer])
+            continue;
+        const bool directed = !name_troubled(sender.number) && !name_troubled(sent.peer);
+        Op& op = make_op(*current_[sent.peer], Op::Kind::receive, directed ? sender.number : FI_ADDR_UNSPEC);
+        op.flags = sent.flags & (FI_MSG | FI_TAGGED);
+        op.ignore = UINT64_MAX;
+        op.size = random_.percent(90) ? sent.size : random_size();
+        post_receive(op, 0);
+    }
+}
+
+// An inject of the largest size, to a receive that is posted for it, must be accepted in the end and arrive.
+void Simulation::pass_marker(Life& sender, Life& receiver) {
+    if (name_troubled(sender.number) || name_troubled(receiver.number))
+        return;
+    Op& receive = make_op(receiver, Op::Kind::receive, sender.number);
+    const size_t id = ops_.size();
+    receive.flags = FI_TAGGED;
+    receive.tag = id << 8;
+    receive.size = limits::inject_size;
+    post_receive(receive, 0);
+
+    Op& marker = make_op(sender, Op::Kind::send, receiver.number);
+    marker.flags = FI_INJECT | FI_TAGGED;
+    marker.tag = id << 8;
+    marker.size = limits::inject_size;
+    const void* bytes = payload(id, marker.size).data();
+    for (int tries = 0;; ++tries) {
+        const ssize_t result =
+            sender.node->call(fi_tinject, sender.node->ep, bytes, marker.size, marker.peer, marker.tag);
+        EXPECT(result == 0 || (result == -FI_EAGAIN && tries < 100));
+        settle();
+        if (result == 0)
+            break;
+    }
+    EXPECT(accepted(marker, 0) && marker.partner);
+}
+
+// With no more receives posted, budgets that may grow must take in all that is sent.
+void Simulation::wait_for_growth() {
+    const auto waits = [&](const Op& op) { return awaits_growth(op); };
+    for (int round = 0; std::ranges::any_of(ops_, waits); ++round) {
+        trace("operation %zu waits for a budget to grow", std::ranges::find_if(ops_, waits)->id);
+        EXPECT(round < 400);
+        settle(20);
+    }
+}
+
 void Simulation::wind_down() {
     trace("winding down");
     network_.weather.slow_connect = 0;
@@ -205,18 +272,25 @@ void Simulation::wind_down() {
     }
     collectives_.push_back({FI_BARRIER, 0, 0});
     with_group_ = false;
-    // A receive that matches anything, for each message that is not yet accounted for.
-    for (size_t id = 0, count = ops_.size(); id < count; ++id) {
-        if (const Op& sent = ops_[id]; sent.kind == Op::Kind::send && !sent.partner && current_[sent.peer]) {
-            Op& op = make_op(*current_[sent.peer], Op::Kind::receive, FI_ADDR_UNSPEC);
-            op.flags = sent.flags & (FI_MSG | FI_TAGGED);
-            op.ignore = UINT64_MAX;
-            op.size = random_.percent(90) ? sent.size : random_size();
-            post_receive(op, 0);
-        }
+    if (network_.budgets_grow && random_.percent(50))
+        wait_for_growth();
+    // Sender by sender, as in a gather: whatever the others hold must not keep one from finishing.
+    for (const Life& sender : lives_) {
+        receive_from(sender);
+        settle();
+        check_arrivals(sender);
+        if (Life* living_sender = sender.node ? current_[sender.number] : nullptr)
+            pass_marker(*living_sender, *living().front());
     }
-    settle();
+    if (network_.budgets_grow)
+        wait_for_growth();
+    // A dial that only asks about a broken link is repeated after a pause.
+    for (int round = 0; round != 3 && totals_.faults != faults_before_; ++round) {
+        pass_time(std::chrono::minutes(5));
+        settle();
+    }
     check_matching();
+    check_holes();
     for (Op& op : ops_) {
         if (op.kind == Op::Kind::receive && !op.outcome && op.owner->node) {
             op.cancelled = true;
@@ -237,8 +311,8 @@ void Simulation::run() {
         life->group = life->node->join(current_.size());
         life->base_bytes = life->node->account.bytes;
     }
-    for (size_t steps = random_.one_of({30, 150, 400}); steps != 0; --steps)
-        step();
+    for (size_t done = 0, steps = random_.one_of({30, 150, 400}); done != steps; ++done)
+        step(done);
     wind_down();
     totals_.operations += ops_.size();
 }

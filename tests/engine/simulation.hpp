@@ -70,6 +70,18 @@ private:
         // It has lost a link or an allocation.
         bool troubled = false;
         bool killed = false;
+        // The step until which its program computes, and calls nothing.
+        size_t computes_until = 0;
+        // Error entries that belong to no operation.
+        size_t send_losses = 0;
+        size_t receive_losses = 0;
+        // It has inserted an address again, which lets messages follow a hole.
+        bool restarted_a_pair = false;
+        // Its peers' writes with CQ data: those that have succeeded, and those that it has been told of.
+        size_t data_written = 0;
+        size_t data_read = 0;
+        // How often each address has been inserted beyond the first.
+        std::map<fi_addr_t, size_t> extra_inserts;
         size_t base_bytes = 0;
         // What it may need besides the payloads of unexpected messages.
         size_t allowance = 0;
@@ -85,12 +97,15 @@ private:
     // simulation.cpp: the course of a run.
     void choose_conditions();
     void open(size_t number);
-    void step();
+    void step(size_t number_of_step);
     void cause_fault(Life& life);
     void close(Life& life);
     void poll(Life& life);
     void try_to_sleep(Life& life);
-    void settle();
+    void settle(size_t quiet_rounds = 2);
+    void wait_for_growth();
+    void receive_from(const Life& sender);
+    void pass_marker(Life& sender, Life& receiver);
     void wind_down();
     std::vector<Life*> living() const;
 
@@ -106,6 +121,8 @@ private:
     void peek(Life& life);
     void claim(Life& life);
     void cancel(Life& life);
+    void insert_again(Life& life);
+    void remove_for_a_while(Life& life);
     Op& make_access(Life& life, size_t size, fi_rma_iov& term);
     void rma(Life& life);
     void atomic(Life& life);
@@ -123,18 +140,24 @@ private:
     void on_receive(Op& op, const Outcome& outcome);
     Op& message_of(const Op& receive, const Outcome& outcome);
     void check_memory(const Life& life) const;
+    bool awaits_growth(const Op& op) const noexcept;
+    void check_arrivals(const Life& sender) const;
     void check_matching() const;
+    void check_holes() const;
     void check_totals(Life& life) const;
     [[gnu::format(printf, 2, 3)]] void trace(const char* format, ...) const;
 
     bool tracing_;
     Totals& totals_;
+    uint64_t faults_before_ = totals_.faults;
     Network network_;
     Random random_;
     unsigned fault_chance_ = 0;
+    unsigned compute_chance_ = 0;
     unsigned receive_chance_ = 0;
     unsigned large_chance_ = 0;
     bool with_group_ = false;
+    bool removes_addresses_ = false;
     std::vector<Collective> collectives_;
     // Declared before the nodes, which use their buffers to the last.
     std::deque<Op> ops_;

@@ -24,8 +24,8 @@ Victim::~Victim() {
 }
 
 std::vector<std::byte> Victim::greeting(wire::Kind kind) const {
-    const wire::Greeting fixed{{kind}, wire::version, 0, 1, 20000, 100};
-    const size_t name_size = kind == wire::Kind::hello ? peer_.size() : 0;
+    const auto name_size = static_cast<uint16_t>(kind == wire::Kind::hello ? peer_.size() : 0);
+    const wire::Greeting fixed{{kind}, wire::version, name_size, 0, 1, 20000, 100};
     std::vector<std::byte> frame(sizeof fixed + name_size);
     copy_bytes(put(frame.data(), fixed), peer_.data(), name_size);
     return frame;

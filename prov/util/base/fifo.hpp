@@ -17,6 +17,11 @@ public:
     size_t size() const noexcept { return tail_ - head_; }
     size_t room() const noexcept { return capacity_ - size(); }
     T& front() noexcept { return items_[head_ & (capacity_ - 1)]; }
+    T& back() noexcept { return items_[(tail_ - 1) & (capacity_ - 1)]; }
+    // From the front.
+    T& operator[](size_t index) noexcept { return items_[(head_ + index) & (capacity_ - 1)]; }
+    // How many have ever been popped.
+    size_t popped() const noexcept { return head_; }
     void pop() noexcept { ++head_; }
     // Needs room.
     T& push() noexcept { return items_[tail_++ & (capacity_ - 1)]; }

@@ -2,7 +2,7 @@
 // means for its peer.
 #pragma once
 
-#include "prov/util/engine/session.hpp"
+#include "prov/util/engine/explanation.hpp"
 
 namespace weft {
 
@@ -22,6 +22,11 @@ public:
     // A frame on a session that is not up. If it throws, nothing has changed.
     void on_frame(Session& session, wire::Kind kind, Bytes frame);
 
+    // Makes the peer's standby its primary, if nothing stands in the way any more.
+    void review_standby(Peer& peer) noexcept;
+    // For all that waits for a link to the peer, an inject that is being retried included.
+    void fail_requests(Peer& peer, int error, std::string_view text) noexcept;
+
     // Destroys a session that has an error.
     void tear_down(Session& session) noexcept;
     // Drops the handshakes that have run out of time, and dials again where that is due.
@@ -32,21 +37,32 @@ public:
     void expect_links() noexcept;
 
     List<Session>& sessions() noexcept { return sessions_; }
+    size_t session_count() const noexcept { return session_count_; }
     const std::string& key() const noexcept { return key_; }
     uint64_t incarnation() const noexcept { return incarnation_; }
     void stop() noexcept { may_dial_ = false; }
 
 private:
+    // What is needed of a session that was up, once it has been destroyed.
+    struct Ending {
+        int error;
+        uint64_t incarnation;
+        // It was the primary or the standby.
+        bool was_chosen;
+        bool released;
+    };
+
     Session& add(std::unique_ptr<Link> link, Session::State state);
     void close_loop(Peer& peer);
     void on_hello(Session& session, Bytes frame);
     void on_answer(Session& session, wire::Kind kind, Bytes frame) noexcept;
     void on_proof(Session& session, Bytes frame);
-    void greet(Session& session, wire::Kind kind, Bytes more) noexcept;
-    void send(Session& session, Bytes first, Bytes second) noexcept;
+    void greet(Session& session, wire::Kind kind) noexcept;
+    void send(Session& session, std::initializer_list<Bytes> parts) noexcept;
     void turn_away(Session& session, wire::Refusal reason) noexcept;
-    wire::Mac sign(const Session& session, bool by_dialler) const noexcept;
-    bool verify(const Session& session, Bytes mac, bool by_dialler) const noexcept;
+    void prepare_hello(Session& session, const Name& dialled) const;
+    std::optional<wire::Refusal> check_hello(const Session& session, Bytes mac) const;
+    void challenge(Session& session) noexcept;
     void admit(Session& session, Peer& peer) noexcept;
     bool must_wait(const Session& session) const noexcept;
     void give_up_crossed_dial(Peer& peer) noexcept;
@@ -55,7 +71,7 @@ private:
     void welcome_parked(Peer& peer) noexcept;
     void forget_unproven(Session& session) noexcept;
     void after_dial_ended(Peer& peer, int error, const char* cause, bool dropped) noexcept;
-    void after_link_ended(Peer& peer, bool was_primary, const Failure& failure, const char* text) noexcept;
+    void after_link_ended(Peer& peer, const Ending& ending, const Explanation& text) noexcept;
     void schedule_redial(Peer& peer, milliseconds delay) noexcept;
 
     Engine& engine_;
@@ -65,9 +81,12 @@ private:
     bool may_dial_ = true;
     Time expectant_until_;
     List<Session> sessions_;
-    // Accepted links whose peer has yet to say who it is, or to prove it; oldest first.
+    size_t session_count_ = 0;
+    // Accepted links that have yet to bring a hello, oldest first.
     List<Session, UnprovenTag> unproven_;
     size_t unproven_count_ = 0;
+    // These have brought a hello with the right Mac, so their diallers may be as slow as any peer.
+    List<Session, UnprovenTag> challenged_;
     List<Peer, RedialTag> redials_;
 };
 

@@ -5,7 +5,6 @@
 #include "prov/util/engine/wire.hpp"
 
 #include <algorithm>
-#include <utility>
 
 namespace weft {
 
@@ -41,6 +40,7 @@ struct Loan {
     // The size that the link seems to need.
     uint64_t window = 0;
 
+    void ask_for_more() noexcept { low = remaining; }
     bool is_low() const noexcept { return remaining <= low; }
     bool spares(uint64_t amount) const noexcept { return remaining > low + amount; }
 };
@@ -49,28 +49,34 @@ struct Loan {
 // link.
 class Budget {
 public:
-    Budget(uint64_t limit, uint64_t smallest_loan, uint64_t largest_loan) noexcept
-        : limit_(limit), smallest_(std::min(smallest_loan, limit)), largest_(largest_loan) {}
+    // `unit` is the most that one request needs.
+    Budget(uint64_t limit, uint64_t unit, uint64_t smallest_loan, uint64_t largest_loan) noexcept
+        : limit_(limit), unit_(unit), smallest_(smallest_loan), largest_(largest_loan) {}
 
     uint64_t limit() const noexcept { return limit_; }
     uint64_t held() const noexcept { return held_; }
-    bool exhausted() const noexcept { return held_ >= limit_; }
+    bool has_room() const noexcept { return held_ + unit_ <= limit_; }
     void hold(uint64_t amount) noexcept { held_ += amount; }
+    void release(uint64_t amount) noexcept { held_ -= amount; }
 
-    // Returns whether short loans are worth topping up now: there is some room again, or room for a whole one.
-    bool release(uint64_t amount) noexcept {
-        const uint64_t before = std::exchange(held_, held_ - amount);
-        return (before >= limit_ && !exhausted()) || (before > limit_ - smallest_ && held_ <= limit_ - smallest_);
+    // Doubles the limit. Returns false if it has reached the ceiling already.
+    bool grow(uint64_t ceiling) noexcept {
+        const uint64_t before = limit_;
+        limit_ = std::max(before, std::min(std::max(2 * before, smallest_), ceiling));
+        return limit_ != before;
     }
 
     // Returns the amount to add to the sender's credit. Loans start small and double each time they run low.
-    uint64_t top_up(Loan& loan) noexcept {
+    uint64_t top_up(Loan& loan, uint64_t held_for_sender) noexcept {
+        const uint64_t floor = std::clamp(limit_, unit_, smallest_);
         // A share of what is left, so that idle links can never have it all.
         const uint64_t share = (limit_ - std::min(limit_, held_ + lent_ - loan.lent)) / 16;
-        loan.window = std::max(smallest_, std::min({2 * loan.window, share, largest_}));
-        // What went straight to posted receives costs nothing to lend again, however full the budget is.
-        const uint64_t unspent = std::min(smallest_, loan.lent - std::min(loan.lent, loan.kept));
-        const uint64_t target = std::max(unspent, std::min(loan.window, limit_ - std::min(limit_, held_)));
+        loan.window = std::max(floor, std::min({2 * loan.window, share, largest_}));
+        // However full the budget is, a sender has a floor of its own, so no other sender can block it.
+        const uint64_t own = floor - std::min(floor, held_for_sender);
+        // What went straight to posted receives costs nothing to lend again.
+        const uint64_t unspent = std::min(floor, loan.lent - std::min(loan.lent, loan.kept));
+        const uint64_t target = std::max({own, unspent, std::min(loan.window, limit_ - std::min(limit_, held_))});
         const uint64_t grant = target - std::min(target, loan.remaining);
         lend(loan, grant);
         return grant;
@@ -84,12 +90,11 @@ public:
         loan.low = loan.remaining / 2;
     }
 
-    // Whether a loan that has just been topped up got less than it should.
-    bool is_short(const Loan& loan) const noexcept { return loan.lent < smallest_; }
     void forget(const Loan& loan) noexcept { lent_ -= loan.lent; }
 
 private:
     uint64_t limit_;
+    uint64_t unit_;
     uint64_t smallest_;
     uint64_t largest_;
     uint64_t held_ = 0;

@@ -79,9 +79,20 @@ void Engine::dispatch_control(Session& session, const wire::Control& control) no
     case wire::Kind::reject:
         return transmitter_.on_rejected(session, static_cast<uint32_t>(control.first), checked_error(control.second));
     case wire::Kind::credit:
-        session.credit.bytes += control.first;
-        session.credit.messages += control.second;
+        session.add_credit({control.first, control.second});
         return resume_requests(session);
+    case wire::Kind::stall:
+        return flow_.on_stall(session, {control.first, control.second});
+    case wire::Kind::delivery_query:
+        return delivery_check_.on_query(session, control);
+    case wire::Kind::delivery_answer:
+        return delivery_check_.on_answer(session, control);
+    case wire::Kind::release:
+        return link_release_.on_release(session);
+    case wire::Kind::keep:
+        return link_release_.on_keep(session);
+    case wire::Kind::released:
+        return link_release_.on_released(session);
     default:
         return violation(session, "it sent a frame of an unknown kind");
     }

@@ -13,8 +13,8 @@ constexpr milliseconds offer_grace(2);
 
 Engine::Engine(const EngineSetup& setup)
     : Pollable(setup.locked), provider_(setup.provider), addressing_(setup.addressing), triggers_(setup.triggers),
-      target_(*this, setup.regions), receiver_(*this), connector_(*this, setup.key),
-      transmitter_(*this, setup.queue_size) {}
+      target_(*this, setup.regions), flow_(*this, setup.budgets), receiver_(*this, flow_), connector_(*this, setup.key),
+      delivery_check_(*this), link_release_(*this), transmitter_(*this, setup.queue_size) {}
 
 ssize_t Engine::submit(Outbox& outbox, const Request& request) {
     Peer* known = peers_->cached(request.to.address);
@@ -39,10 +39,10 @@ ssize_t Engine::submit(Outbox& outbox, const Request& request) {
     return transmitter_.submit(peers_->at(request.to.address), outbox, request);
 }
 
-void Engine::control(Session& session, wire::Kind kind, uint64_t first, uint64_t second) noexcept {
+void Engine::control(Session& session, const wire::Control& frame) noexcept {
     if (!session.controls.reserve(1))
         return fail(session, FI_ENOMEM, "out of memory");
-    session.controls.push() = {{kind}, first, second};
+    session.controls.push() = frame;
     mark_busy(session);
 }
 
@@ -77,7 +77,11 @@ bool Engine::tick(Time now) noexcept {
     if (now == last_tick_)
         return false;
     last_tick_ = now;
+    delivery_check_.tick(now);
+    link_release_.tick(now);
     connector_.tick(now);
+    if (flow_.tick(now, receiver_.waiting_offers()))
+        receiver_.on_budget_grown();
     receiver_.pull_unmatched(now - offer_grace);
     peers_->sweep();
     return true;
@@ -119,7 +123,7 @@ bool Engine::serve(Session& session, bool idle) noexcept {
     worked |= idle && Receiver::may_steal(session) && receiver_.steal_if_stalled(session);
     // Credit waits behind nothing, and grants don't pile up while the link is full.
     if (session.controls.empty()) {
-        if (const Credit grant = receiver_.lend(session); grant.bytes != 0 || grant.messages != 0)
+        if (const Credit grant = flow_.lend(session); grant.bytes != 0 || grant.messages != 0)
             control(session, wire::Kind::credit, grant.bytes, grant.messages);
     }
     const bool credit_deferred = !session.controls.empty();
@@ -133,12 +137,14 @@ bool Engine::prepare_to_sleep() noexcept {
     // Other sleepers needn't be woken by a round that finds nothing.
     const bool was_armed = std::exchange(armed_, false);
     pace_.look_next_time();
+    flow_.release_read();
     if (drive() || receiver_.pull_unmatched(Time::max())) {
         armed_ = was_armed;
         disturb();
         return false;
     }
-    Time deadline = connector_.next_deadline();
+    Time deadline = std::min({connector_.next_deadline(), flow_.next_deadline(receiver_.waiting_offers()),
+ delivery_check_.next_deadline(), link_release_.next_deadline()});
     for (const Session& session : busy_) {
         if (session.error != 0)
             return false;
@@ -180,6 +186,7 @@ void Engine::close(Outbox& outbox) noexcept {
 void Engine::close(Inbox& inbox) noexcept {
     inbox = {inbox.mailbox, inbox.receiver};
     inbox.mailbox->drop_receives();
+    flow_.release_read();
     for (Session& session : connector_.sessions())
         if (Receiver::lands_in(session, inbox))
             fail(session, FI_ECONNABORTED, "a receive context was closed in the middle of a transfer");
@@ -224,6 +231,7 @@ void Engine::shut_down() noexcept {
         session.error = FI_ESHUTDOWN;
     end_operations();
     receiver_.for_each_inbox([](Inbox& inbox) { inbox.mailbox->purge(inbox); });
+    flow_.release_unread();
 }
 
 // Every session must have failed.

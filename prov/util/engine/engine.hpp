@@ -1,10 +1,12 @@
-// The protocol engine of one endpoint. It owns the progress loop, and hands what the transport reports to its parts:
-// Connector, Transmitter, Receiver and Target. EngineOver<Transport> completes it.
+// The protocol engine of one endpoint. It owns the progress loop, and hands what the transport reports to its parts.
+// EngineOver<Transport> completes it.
 #pragma once
 
 #include "prov/util/base/error.hpp"
 #include "prov/util/engine/connector.hpp"
+#include "prov/util/engine/delivery_check.hpp"
 #include "prov/util/engine/explanation.hpp"
+#include "prov/util/engine/link_release.hpp"
 #include "prov/util/engine/pace.hpp"
 #include "prov/util/engine/peers.hpp"
 #include "prov/util/engine/receiver.hpp"
@@ -24,6 +26,7 @@ struct EngineSetup {
     // How many requests may wait for one peer.
     size_t queue_size;
     bool locked;
+    BudgetLimits budgets = BudgetLimits::from_settings();
 };
 
 // Something built on an engine that needs a turn whenever the engine has done work. It is called with the lock held.
@@ -74,6 +77,9 @@ public:
     // The same for good: it also drops unexpected messages.
     void shut_down() noexcept;
 
+    // Runs the timers. Returns whether the clock has moved.
+    bool tick(Time now) noexcept;
+
     const Name& name() const noexcept { return name_; }
     Triggers& triggers() noexcept { return triggers_; }
     int fd() const noexcept final { return reactor_.fd(); }
@@ -115,13 +121,16 @@ public:
     void on_accessed(Link& link) noexcept { transmitter_.on_accessed(*link.session); }
     void on_accesses_undone(Link& link) noexcept { transmitter_.on_accesses_undone(*link.session); }
     // Everything that had come has been read. FI_ESHUTDOWN follows the peer's goodbye, FI_ECONNRESET a hang-up.
+    // FI_EAGAIN ends a dial that the peer was too busy to accept, and has it repeated however often that happens.
     void on_down(Link& link, int error, const char* cause) noexcept { fail(*link.session, error, cause); }
 
     // For the parts.
     Peers& peers() noexcept { return *peers_; }
     Connector& connector() noexcept { return connector_; }
+    DeliveryCheck& delivery_check() noexcept { return delivery_check_; }
     Transmitter& transmitter() noexcept { return transmitter_; }
     Receiver& receiver() noexcept { return receiver_; }
+    FlowControl& flow() noexcept { return flow_; }
     Target& target() noexcept { return target_; }
     const Addressing& addressing() const noexcept { return addressing_; }
     virtual Dialler& dialler() noexcept = 0;
@@ -150,7 +159,12 @@ public:
             mark_busy(session);
     }
 
-    void control(Session& session, wire::Kind kind, uint64_t first, uint64_t second = 0) noexcept;
+    void control(Session& session, const wire::Control& frame) noexcept;
+    void control(Session& session, wire::Kind kind, uint64_t first, uint64_t second = 0) noexcept {
+        control(session, {{kind}, first, second});
+    }
+    // If the peer has lost the link without a word, any frame on it brings that to light.
+    void probe(Session& session) noexcept { control(session, wire::Kind::credit, 0, 0); }
     void pump(Session& session, Urgency urgency) noexcept;
     // For a receive call, which has no Entry.
     void answer_now(Session& session) noexcept;
@@ -166,8 +180,6 @@ protected:
     virtual bool drive() noexcept = 0;
     virtual void drain() noexcept = 0;
 
-    // Returns whether the clock has moved.
-    bool tick(Time now) noexcept;
     void set_patience(Patience patience, Time now) noexcept;
     bool has_aftermath(bool worked) const noexcept {
         return !busy_.empty() || !followers_.empty() || (worked && armed_);
@@ -204,8 +216,11 @@ private:
     Reactor reactor_;
     std::array<Outbox, limits::max_ep_contexts + 1> outboxes_;
     Target target_;
+    FlowControl flow_;
     Receiver receiver_;
     Connector connector_;
+    DeliveryCheck delivery_check_;
+    LinkRelease link_release_;
     Transmitter transmitter_;
 };
 

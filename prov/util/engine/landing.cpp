@@ -98,6 +98,7 @@ void Receiver::on_bulk(Session& session, wire::Stream stream, Bytes bytes) noexc
 
 void Receiver::finish(Inbound& inbound) noexcept {
     Session& session = *inbound.session;
+    session.received_offset += inbound.operation ? 0 : 1;
     if (inbound.receive)
         finish_receive(inbound);
     else if (inbound.arrival)
@@ -133,7 +134,7 @@ void Receiver::fail(Inbound& inbound, const Failure& failure) noexcept {
     } else if (inbound.operation) {
         engine_.transmitter().on_answered(*inbound.session, *inbound.operation, &failure);
     }
-    List<Inbound>::remove(inbound);
+    unlist(inbound);
     inbounds_.free(inbound);
 }
 

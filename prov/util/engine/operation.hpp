@@ -92,6 +92,8 @@ struct Operation : Hook<> { // NOLINT(*-member-init)
     uint64_t to_send;
     // An offer's id; then the position at which it has departed. For a reply that aborts, the error.
     uint64_t mark;
+    // For a message that has been sent whole: Session::messages_sent() then.
+    uint64_t sequence;
     Buffers local;
     wire::Terms remote;
     // An atomic's operands and compare values.

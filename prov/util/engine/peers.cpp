@@ -26,7 +26,7 @@ Peer& Peers::named(const Name& name) {
     if (const auto known = by_name_.find(name); known != by_name_.end())
         return known->second;
     Name own_name = name;
-    std::string label = addressing_.print(name);
+    std::string label = addressing_.label(name);
     Peer& peer = by_name_[name];
     peer.table = &table_;
     peer.name = std::move(own_name);
@@ -46,8 +46,8 @@ void Peers::unroute(Peer& peer) noexcept {
 void Peers::sweep() noexcept {
     while (!idle_.empty()) {
         Peer& peer = idle_.pop_front();
-        if (peer.sessions.empty() && peer.requests.empty() && peer.arrivals == 0 && peer.dial_error == 0 &&
-            !List<Peer, RedialTag>::holds(peer)) {
+        if (peer.sessions.empty() && peer.requests.empty() && peer.held_messages == 0 && peer.dial_error == 0 &&
+            !peer.unconfirmed && !List<Peer, RedialTag>::holds(peer) && !List<Peer, RemovedTag>::holds(peer)) {
             unroute(peer);
             by_name_.erase(by_name_.find(peer.name));
         }

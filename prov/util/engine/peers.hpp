@@ -18,6 +18,7 @@ public:
         return peer && peer->generation == table_.generation() && peer->entry.address == address ? peer : nullptr;
     }
 
+    const AddressTable& table() const noexcept { return table_; }
     // Throws if the address is not in the table.
     Peer& at(fi_addr_t address);
     Peer& named(const Name& name);

@@ -41,12 +41,6 @@ bool send_access(Link& link, const Operation& operation, const Buffers& payload)
     return send_frame(link, wire::Access{operation.header, operation.data, operation.size}, more, fill);
 }
 
-// Whether every earlier request has completed, as FI_FENCE demands.
-bool is_quiet(const Session& session) noexcept {
-    return session.offers.empty() && session.reads_outstanding == 0 && session.unacknowledged.empty() &&
-           session.departing.empty() && session.on_device.empty();
-}
-
 // The device tells the target nothing, and can't send again from a buffer that the program has got back.
 bool suits_device(const Operation& operation) noexcept {
     const wire::Header& header = operation.header;
@@ -116,7 +110,7 @@ Transmitter::Step Transmitter::send_controls(Session& session, bool& wrote) noex
         const wire::Control& control = session.controls.front();
         if (!send_frame(*session.link, control))
             return Step::link_full;
-        if (control.header.kind == wire::Kind::reject)
+        if (control.header.kind == wire::Kind::reject || control.header.kind == wire::Kind::keep)
             --session.rejects_queued;
         wrote = true;
     }
@@ -146,7 +140,7 @@ Transmitter::Step Transmitter::advance_request(Session& session, size_t& budget)
 }
 
 Transmitter::Step Transmitter::start(Session& session, Operation& operation) {
-    if (((operation.flags & FI_FENCE) != 0 && !is_quiet(session)) ||
+    if (((operation.flags & FI_FENCE) != 0 && !session.is_quiet()) ||
         session.unacknowledged_count >= wire::max_unacknowledged)
         return Step::idle;
     if (const std::optional<Step> step =
@@ -154,8 +148,21 @@ Transmitter::Step Transmitter::start(Session& session, Operation& operation) {
         return *step;
     if (operation.header.kind == wire::Kind::message)
         return start_message(session, operation);
+    const bool has_data = (operation.header.flags & wire::has_data) != 0;
+    if (has_data && !session.credit.covers(wire::cq_data_cost, true))
+        return wait_for_credit(session);
     const bool answered = (operation.flags & FI_READ) != 0;
-    return answered ? start_question(session, operation) : start_write(session, operation);
+    const Step step = answered ? start_question(session, operation) : start_write(session, operation);
+    if (has_data && step == Step::sent)
+        session.spend_uncounted(wire::cq_data_cost);
+    return step;
+}
+
+// The receiver can't tell a sender that has stalled from one that has finished, so it is told, once per grant.
+Transmitter::Step Transmitter::wait_for_credit(Session& session) noexcept {
+    if (!std::exchange(session.stall_reported, true))
+        engine_.control(session, wire::Kind::stall, session.credit.bytes, session.credit.messages);
+    return Step::idle;
 }
 
 std::optional<Transmitter::Step> Transmitter::start_on_device(Session& session, Operation& operation) noexcept {
@@ -189,6 +196,8 @@ Transmitter::Step Transmitter::continue_request(Session& session, Operation& ope
 void Transmitter::finish_request(Session& session, Operation& operation) noexcept {
     if (operation.header.kind != wire::Kind::message)
         session.last_write = session.acks_seen + static_cast<uint32_t>(session.unacknowledged_count) + 1;
+    else if (operation.stage == Operation::Stage::streaming)
+        ++session.sent_offset;
     dequeue(*session.peer, operation);
     retire(session, operation);
 }
@@ -196,14 +205,14 @@ void Transmitter::finish_request(Session& session, Operation& operation) noexcep
 Transmitter::Step Transmitter::start_message(Session& session, Operation& operation) {
     Link& link = *session.link;
     if (session.credit.messages == 0)
-        return Step::idle;
+        return wait_for_credit(session);
     if (wants_ack(operation.flags, link.traits))
         operation.header.flags |= wire::wants_ack;
     const bool inject = (operation.flags & FI_INJECT) != 0;
     const bool until_matched = (operation.flags & FI_MATCH_COMPLETE) != 0;
     if (until_matched || operation.size > link.traits.eager_limit || !session.credit.covers(operation.size, inject)) {
         // An inject can be offered only once it has its own copy of the payload.
-        return inject && !operation.copy ? Step::idle
+        return inject && !operation.copy ? wait_for_credit(session)
                                          : start_offer(session, operation, until_matched ? wire::until_matched : 0);
     }
 
@@ -215,7 +224,10 @@ Transmitter::Step Transmitter::start_message(Session& session, Operation& operat
     if (whole ? !send_frame(link, message, operation.size, [&](std::byte* out) { operation.local.gather(out); })
               : !send_frame(link, wire::LongMessage{message, operation.size}))
         return Step::link_full;
-    session.credit.spend(operation.size);
+    if (whole)
+        session.credit.spend(operation.size);
+    else
+        session.spend_uncounted(operation.size);
     return continue_request(session, operation, whole);
 }
 
@@ -236,7 +248,7 @@ Transmitter::Step Transmitter::start_offer(Session& session, Operation& operatio
         operation.exposure.reset();
         return Step::link_full;
     }
-    session.credit.spend(0);
+    session.spend_uncounted(0);
     operation.stage = Operation::Stage::offered;
     operation.mark = session.next_offer_id++;
     dequeue(*session.peer, operation);
@@ -302,10 +314,10 @@ void Transmitter::end_reply(Session& session, Operation& operation) noexcept {
         return operations_.free(operation);
     }
     session.offers.erase(operation.mark);
-    if (streamed)
-        retire(session, operation);
-    else
-        complete(operation);
+    if (!streamed)
+        return complete(operation);
+    ++session.sent_offset;
+    retire(session, operation);
 }
 
 Transmitter::Step Transmitter::stream(Session& session, Operation& operation, wire::Stream stream,

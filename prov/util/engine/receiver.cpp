@@ -1,24 +1,7 @@
-// Messages as they arrive, and the budget for those that are unexpected.
+// Messages as they arrive, and those that are kept as unexpected.
 #include "prov/util/engine/engine.hpp"
-#include "src/log.hpp"
-#include "src/settings.hpp"
 
 namespace weft {
-namespace {
-
-constexpr uint64_t largest_byte_loan = 4 << 20;
-constexpr uint64_t largest_message_loan = 16384;
-
-// Early pulls leave a quarter of the budget to eager messages.
-uint64_t early_pull_limit(const Budget& bytes) noexcept {
-    return bytes.limit() / 4 * 3;
-}
-
-} // namespace
-
-Receiver::Receiver(Engine& engine)
-    : engine_(engine), first_(*this), bytes_(settings::unexpected_bytes.get(), smallest_byte_loan, largest_byte_loan),
-      messages_(settings::unexpected_messages.get(), smallest_message_loan, largest_message_loan) {}
 
 Inbox& Receiver::other_inbox(size_t index) {
     std::unique_ptr<Context>& context = others_[index - 1];
@@ -33,23 +16,14 @@ inline Envelope Receiver::open(Session& session, const wire::Message& message, u
             size,         completion_flags(message.header.flags)};
 }
 
-inline bool Receiver::overdraws(Session& session, size_t payload) noexcept {
-    if (session.message_loan.remaining != 0 && credit_cost(payload) <= session.byte_loan.remaining) [[likely]]
-        return false;
-    engine_.violation(session, "it sent more than its credit");
-    return true;
-}
-
-inline void Receiver::charge(Session& session, size_t payload) noexcept {
-    --session.message_loan.remaining;
-    const size_t cost = credit_cost(payload);
-    session.byte_loan.remaining -= cost;
-    if (session.message_loan.is_low() || (cost != 0 && session.byte_loan.is_low())) [[unlikely]]
-        engine_.mark_busy(session);
+// For a message whose payload is yet to come.
+void Receiver::charge_uncounted(Session& session, size_t payload) noexcept {
+    flow_.charge(session, payload);
+    --session.received_offset;
 }
 
 void Receiver::on_message(Session& session, const wire::Message& message, Bytes payload) {
-    if (overdraws(session, payload.size()))
+    if (!flow_.admits(session, payload.size()))
         return;
     const Envelope envelope = open(session, message, payload.size());
     Mailbox& mailbox = *envelope.inbox->mailbox;
@@ -60,7 +34,7 @@ void Receiver::on_message(Session& session, const wire::Message& message, Bytes 
     } else {
         copy_bytes(keep(session, envelope, payload.size()).payload(), payload.data(), payload.size());
     }
-    charge(session, payload.size());
+    flow_.charge(session, payload.size());
     if ((message.header.flags & wire::wants_ack) != 0)
         engine_.owe_ack(session);
 }
@@ -68,7 +42,7 @@ void Receiver::on_message(Session& session, const wire::Message& message, Bytes 
 void Receiver::on_long_message(Session& session, const wire::LongMessage& message) {
     if (message.size == 0)
         return engine_.violation(session, "it sent a long message of no length");
-    if (overdraws(session, message.size))
+    if (!flow_.admits(session, message.size))
         return;
     const Envelope envelope = open(session, message.message, message.size);
     auto inbound = inbounds_.make_owned();
@@ -84,17 +58,17 @@ void Receiver::on_long_message(Session& session, const wire::LongMessage& messag
     inbound->size = message.size;
     inbound->wants_ack = (message.message.header.flags & wire::wants_ack) != 0;
     session.body.push_back(*inbound.release());
-    charge(session, message.size);
+    charge_uncounted(session, message.size);
 }
 
 void Receiver::on_offer(Session& session, const wire::Offer& offer, Bytes terms) {
-    if (overdraws(session, 0))
+    if (!flow_.admits(session, 0))
         return;
     const wire::Header& header = offer.message.header;
     // It is for a group of an earlier endpoint of this name, and would never be matched.
     if (header.context == wire::collective_context && offer.message.data != 0 &&
         offer.message.data != engine_.connector().incarnation()) {
-        charge(session, 0);
+        charge_uncounted(session, 0);
         return engine_.control(session, wire::Kind::taken, offer.id);
     }
     auto owned = inbounds_.make_owned();
@@ -122,18 +96,18 @@ void Receiver::on_offer(Session& session, const wire::Offer& offer, Bytes terms)
         inbound.arrival = &keep(session, envelope, 0);
         inbound.arrival->inbound = &inbound;
         inbound.offered_at = coarse_now();
-        (until_matched || offer.size > early_pull_limit(bytes_) ? offers_to_leave_ : offers_)
+        inbound.awaits_room = !until_matched;
+        offered_bytes_ += until_matched ? 0 : offer.size;
+        (until_matched                            ? offers_to_leave_
+         : offer.size > flow_.early_pull_limit() ? large_offers_
+                                                  : offers_)
             .push_back(*owned.release());
         if (by_choice)
             pull_early(inbound);
     }
-    charge(session, 0);
-    // The sender would have sent this at once if it had had the credit.
-    if (!until_matched && !by_choice && offer.size <= session.link->traits.eager_limit && !bytes_.exhausted()) {
-        session.byte_loan.window = std::max(session.byte_loan.window, 2 * offer.size);
-        session.byte_loan.low = session.byte_loan.remaining;
-        engine_.mark_busy(session);
-    }
+    charge_uncounted(session, 0);
+    if (!until_matched && !by_choice && offer.size <= session.link->traits.eager_limit)
+        flow_.widen_loan(session, offer.size);
 }
 
 Arrival& Receiver::keep(Session& session, const Envelope& envelope, size_t room) {
@@ -141,58 +115,27 @@ Arrival& Receiver::keep(Session& session, const Envelope& envelope, size_t room)
     auto* arrival = new (small ? small_arrivals_.take() : ::operator new(sizeof(Arrival) + room)) Arrival;
     arrival->envelope = envelope;
     arrival->capacity = static_cast<uint32_t>(small ? small_payload : room);
-    ++envelope.peer->arrivals;
-    messages_.hold(1);
-    bytes_.hold(credit_cost(room));
-    ++session.message_loan.kept;
-    session.byte_loan.kept += credit_cost(room);
+    flow_.hold(session, room);
     envelope.inbox->mailbox->queues(envelope.flags).unexpected.push(*arrival);
     return *arrival;
 }
 
 void Receiver::release(Arrival& arrival) noexcept {
-    const bool messages_freed = messages_.release(1);
-    const bool bytes_freed = bytes_.release(arrival.pulled ? arrival.envelope.size : credit_cost(arrival.capacity));
-    if (Peer& peer = *arrival.envelope.peer; --peer.arrivals == 0 && !peer.primary)
-        engine_.peers().may_be_idle(peer);
+    if (arrival.pulled)
+        flow_.release_pulled(arrival.envelope.size);
+    flow_.release(*arrival.envelope.peer, 1, credit_cost(arrival.capacity));
     const bool small = arrival.capacity == small_payload;
     arrival.~Arrival();
     if (small)
         small_arrivals_.give(&arrival);
     else
         ::operator delete(&arrival);
-
-    if (messages_freed || bytes_freed) [[unlikely]]
-        feed_hungry();
 }
 
-void Receiver::feed_hungry() noexcept {
-    while (!hungry_.empty()) {
-        Session& session = hungry_.pop_front();
-        for (Loan* loan : {&session.byte_loan, &session.message_loan})
-            loan->low = loan->remaining;
-        engine_.mark_busy(session);
-    }
-}
-
-Credit Receiver::lend(Session& session) noexcept {
-    Loan& bytes = session.byte_loan;
-    Loan& messages = session.message_loan;
-    if (!bytes.is_low() && !messages.is_low())
-        return {};
-    const Credit grant{bytes.is_low() ? bytes_.top_up(bytes) : 0, messages.is_low() ? messages_.top_up(messages) : 0};
-    if (bytes_.is_short(bytes) || messages_.is_short(messages))
-        hungry_.include(session);
-    if (messages.remaining == 0)
-        notice(engine_.provider(), FI_LOG_EP_DATA,
-               "%zu messages are waiting for receives, so senders must wait; FI_UNEXPECTED_MESSAGES sets the limit",
-               static_cast<size_t>(messages_.held()));
-    return grant;
-}
-
-void Receiver::assume_first_loan(Session& session) noexcept {
-    bytes_.lend(session.byte_loan, smallest_byte_loan);
-    messages_.lend(session.message_loan, smallest_message_loan);
+void Receiver::unlist(Inbound& inbound) noexcept {
+    if (std::exchange(inbound.awaits_room, false))
+        offered_bytes_ -= inbound.size;
+    List<Inbound>::remove(inbound);
 }
 
 void Receiver::deliver(Arrival& arrival, Receive& receive) noexcept {
@@ -214,7 +157,7 @@ void Receiver::deliver(Arrival& arrival, Receive& receive) noexcept {
     release(arrival);
     if (inbound && inbound->only_offered) {
         Session& session = *inbound->session;
-        List<Inbound>::remove(*inbound);
+        unlist(*inbound);
         request_payload(*inbound);
         engine_.answer_now(session);
     } else if (inbound && inbound->exposed) {
@@ -232,7 +175,7 @@ void Receiver::discard(Arrival& arrival) noexcept {
     if (inbound->only_offered) {
         Session& session = *inbound->session;
         engine_.control(session, wire::Kind::taken, inbound->offer_id);
-        List<Inbound>::remove(*inbound);
+        unlist(*inbound);
         inbounds_.free(*inbound);
         engine_.answer_now(session);
     }
@@ -245,26 +188,38 @@ bool Receiver::pull_unmatched(Time offered_by) noexcept {
     return pulled;
 }
 
+uint64_t Receiver::waiting_offers() const noexcept {
+    const bool blocked = !large_offers_.empty() || (!offers_.empty() && !flow_.has_room_to_pull(offers_.front().size));
+    return blocked ? offered_bytes_ : 0;
+}
+
+void Receiver::on_budget_grown() noexcept {
+    for (Inbound& inbound : large_offers_) {
+        if (inbound.size <= flow_.early_pull_limit()) {
+            List<Inbound>::remove(inbound);
+            offers_.push_back(inbound);
+        }
+    }
+}
+
 bool Receiver::pull_early(Inbound& inbound) noexcept {
-    if (bytes_.held() + inbound.size > early_pull_limit(bytes_))
+    if (!flow_.has_room_to_pull(inbound.size))
         return false;
     inbound.arrival->pulled.reset(new (std::nothrow) std::byte[inbound.size]);
     if (!inbound.arrival->pulled)
         return false;
-    bytes_.hold(inbound.size);
-    List<Inbound>::remove(inbound);
+    flow_.hold_pulled(inbound.size);
+    unlist(inbound);
     pull(inbound);
     return true;
 }
 
 void Receiver::abandon(Session& session, const Failure& failure) noexcept {
-    for (List<Inbound>* list : {&session.body, &session.awaiting, &session.fetching, &offers_, &offers_to_leave_})
+    for (List<Inbound>* list : {&session.body, &session.awaiting, &session.fetching, &offers_, &large_offers_, &offers_to_leave_})
         for (Inbound& inbound : *list)
             if (inbound.session == &session)
                 fail(inbound, failure);
-    List<Session, HungryTag>::exclude(session);
-    bytes_.forget(session.byte_loan);
-    messages_.forget(session.message_loan);
+    flow_.forget(session);
 }
 
 } // namespace weft

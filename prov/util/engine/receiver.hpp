@@ -1,8 +1,8 @@
-// The receiving half of messages: matching what arrives, keeping what is unexpected, lending credit, and landing
-// payloads. Its on_...() calls change nothing if they throw std::bad_alloc.
+// The receiving half of messages: matching what arrives, keeping what is unexpected, and landing payloads.
+// Its on_...() calls change nothing if they throw std::bad_alloc.
 #pragma once
 
-#include "prov/util/engine/mailbox.hpp"
+#include "prov/util/engine/flow_control.hpp"
 
 namespace weft {
 
@@ -10,10 +10,15 @@ class Engine;
 
 class Receiver {
 public:
-    explicit Receiver(Engine& engine);
+    Receiver(Engine& engine, FlowControl& flow) noexcept : engine_(engine), flow_(flow), first_(*this) {}
 
     // Made on first use, since a message may come before its context is opened.
     Inbox& inbox(size_t index) { return index == 0 ? first_.inbox : other_inbox(index); }
+
+    // Null if it has not been made.
+    const Inbox* find_inbox(size_t index) const noexcept {
+        return index == 0 ? &first_.inbox : others_[index - 1] ? &others_[index - 1]->inbox : nullptr;
+    }
 
     template <class Visit>
     void for_each_inbox(Visit visit) {
@@ -61,13 +66,12 @@ public:
     void deliver(Arrival& arrival, Receive& receive) noexcept;
     void discard(Arrival& arrival) noexcept;
 
-    // Returns what to add to the peer's credit.
-    Credit lend(Session& session) noexcept;
-    // For a link that skips the handshake.
-    void assume_first_loan(Session& session) noexcept;
     // Pulls offers made by `offered_by` that nobody has matched, while the budget allows, so that a program may send
     // before its peer receives. Returns whether there were any.
     bool pull_unmatched(Time offered_by) noexcept;
+    // The bytes of the offers that are waiting because the budget has no room for them.
+    uint64_t waiting_offers() const noexcept;
+    void on_budget_grown() noexcept;
     // Returns whether it has finished a receive.
     bool steal_if_stalled(Session& session) noexcept;
     static bool may_steal(const Session& session) noexcept;
@@ -94,11 +98,11 @@ private:
 
     Inbox& other_inbox(size_t index);
     Envelope open(Session& session, const wire::Message& message, uint64_t size);
-    bool overdraws(Session& session, size_t payload) noexcept;
-    void charge(Session& session, size_t payload) noexcept;
     Arrival& keep(Session& session, const Envelope& envelope, size_t room);
     void release(Arrival& arrival) noexcept;
-    void feed_hungry() noexcept;
+    void charge_uncounted(Session& session, size_t payload) noexcept;
+    // Takes it off whichever list it is on.
+    void unlist(Inbound& inbound) noexcept;
     void pull(Inbound& inbound) noexcept;
     // Pulls an unmatched offer into a buffer, if the budget allows.
     bool pull_early(Inbound& inbound) noexcept;
@@ -107,17 +111,18 @@ private:
     void fail(Inbound& inbound, const Failure& failure) noexcept;
 
     Engine& engine_;
+    FlowControl& flow_;
     BlockCache<sizeof(Arrival) + small_payload> small_arrivals_;
     Pool<Inbound> inbounds_;
     Context first_;
     std::array<std::unique_ptr<Context>, wire::collective_context> others_;
-    Budget bytes_;
-    Budget messages_;
-    // Sessions that got less credit than they need.
-    List<Session, HungryTag> hungry_;
-    // Unmatched offers, oldest first: those that may be pulled early, and the rest.
+    // Unmatched offers, oldest first: those that may be pulled early, those that the whole budget would not hold, and
+    // those that must wait for their match.
     List<Inbound> offers_;
+    List<Inbound> large_offers_;
     List<Inbound> offers_to_leave_;
+    // Of the first two lists.
+    uint64_t offered_bytes_ = 0;
 };
 
 } // namespace weft

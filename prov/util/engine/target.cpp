@@ -41,6 +41,9 @@ MutableBytes Target::memory_at(const wire::Terms& terms, uint64_t offset, uint64
     if (!write.terms.read(rest, access.header.term_count) || !write.terms.hold(access.size) ||
         (!rest.empty() && rest.size() != access.size))
         return engine_.violation(session, "it sent a malformed write");
+    if (!has_credit(session, access.header))
+        return;
+    charge(session, access.header);
     write.access = access;
     write.done = 0;
     write.error = check(write.terms, FI_REMOTE_WRITE);
@@ -144,6 +147,8 @@ void Target::on_atomic(Session& session, const wire::Atomic& request, Bytes rest
         rest.size() != operand_size + (family == atomic::Kind::compare ? size : 0) ||
         (fetches && session.reads_owed >= wire::max_reads))
         return engine_.violation(session, "it sent a malformed atomic, or too many");
+    if (!has_credit(session, header))
+        return;
 
     const size_t element = atomic::datatype_size(datatype);
     const uint64_t access = (fetches ? FI_REMOTE_READ : 0) | (op != FI_ATOMIC_READ ? FI_REMOTE_WRITE : 0);
@@ -151,8 +156,13 @@ void Target::on_atomic(Session& session, const wire::Atomic& request, Bytes rest
     if (error == 0 && memory_at(terms, 0, access).size() < size && splits_element(terms, size, element))
         error = FI_EINVAL;
     engine_.mark_busy(session);
-    if (error != 0)
-        return fetches ? engine_.transmitter().reply_with_error(session, error) : reject(session, error);
+    if (error != 0) {
+        if (fetches)
+            engine_.transmitter().reply_with_error(session, error);
+        else
+            reject(session, error);
+        return charge(session, header);
+    }
 
     const auto apply = [&](std::byte* result) {
         for (size_t done = 0, length = 0; done != size; done += length) {
@@ -170,6 +180,7 @@ void Target::on_atomic(Session& session, const wire::Atomic& request, Bytes rest
         apply(nullptr);
         engine_.owe_ack(session);
     }
+    charge(session, header);
     report_data(session, header, request.data, size, FI_ATOMIC | (fetches ? FI_REMOTE_READ : FI_REMOTE_WRITE));
     count(header, terms, size, fetches);
 }
@@ -200,8 +211,22 @@ void Target::report_data(Session& session, const wire::Header& header, uint64_t 
                          uint64_t flags) noexcept {
     if ((header.flags & wire::has_data) == 0)
         return;
-    if (CompletionQueue* queue = engine_.receiver().inbox(header.context).queue)
-        queue->push({{nullptr, flags | FI_REMOTE_CQ_DATA, size, nullptr, data, 0}, session.peer->in_table().user_id});
+    const Inbox& inbox = engine_.receiver().inbox(header.context);
+    if (!inbox.queue)
+        return;
+    inbox.queue->push({{nullptr, flags | FI_REMOTE_CQ_DATA, size, nullptr, data, 0}, session.peer->in_table().user_id});
+    engine_.flow().hold_until_read(session, inbox);
+}
+
+inline bool Target::has_credit(Session& session, const wire::Header& header) noexcept {
+    return (header.flags & wire::has_data) == 0 || engine_.flow().admits(session, wire::cq_data_cost);
+}
+
+inline void Target::charge(Session& session, const wire::Header& header) noexcept {
+    if ((header.flags & wire::has_data) == 0)
+        return;
+    engine_.flow().charge(session, wire::cq_data_cost);
+    --session.received_offset;
 }
 
 } // namespace weft

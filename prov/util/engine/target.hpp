@@ -47,6 +47,9 @@ private:
     void finish_write(Session& session) noexcept;
     void count(const wire::Header& header, const wire::Terms& terms, size_t size, bool read) noexcept;
     void report_data(Session& session, const wire::Header& header, uint64_t data, size_t size, uint64_t flags) noexcept;
+    // Only an access with CQ data takes credit.
+    bool has_credit(Session& session, const wire::Header& header) noexcept;
+    void charge(Session& session, const wire::Header& header) noexcept;
     void reject(Session& session, int error) noexcept;
 
     Engine& engine_;

@@ -2,11 +2,48 @@
 #include "prov/util/engine/engine.hpp"
 
 namespace weft {
+namespace {
+
+// To its program, an inject has succeeded once its call has returned.
+bool is_inject(uint64_t flags) noexcept {
+    return (flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT;
+}
+
+// The counts up to the last request that has succeeded. Those after it are still listed, and about to fail.
+wire::DeliveryCounts promised_on(Session& session) noexcept {
+    wire::DeliveryCounts promised{0, session.acks_seen};
+    uint64_t last_unfinished = 0;
+    const auto note = [&](const Operation& operation) {
+        if ((operation.flags & FI_SEND) == 0 || is_inject(operation.flags))
+            return;
+        if (operation.sequence != std::exchange(last_unfinished, operation.sequence) + 1)
+            promised.messages = operation.sequence - 1;
+    };
+    auto departing = session.departing.begin();
+    const auto note_departing_before = [&](uint64_t sequence) {
+        for (; departing != session.departing.end() && (*departing).sequence < sequence; ++departing)
+            note(*departing);
+    };
+    uint32_t number = session.acks_seen;
+    for (const Operation& operation : session.unacknowledged) {
+        note_departing_before(operation.sequence);
+        note(operation);
+        ++number;
+        if (is_inject(operation.flags))
+            promised.acknowledged = number;
+    }
+    note_departing_before(UINT64_MAX);
+    if (last_unfinished != session.messages_sent())
+        promised.messages = session.messages_sent();
+    return promised;
+}
+
+} // namespace
 
 ssize_t Transmitter::submit(Peer& peer, Outbox& outbox, const Request& request) {
     const bool may_refuse = (request.flags & flag_triggered) == 0;
     // Nothing will bring the program back to finish an inject, so it leaves now or not at all.
-    const bool inject = may_refuse && (request.flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT;
+    const bool inject = may_refuse && is_inject(request.flags);
     if (inject && !peer.primary) {
         if (peer.dial_error == 0) {
             peer.inject_waiting = true;
@@ -50,6 +87,9 @@ ssize_t Transmitter::submit(Peer& peer, Outbox& outbox, const Request& request) 
     if (!session || session->error != 0 || !peer.requests.empty() || session->link->traits.device_rma ||
         !operations_.has_spare() || session->unacknowledged_count >= wire::max_unacknowledged)
         return false;
+    const bool has_data = (write.flags & FI_REMOTE_CQ_DATA) != 0;
+    if (has_data && !session->credit.covers(wire::cq_data_cost, true))
+        return false;
     Link& link = *session->link;
     const size_t frame_size = sizeof(wire::Access) + sizeof remote + write.size;
     std::byte* out = link.reserve(frame_size);
@@ -60,6 +100,8 @@ ssize_t Transmitter::submit(Peer& peer, Outbox& outbox, const Request& request) 
     copy_bytes(put(put(put(out, remote.addr), uint64_t{remote.len}), remote.key), write.buffer, write.size);
     link.commit(frame_size);
     link.push(urgency_of(write.flags));
+    if (has_data)
+        session->spend_uncounted(wire::cq_data_cost);
     track(*session, outbox, flags, write.flags, write.context, write.size);
     return true;
 }
@@ -169,6 +211,7 @@ void Transmitter::reply_with_error(Session& session, int error) {
 }
 
 void Transmitter::retire(Session& session, Operation& operation) noexcept {
+    operation.sequence = session.messages_sent();
     if ((operation.header.flags & wire::wants_ack) != 0) {
         session.unacknowledged.push_back(operation);
         ++session.unacknowledged_count;
@@ -291,13 +334,15 @@ void Transmitter::on_answered(Session& session, Operation& operation, const Fail
     engine_.resume_requests(session);
 }
 
-void Transmitter::abandon(Session& session, const Failure& failure) noexcept {
+wire::DeliveryCounts Transmitter::abandon(Session& session, const Failure& failure) noexcept {
     complete_departed(session);
+    const wire::DeliveryCounts promised = promised_on(session);
     for (List<Operation>* list :
          {&session.departing, &session.unacknowledged, &session.replies, &session.offered, &session.on_device}) {
         while (!list->empty())
             complete(list->pop_front(), &failure);
     }
+    return promised;
 }
 
 void Transmitter::fail_requests(Peer& peer, const Failure& failure) noexcept {

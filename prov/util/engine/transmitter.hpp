@@ -124,8 +124,8 @@ public:
     // A read or a fetching atomic has ended.
     void on_answered(Session& session, Operation& operation, const Failure* failure) noexcept;
 
-    // Ends all that has started on a session.
-    void abandon(Session& session, const Failure& failure) noexcept;
+    // Ends all that has started on a session. Returns how far the requests go that had succeeded.
+    wire::DeliveryCounts abandon(Session& session, const Failure& failure) noexcept;
     void fail_requests(Peer& peer, const Failure& failure) noexcept;
     void fail_started_request(Peer& peer, const Failure& failure) noexcept;
     // For closing a transmit context: drops its queued requests, and tells whether a session still uses its buffers.
@@ -187,6 +187,7 @@ private:
     static Step send_controls(Session& session, bool& wrote) noexcept;
     Step advance_request(Session& session, size_t& budget) noexcept;
     Step start(Session& session, Operation& operation);
+    Step wait_for_credit(Session& session) noexcept;
     // Nothing if the operation is not for the device.
     static std::optional<Step> start_on_device(Session& session, Operation& operation) noexcept;
     Step start_message(Session& session, Operation& operation);

@@ -63,6 +63,9 @@ public:
     // Who is at the other end, for the log.
     virtual std::array<char, 64> origin() const noexcept = 0;
 
+    // Whether a link that has been accepted came in by this name, which is not the one that the endpoint gives out.
+    virtual bool came_in_by(const Name& /*name*/) const noexcept { return false; }
+
     // Whether a payload should travel inside its frame now. It is true up to limits::inject_size at least.
     virtual bool sends_whole(size_t size) noexcept { return size <= traits.inline_limit; }
     // Room for one frame, or null if the link is full. commit() of the same size must come next.

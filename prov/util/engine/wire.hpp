@@ -12,7 +12,7 @@ namespace weft::wire {
 
 static_assert(std::endian::native == std::endian::little, "frames are copied as they lie in memory");
 
-inline constexpr uint32_t version = 1;
+inline constexpr uint32_t version = 2;
 
 enum class Kind : uint8_t {
     // Requests, which the target runs in order. Bulk data of Stream::request may follow one, but no other request
@@ -32,11 +32,21 @@ enum class Kind : uint8_t {
     taken,  // Control: the offer's id; the sender is released
     reject, // Control: the number of an acknowledged request, and its error
     credit, // Control: more bytes, more messages
-    // The handshake: hello, [challenge, proof,] [hold,] then welcome or refusal.
-    hello,     // Greeting, name
+    stall,  // Control: the bytes and messages of credit that are left, and too few for the next request
+    // The first frames after the handshake, if an earlier link broke. Both are Controls of that link's id and
+    // DeliveryCounts: what was reported to the sender as done, and what the receiver got.
+    delivery_query,
+    delivery_answer,
+    // Giving an idle link up. These are Controls: `release` is answered by `keep`, or by `released` and then a goodbye.
+    release,
+    keep,
+    released,
+    // The handshake: hello, [challenge, proof,] [hold,] then welcome or refusal. There are Macs and a challenge if
+    // there is an authorization key, or the dialled name has a secret.
+    hello,     // Greeting, the dialler's name with its secret masked, the dialled name without its secret, Mac
     challenge, // Greeting
     proof,     // Header, Mac
-    welcome,   // Greeting, and a Mac if there is a key
+    welcome,   // Greeting, Mac
     refusal,   // Control: a Refusal
     hold,      // Greeting; the link is parked
 };
@@ -56,13 +66,15 @@ enum Flag : uint8_t {
     by_choice = 32,
 };
 
-enum class Refusal : uint8_t { version, key };
+enum class Refusal : uint8_t { version, key, name, key_or_name };
 
 // The receive context that carries collectives. An offer's data there is the incarnation that it is meant for, or 0.
 inline constexpr uint8_t collective_context = limits::max_ep_contexts;
 
 // Payloads up to this size need no credit for their bytes, so that a barrier gets past a full budget.
 inline constexpr size_t free_payload = 64;
+// A write or atomic with CQ data takes the credit of a message of this size, for its entry in the target's queue.
+inline constexpr size_t cq_data_cost = 256;
 // What a sender may have outstanding on one link.
 inline constexpr size_t max_unacknowledged = 65536;
 inline constexpr size_t max_reads = 1024;
@@ -147,15 +159,36 @@ using Mac = std::array<uint8_t, 32>;
 struct Greeting {
     Header header;
     uint32_t version;
-    // In a hello, a hash of the name that was dialled: an endpoint with several addresses is several peers.
-    // It is 0 from a dialler that doesn't understand `hold`.
-    uint32_t alias;
+    // Of the names that follow a hello.
+    uint16_t dialler_size;
+    uint16_t dialled_size;
     // Random, and new for each endpoint: it tells a restarted peer from the old one.
     uint64_t incarnation;
     // The first loan.
     uint64_t bytes;
     uint64_t messages;
+    // A hello's also gives the link its id.
     Nonce nonce;
+};
+
+// How far one direction of a link has got.
+struct DeliveryCounts {
+    // Whole messages.
+    uint64_t messages = 0;
+    // Requests that count towards the acknowledgement.
+    uint32_t acknowledged = 0;
+
+    static DeliveryCounts of(const Control& control) noexcept {
+        return {control.second, acknowledgement_of(std::bit_cast<uint64_t>(control.header))};
+    }
+
+    Control in_frame(Kind kind, uint64_t link) const noexcept {
+        return {with_acknowledgement({kind}, acknowledged), link, messages};
+    }
+
+    bool covers(const DeliveryCounts& other) const noexcept {
+        return messages >= other.messages && static_cast<int32_t>(acknowledged - other.acknowledged) >= 0;
+    }
 };
 
 // Where remote memory is: a short list of address, length and key.

@@ -1,5 +1,7 @@
 #include "prov/util/info/ip.hpp"
 
+#include "prov/util/net/private_name.hpp"
+#include "src/builtin.hpp"
 #include "src/log.hpp"
 #include "src/spelling.hpp"
 #include "src/text.hpp"
@@ -15,6 +17,10 @@ const char* family_name(int family) {
     return family == AF_INET6 ? "IPv6" : "IPv4";
 }
 
+bool is_socket_format(uint32_t format) {
+    return format == FI_SOCKADDR || format == FI_SOCKADDR_IN || format == FI_SOCKADDR_IN6 || format == FI_SOCKADDR_IP;
+}
+
 const SockAddr* first_of_family(const std::vector<SockAddr>& addresses, int family) {
     const auto found =
         std::find_if(addresses.begin(), addresses.end(), [&](auto& each) { return each.family() == family; });
@@ -24,14 +30,48 @@ const SockAddr* first_of_family(const std::vector<SockAddr>& addresses, int fami
 // Narrows the host's interfaces down, step by step. A step that leaves none says why and returns false.
 class Chooser {
 public:
-    Chooser(Query& query, const settings::Text& filter, Adapters* adapters)
-        : query_(query), filter_(filter), adapters_(adapters) {}
+    Chooser(Query& query, const settings::Text& filter, Adapters* adapters, bool private_names)
+        : query_(query), filter_(filter), adapters_(adapters), private_names_(private_names) {}
 
     bool choose() { return read_format() && read_addresses() && list() && narrow(); }
 
     const std::vector<Interface>& interfaces() const { return interfaces_; }
 
-    SockAddr source_on(const Interface& interface) const {
+    uint32_t format_on(const Interface& interface) const {
+        if (query_.hints.info.addr_format == addr_format_auto || is_private() || destination_secret_)
+            return addr_format_auto;
+        return interface.address.family() == AF_INET6 ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
+    }
+
+    std::string source_on(const Interface& interface) const {
+        const auto secret = is_private() ? std::optional(source_secret_.value_or(Secret())) : std::nullopt;
+        return bytes_of(source_address_on(interface), secret);
+    }
+
+    // Empty if there is none.
+    std::string destination_from(const Interface& interface) const {
+        const SockAddr* address = first_of_family(destinations_, interface.address.family());
+        return address ? bytes_of(*address, destination_secret_) : "";
+    }
+
+private:
+    using Secret = PrivateName::Secret;
+
+    static std::string bytes_of(const SockAddr& address, const std::optional<Secret>& secret) {
+        return secret ? PrivateName{address, *secret}.bytes()
+                      : std::string(reinterpret_cast<const char*>(address.get()), address.size());
+    }
+
+    bool is_private() const {
+        if (!private_names_ || is_socket_format(query_.hints.info.addr_format))
+            return false;
+        const std::string_view node = query_.node ? query_.node : "";
+        const bool names_service = !text::clean(query_.service ? query_.service : "").empty() ||
+                                   (node.find("://") != node.npos && !PrivateName::is_url(query_.node));
+        return source_secret_ || (!names_service && (sources_.empty() || sources_[0].port() == 0));
+    }
+
+    SockAddr source_address_on(const Interface& interface) const {
         const SockAddr* given = first_of_family(sources_, interface.address.family());
         // A wildcard stays one, so that a server is reached by any of its addresses, unless an interface was named.
         if (given && !(given->is_any() && (named_ || filtered_)))
@@ -41,11 +81,6 @@ public:
         return source;
     }
 
-    const SockAddr* destination_from(const Interface& interface) const {
-        return first_of_family(destinations_, interface.address.family());
-    }
-
-private:
     bool fail(std::string reason, int error = -FI_ENODATA) {
         query_.refuse(std::move(reason), error);
         return false;
@@ -60,11 +95,23 @@ private:
     bool read_format() {
         const uint32_t format = query_.hints.info.addr_format;
         family_ = format == FI_SOCKADDR_IN ? AF_INET : format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_UNSPEC;
-        return family_ != AF_UNSPEC || format == FI_FORMAT_UNSPEC || format == FI_SOCKADDR ||
-               format == FI_SOCKADDR_IP || fail("lacks " + name_of(&format, FI_TYPE_ADDR_FORMAT));
+        return format == FI_FORMAT_UNSPEC || is_socket_format(format) || (private_names_ && format == addr_format_auto) ||
+               fail("lacks " + name_of(&format, FI_TYPE_ADDR_FORMAT));
     }
 
-    bool resolve(std::vector<SockAddr>& out) {
+    bool take_private(const std::optional<PrivateName>& name, std::vector<SockAddr>& out, std::optional<Secret>& secret) {
+        if (!private_names_ || is_socket_format(query_.hints.info.addr_format))
+            return fail("a private name of auto is not a socket address");
+        if (!name)
+            return fail("a private name of auto is malformed or cut short");
+        out = {name->address};
+        secret = name->secret;
+        return true;
+    }
+
+    bool resolve(std::vector<SockAddr>& out, std::optional<Secret>& secret) {
+        if (PrivateName::is_url(query_.node))
+            return take_private(PrivateName::from_url(query_.node), out, secret);
         const int error = SockAddr::resolve(query_.node, query_.service, AF_UNSPEC, query_.flags, out);
         if (!error)
             return true;
@@ -76,7 +123,11 @@ private:
         return fail(std::move(reason), error == -FI_ENOMEM ? error : -FI_ENODATA);
     }
 
-    bool from_hints(const char* field, const void* bytes, size_t size, std::vector<SockAddr>& out) {
+    bool from_hints(const char* field, const void* bytes, size_t size, std::vector<SockAddr>& out, std::optional<Secret>& secret) {
+        // A source address that has yet to get its secret, as in auto's own entries, only says where to listen.
+        const std::optional<PrivateName> name = PrivateName::from(bytes, size);
+        if (name && name->secret != Secret())
+            return take_private(name, out, secret);
         if (const auto address = SockAddr::from(bytes, size))
             out.push_back(*address);
         return !bytes || !out.empty() || fail(std::string(field).append(" is not a whole IPv4 or IPv6 address"));
@@ -84,10 +135,10 @@ private:
 
     bool read_addresses() {
         const fi_info& hints = query_.hints.info;
-        if (!(query_.names_source() ? resolve(sources_)
-                                    : from_hints("src_addr", hints.src_addr, hints.src_addrlen, sources_)) ||
-            !(query_.names_destination() ? resolve(destinations_)
-                                         : from_hints("dest_addr", hints.dest_addr, hints.dest_addrlen, destinations_)))
+        if (!(query_.names_source() ? resolve(sources_, source_secret_)
+                                    : from_hints("src_addr", hints.src_addr, hints.src_addrlen, sources_, source_secret_)) ||
+            !(query_.names_destination() ? resolve(destinations_, destination_secret_)
+                                         : from_hints("dest_addr", hints.dest_addr, hints.dest_addrlen, destinations_, destination_secret_)))
             return false;
         for (const auto* addresses : {&sources_, &destinations_})
             if (family_ != AF_UNSPEC && !addresses->empty() && !first_of_family(*addresses, family_))
@@ -259,7 +310,10 @@ private:
     Query& query_;
     const settings::Text& filter_;
     Adapters* adapters_;
+    bool private_names_;
     int family_ = AF_UNSPEC;
+    std::optional<Secret> source_secret_;
+    std::optional<Secret> destination_secret_;
     std::vector<SockAddr> sources_;
     std::vector<SockAddr> destinations_;
     std::vector<Interface> interfaces_;
@@ -276,7 +330,7 @@ void add_ip_entries(Query& query, std::span<const IpOffer> offers, const setting
     for (const IpOffer& each : offers)
         if (query.accepts(each.offer))
             accepted.push_back(&each);
-    Chooser chooser(query, filter, adapters);
+    Chooser chooser(query, filter, adapters, std::ranges::any_of(offers, &IpOffer::private_names));
     if (accepted.empty() || !chooser.choose())
         return;
 
@@ -303,12 +357,12 @@ void add_ip_entries(Query& query, std::span<const IpOffer> offers, const setting
             Offer fitted = (*offer)->offer;
             if (adapters && !(adapters->fit(interface, fitted) && query.accepts(fitted)))
                 continue;
-            const SockAddr source = chooser.source_on(interface);
-            const SockAddr* destination = chooser.destination_from(interface);
+            const std::string source = chooser.source_on(interface);
+            const std::string destination = chooser.destination_from(interface);
             fi_info& entry =
                 query.add(fitted, {interface.subnet(), adapters ? nics[i].name : interface.name,
-                                   family == AF_INET6 ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN, source.get(), source.size(),
-                                   destination ? destination->get() : nullptr, source.size()});
+                                   chooser.format_on(interface), source.data(), source.size(),
+                                   destination.empty() ? nullptr : destination.data(), destination.size()});
             entry.nic = make_fid_nic(nics[i]);
         }
     }

@@ -15,6 +15,8 @@ struct IpOffer {
     Offer offer;
     // The one address family that the offer holds for, if it matters.
     int family = AF_UNSPEC;
+    // Whether endpoints get private names, unless the query asks for an address that others could work out.
+    bool private_names = false;
 };
 
 // For a provider whose domains are the devices behind interfaces, and not the interfaces themselves.

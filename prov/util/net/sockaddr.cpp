@@ -212,6 +212,12 @@ SockAddr SockAddr::network(unsigned prefix_bits) const noexcept {
     return result;
 }
 
+bool SockAddr::reaches(const SockAddr& local) const noexcept {
+    const bool mapped = family() == AF_INET && local.family() == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&local.storage_.v6.sin6_addr);
+    return family() != AF_UNSPEC && port() == local.port() &&
+           std::ranges::equal(host(), mapped ? local.host().last(sizeof(in_addr)) : local.host());
+}
+
 bool SockAddr::operator==(const SockAddr& other) const noexcept {
     return memcmp(&storage_.v6, &other.storage_.v6, sizeof storage_.v6) == 0;
 }

@@ -46,6 +46,9 @@ public:
     // With all but the first bits cleared, and without port or scope.
     SockAddr network(unsigned prefix_bits) const noexcept;
 
+    // Whether a connection to this address has `local` as its far end. Scopes differ between hosts, and an IPv6 socket
+    // sees IPv4 addresses mapped.
+    bool reaches(const SockAddr& local) const noexcept;
     bool operator==(const SockAddr& other) const noexcept;
 
     // "127.0.0.1" or "::1"

@@ -45,7 +45,7 @@ uint32_t AddressTable::add(const Name& name) {
         free_.pop();
     }
     name.copy(&names_[index * stride_], stride_);
-    slots_[index] = {std::exchange(chains_[chain_of(name)], index), 0, static_cast<uint8_t>(name.size())};
+    slots_[index] = {std::exchange(chains_[chain_of(name)], index), 0, static_cast<uint8_t>(name.size()), 0};
     return index;
 }
 
@@ -68,6 +68,7 @@ fi_addr_t AddressTable::insert(const Name& name, std::optional<fi_addr_t> user_i
         index = add(name);
     require(slots_[index].inserts < (1U << 24) - 1, FI_ENOSPC, "one address has been inserted too many times");
     ++slots_[index].inserts;
+    slots_[index].insertion = static_cast<uint32_t>(generation());
     if (user_id)
         user_ids_[index] = *user_id;
     publish();
@@ -113,7 +114,7 @@ AddressTable::Entry AddressTable::find(const Name& name) const noexcept {
     const uint32_t index = index_of(name);
     if (index == none)
         return {};
-    return {index, index < user_ids_.size() ? user_ids_[index] : default_id(index)};
+    return {index, index < user_ids_.size() ? user_ids_[index] : default_id(index), slots_[index].insertion};
 }
 
 std::vector<fi_addr_t> AddressTable::addresses() const {

@@ -18,6 +18,8 @@ public:
         fi_addr_t address = FI_ADDR_NOTAVAIL;
         // What completions report as the source.
         fi_addr_t user_id = FI_ADDR_NOTAVAIL;
+        // It changes each time that the name is inserted.
+        uint32_t insertion = 0;
     };
 
     // Where `ids_unset` holds, sources are reported as FI_ADDR_NOTAVAIL until they are given an id.
@@ -47,6 +49,7 @@ private:
         uint32_t next;
         uint32_t inserts : 24;
         uint32_t name_size : 8;
+        uint32_t insertion;
     };
 
     static constexpr uint32_t none = UINT32_MAX;

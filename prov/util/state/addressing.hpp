@@ -27,6 +27,10 @@ public:
     virtual Name resolve(const char* node, const char* service) const = 0;
     // The form of fi_av_straddr.
     virtual std::string print(const Name& name) const = 0;
+    // The same for logs and error entries, which never show a secret.
+    virtual std::string label(const Name& name) const { return print(name); }
+    // The end of a name, if callers must prove that they know it.
+    virtual std::string_view secret_of(const Name& /*name*/) const noexcept { return {""}; }
     // Whether anybody could be listening there: port 0 is no destination.
     virtual bool is_destination(const Name& name) const = 0;
     virtual size_t max_size() const noexcept = 0;

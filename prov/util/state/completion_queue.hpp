@@ -72,6 +72,17 @@ public:
         return entries_.size() + (overrun_ ? 1 : 0);
     }
 
+    // Counts of the entries that have ever waited in the queue.
+    struct Position {
+        uint64_t read;
+        uint64_t written;
+    };
+
+    Position position() noexcept {
+        const std::scoped_lock lock(mutex_);
+        return {entries_.popped(), entries_.popped() + entries_.size()};
+    }
+
     // Without the lock: whether there are so many entries, and the first is not an error such as a peek's miss.
     bool has_successes(size_t count) noexcept { return entries_.size() >= count && entries_.front().error == 0; }
 

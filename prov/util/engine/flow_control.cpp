@@ -1,0 +1,228 @@
+#include "prov/util/engine/engine.hpp"
+#include "prov/util/os/memory_limit.hpp"
+#include "src/log.hpp"
+#include "src/settings.hpp"
+
+namespace weft {
+namespace {
+
+constexpr uint64_t largest_byte_loan = 4 << 20;
+constexpr uint64_t largest_message_loan = 16384;
+// An Arrival with a small payload, and its share of the match indexes.
+constexpr size_t memory_per_message = 256;
+
+// A queue of this many entries is one that its program is keeping up with.
+constexpr uint64_t short_backlog = 256;
+constexpr size_t longest_run = 256;
+
+// Of the time between two polls no more than this counts as waiting: the rest was spent computing.
+constexpr milliseconds longest_step(25);
+constexpr milliseconds wait_before_growing(200);
+// Senders that have offered more than the whole budget are seldom waiting for each send in turn.
+constexpr milliseconds wait_before_growing_for_many_offers(5000);
+
+} // namespace
+
+BudgetLimits BudgetLimits::from_settings() noexcept {
+    return {{settings::unexpected_bytes.get(), settings::unexpected_bytes.is_set()},
+            {settings::unexpected_messages.get(), settings::unexpected_messages.is_set()}};
+}
+
+FlowControl::FlowControl(Engine& engine, const BudgetLimits& limits) noexcept
+    : engine_(engine), bytes_{{limits.bytes.size, limits::inject_size, smallest_byte_loan, largest_byte_loan},
+                              settings::unexpected_bytes.name(),
+                              1,
+                              !limits.bytes.fixed},
+      messages_{{limits.messages.size, 1, smallest_message_loan, largest_message_loan},
+                settings::unexpected_messages.name(),
+                memory_per_message,
+                !limits.messages.fixed} {}
+
+bool FlowControl::reject_overdraft(Session& session) noexcept {
+    engine_.violation(session, "it sent more than its credit");
+    return false;
+}
+
+void FlowControl::lend_soon(Session& session) noexcept {
+    engine_.mark_busy(session);
+}
+
+Credit FlowControl::lend(Session& session) noexcept {
+    Loan& bytes = session.byte_loan;
+    Loan& messages = session.message_loan;
+    if (!bytes.is_low() && !messages.is_low())
+        return {};
+    const Peer* peer = session.peer;
+    const Credit grant{bytes.is_low() ? bytes_.budget.top_up(bytes, peer->held_bytes) : 0,
+                       messages.is_low() ? messages_.budget.top_up(messages, peer->held_messages) : 0};
+    session.received_offset += grant.messages;
+    if (!session.sender_stalled) [[likely]]
+        return grant;
+    List<Session, StalledSenderTag>::exclude(session);
+    // After any grant the sender says again if it is still stalled.
+    session.sender_stalled = grant.bytes == 0 && grant.messages == 0;
+    if (session.sender_stalled) {
+        Resource& lacking = messages.remaining == 0 ? messages_ : bytes_;
+        lacking.stalled.push_back(session);
+        if (!lacking.may_grow)
+            log_limit(lacking);
+    }
+    return grant;
+}
+
+void FlowControl::assume_first_loan(Session& session) noexcept {
+    bytes_.budget.lend(session.byte_loan, smallest_byte_loan);
+    messages_.budget.lend(session.message_loan, smallest_message_loan);
+    session.received_offset += smallest_message_loan;
+}
+
+void FlowControl::on_stall(Session& session, const Credit& left) noexcept {
+    const uint64_t bytes = session.byte_loan.remaining;
+    const uint64_t messages = session.message_loan.remaining;
+    const bool grant_in_flight = bytes > left.bytes || messages > left.messages;
+    if (grant_in_flight || (messages != 0 && bytes >= limits::inject_size))
+        return;
+    session.sender_stalled = true;
+    release_read();
+    retry(session);
+}
+
+void FlowControl::retry(Session& session) noexcept {
+    List<Session, StalledSenderTag>::exclude(session);
+    (session.message_loan.remaining == 0 ? session.message_loan : session.byte_loan).ask_for_more();
+    lend_soon(session);
+}
+
+void FlowControl::retry_stalled() noexcept {
+    for (Resource* resource : {&bytes_, &messages_})
+        while (!resource->stalled.empty() && resource->budget.has_room())
+            retry(resource->stalled.front());
+}
+
+void FlowControl::widen_loan(Session& session, uint64_t payload) noexcept {
+    if (!bytes_.budget.has_room())
+        return;
+    session.byte_loan.window = std::max(session.byte_loan.window, 2 * payload);
+    session.byte_loan.ask_for_more();
+    lend_soon(session);
+}
+
+void FlowControl::forget(Session& session) noexcept {
+    List<Session, StalledSenderTag>::exclude(session);
+    bytes_.budget.forget(session.byte_loan);
+    messages_.budget.forget(session.message_loan);
+}
+
+void FlowControl::release(Peer& peer, size_t messages, size_t bytes) noexcept {
+    messages_.budget.release(messages);
+    bytes_.budget.release(bytes);
+    peer.held_messages -= messages;
+    peer.held_bytes -= bytes;
+    // A message that came alone and just before its receive says nothing about the backlog.
+    if (peer.held_messages != 0)
+        program_is_taking_ = true;
+    else if (!peer.primary)
+        engine_.peers().may_be_idle(peer);
+    if (bytes_.stalled.empty() && messages_.stalled.empty()) [[likely]]
+        return;
+    for (Session& session : peer.sessions) {
+        if (session.sender_stalled) {
+            program_is_taking_ = true;
+            retry(session);
+        }
+    }
+    retry_stalled();
+}
+
+void FlowControl::hold_until_read(Session& session, const Inbox& inbox) noexcept {
+    const CompletionQueue::Position position = inbox.queue->position();
+    if (position.written - position.read <= short_backlog)
+        return;
+    auto unread = std::ranges::find(unread_, &inbox, &Unread::inbox);
+    try {
+        if (unread == unread_.end())
+            unread = unread_.insert(unread, {&inbox, {}});
+    } catch (const std::bad_alloc&) {
+        return;
+    }
+    Fifo<UnreadRun>& runs = unread->runs;
+    if (!runs.empty() && runs.back().peer == session.peer && runs.back().count != longest_run)
+        runs.back() = {session.peer, position.written, runs.back().count + 1};
+    else if (runs.reserve(1))
+        runs.push() = {session.peer, position.written, 1};
+    else
+        return;
+    hold(session, wire::cq_data_cost);
+}
+
+void FlowControl::release_runs(Unread& unread, uint64_t read) noexcept {
+    for (; !unread.runs.empty() && unread.runs.front().end <= read; unread.runs.pop()) {
+        const UnreadRun& run = unread.runs.front();
+        release(*run.peer, run.count, run.count * wire::cq_data_cost);
+    }
+}
+
+void FlowControl::release_read() noexcept {
+    for (Unread& unread : unread_)
+        if (!unread.runs.empty())
+            release_runs(unread, unread.inbox->queue ? unread.inbox->queue->position().read : UINT64_MAX);
+}
+
+void FlowControl::release_unread() noexcept {
+    for (Unread& unread : unread_)
+        release_runs(unread, UINT64_MAX);
+}
+
+bool FlowControl::wants_more(const Resource& resource, uint64_t waiting_offers) const noexcept {
+    return !resource.stalled.empty() || (&resource == &bytes_ && waiting_offers != 0);
+}
+
+bool FlowControl::tick(Time now, uint64_t waiting_offers) noexcept {
+    release_read();
+    const Clock::duration step = std::min<Clock::duration>(now - std::exchange(last_tick_, now), longest_step);
+    const bool stuck = wants_more(bytes_, waiting_offers) || wants_more(messages_, waiting_offers);
+    stuck_for_ = std::exchange(program_is_taking_, false) || !stuck ? Clock::duration() : stuck_for_ + step;
+    if (stuck_for_ < wait_before_growing)
+        return false;
+    if (waiting_offers > bytes_.budget.limit() && stuck_for_ < wait_before_growing_for_many_offers)
+        waiting_offers = 0;
+    if (wants_more(messages_, waiting_offers))
+        grow(messages_);
+    const bool more_bytes = wants_more(bytes_, waiting_offers) && grow(bytes_);
+    retry_stalled();
+    return more_bytes;
+}
+
+Time FlowControl::next_deadline(uint64_t waiting_offers) const noexcept {
+    const auto is_due = [&](const Resource& resource) {
+        return wants_more(resource, waiting_offers) && (resource.may_grow || !resource.limit_logged);
+    };
+    // Another thread may read a queue without waking this one.
+    const bool awaits_reader = (!bytes_.stalled.empty() || !messages_.stalled.empty()) &&
+                               std::ranges::any_of(unread_, [](const Unread& each) { return !each.runs.empty(); });
+    return is_due(bytes_) || is_due(messages_) || awaits_reader ? coarse_now() + longest_step / 2 : Time::max();
+}
+
+bool FlowControl::grow(Resource& resource) noexcept {
+    resource.may_grow = resource.may_grow && resource.budget.grow(memory_limit() / 4 / resource.cost);
+    if (!resource.may_grow) {
+        log_limit(resource);
+        return false;
+    }
+    stuck_for_ = {};
+    notice(engine_.provider(), FI_LOG_EP_DATA,
+           "senders are waiting for this program to take %zu unexpected messages of %zu bytes; raising %s to %zu",
+           static_cast<size_t>(messages_.budget.held()), static_cast<size_t>(bytes_.budget.held()), resource.variable,
+           static_cast<size_t>(resource.budget.limit()));
+    return true;
+}
+
+void FlowControl::log_limit(Resource& resource) noexcept {
+    if (!std::exchange(resource.limit_logged, true))
+        notice(engine_.provider(), FI_LOG_EP_DATA,
+               "%zu unexpected messages of %zu bytes have reached the limit of %zu for %s, so senders must wait",
+               static_cast<size_t>(messages_.budget.held()), static_cast<size_t>(bytes_.budget.held()),
+               static_cast<size_t>(resource.budget.limit()), resource.variable);
+}
+
+} // namespace weft

@@ -1,0 +1,34 @@
+// Closes the links to peers whose addresses have been removed. The peer may be sending, so it has to agree: each side
+// stops starting requests before the other closes, and nothing is lost. Whoever needs a link later dials a new one.
+#pragma once
+
+#include "prov/util/engine/session.hpp"
+
+namespace weft {
+
+class Engine;
+
+class LinkRelease {
+public:
+    explicit LinkRelease(Engine& engine) noexcept : engine_(engine) {}
+
+    void tick(Time now) noexcept;
+    Time next_deadline() noexcept;
+
+    void on_release(Session& session) noexcept;
+    void on_keep(Session& session) noexcept;
+    void on_released(Session& session) noexcept;
+
+private:
+    void find_removed() noexcept;
+    bool ask(Peer& peer) noexcept;
+
+    Engine& engine_;
+    // Of the address table.
+    uint64_t generation_ = 0;
+    // Their links are still in use.
+    List<Peer, RemovedTag> removed_;
+    Time retry_at_;
+};
+
+} // namespace weft
