@@ -157,6 +157,13 @@ bool Simulation::awaits_growth(const Op& op) const noexcept {
     });
 }
 
+// A fence waits for a collective's messages, and those may wait for members whose own sends have no receives yet.
+bool Simulation::is_fenced_behind_group(const Life& sender) const noexcept {
+    return sender.group && std::ranges::any_of(ops_, [&](const Op& op) {
+               return op.owner == &sender && (op.flags & FI_FENCE) != 0 && !op.outcome;
+           });
+}
+
 void Simulation::check_arrivals(const Life& sender) const {
     if (name_troubled(sender.number))
         return;

@@ -162,7 +162,9 @@ void Simulation::insert_again(Life& life) {
         return;
     const fi_addr_t peer = random_.below(current_.size());
     trace("node %zu inserts %zu again", life.number, peer);
+    const size_t fails_in = std::exchange(life.node->account.fails_in, 0);
     EXPECT(life.node->insert(name_of(peer)) == peer);
+    life.node->account.fails_in = fails_in;
     ++life.extra_inserts[peer];
     life.restarted_a_pair = true;
 }

@@ -277,7 +277,10 @@ void Simulation::wind_down() {
     // Sender by sender, as in a gather: whatever the others hold must not keep one from finishing.
     for (const Life& sender : lives_) {
         receive_from(sender);
-        settle();
+        // A collective's messages may fill the sender's own share of the budget, which then has to grow.
+        settle(lives_.front().group && network_.budgets_grow ? 20 : 2);
+        if (is_fenced_behind_group(sender))
+            continue;
         check_arrivals(sender);
         if (Life* living_sender = sender.node ? current_[sender.number] : nullptr)
             pass_marker(*living_sender, *living().front());
@@ -287,6 +290,16 @@ void Simulation::wind_down() {
     // A dial that only asks about a broken link is repeated after a pause.
     for (int round = 0; round != 3 && totals_.faults != faults_before_; ++round) {
         pass_time(std::chrono::minutes(5));
+        settle();
+    }
+    // Where names are troubled, one sender's messages may have taken the receives that were meant for another's.
+    const auto unreceived = [&] {
+        return std::ranges::count_if(ops_, [](const Op& op) { return op.kind == Op::Kind::send && !op.partner; });
+    };
+    for (auto before = unreceived() + 1; before != unreceived() && name_troubled(FI_ADDR_UNSPEC);) {
+        before = unreceived();
+        for (const Life& sender : lives_)
+            receive_from(sender);
         settle();
     }
     check_matching();

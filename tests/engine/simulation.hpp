@@ -141,6 +141,7 @@ private:
     Op& message_of(const Op& receive, const Outcome& outcome);
     void check_memory(const Life& life) const;
     bool awaits_growth(const Op& op) const noexcept;
+    bool is_fenced_behind_group(const Life& sender) const noexcept;
     void check_arrivals(const Life& sender) const;
     void check_matching() const;
     void check_holes() const;

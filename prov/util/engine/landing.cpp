@@ -124,6 +124,7 @@ void Receiver::on_abort(Session& session, int error) noexcept {
 void Receiver::fail(Inbound& inbound, const Failure& failure) noexcept {
     if (Receive* receive = inbound.receive) {
         const Envelope envelope = receive->envelope;
+        envelope.peer->in_table();
         envelope.inbox->mailbox->end(*receive, envelope, &failure);
     } else if (Arrival* arrival = inbound.arrival; arrival && arrival->claimed) {
         arrival->inbound = nullptr;

@@ -76,6 +76,8 @@ Transmitter::Backlog Transmitter::pump(Session& session, Urgency urgency, bool& 
         full = step == Step::link_full;
         wrote |= !full;
     }
+    // A request that lacks credit has queued a report of that.
+    full = full || send_controls(session, wrote) == Step::link_full;
 
     // An acknowledgement must not overtake a rejection.
     const bool acknowledging = session.acks_sent != session.acks_owed && session.rejects_queued == 0;
