@@ -92,6 +92,29 @@ CASE(promise17_answer_waits_for_descriptors_in_flight, .types = rdm) {
 }
 
 // The dials alone would be five times the limit.
+// Rank 1 has no descriptor to spare at first, so it hangs up on a dial.
+CASE(promise07_dropped_dial_costs_no_route, .types = rdm) {
+    require_shared_memory();
+    enter_private_host();
+    const Node n;
+    const Buffer buffer(n, 8, 1);
+    Op op;
+    meet_idle();
+    if (initiator())
+        n.send(&op, buffer);
+    meet_idle();
+    if (!initiator()) {
+        set_descriptor_limit(Descriptor(dup(0)));
+        for (int poll = 0; poll != 10; ++poll, sleep_for(0.005))
+            progress();
+        set_descriptor_limit(1024);
+    }
+    meet_idle();
+    initiator() ? success(&op) : n.recv_pattern(8, 1);
+    exercise(n);
+    CHECK(contains(read_file("/proc/self/net/dev"), "lo:       0 "));
+}
+
 CASE(promise17_all_to_all_with_few_descriptors_in_flight, .types = rdm, .ranks = 16) {
     require_shared_memory();
     const Node n({.caps = FI_TAGGED});

@@ -121,6 +121,25 @@ CASE(promise20_child_opens_its_own_endpoints, .types = rdm) {
     });
 }
 
+CASE(promise20_inherited_endpoint_says_why_it_fails, .types = any_type) {
+    const Node n;
+    n.round_trip();
+    const Buffer buffer(n, 8);
+    Op op;
+    Child child([&] {
+        RETURNS(n.try_recv(&op, buffer), -FI_EOPBADSTATE);
+        RETURNS(fi_inject(n.ep, buffer.data, 8, n.peer), -FI_EOPBADSTATE);
+        fi_cq_err_entry entry{};
+        RETURNS(fi_cq_read(n.cq, &entry, 1), -FI_EAVAIL);
+        RETURNS(fi_cq_readerr(n.cq, &entry, 0), 1);
+        CHECK_EQ(entry.err, FI_EOPBADSTATE);
+        RETURNS(fi_cq_read(n.cq, &entry, 1), -FI_EAGAIN);
+    });
+    CHECK_EQ(child.wait(), 0);
+    CHECK(contains(log_so_far(), "before the fork"));
+    n.round_trip();
+}
+
 CASE(promise20_death_is_noticed_while_a_child_lingers, .types = rdm) {
     const Node n({.caps = FI_MSG | FI_DIRECTED_RECV});
     exercise(n);

@@ -2,6 +2,7 @@
 #include "fabtests/faults/support.hpp"
 
 #include <atomic>
+#include <csignal>
 #include <utility>
 
 #include <sched.h>
@@ -64,38 +65,63 @@ struct DirectPair : Node {
 
 } // namespace
 
-CASE(promise07_sender_stalls_before_its_part_of_a_copy, .types = rdm) {
+// A write that the sender's kernel has started can't be called off, so the sender must make none.
+CASE(promise25_only_the_receiver_writes_to_its_buffer, .types = rdm) {
     const DirectPair n;
-    const Buffer buffer(n, mib);
-    meet_idle();
-    if (initiator()) {
-        before_writing = [] { meet_idle(), meet_idle(); };
-        n.send_pattern(buffer.size, 2);
-    } else {
-        before_reading = [] { meet_idle(); };
-        Op op;
-        n.recv(&op, buffer);
-        received(&op, buffer, 2);
-        buffer.blank();
-        meet_idle();
-    }
-    meet();
-    buffer.verify_blank();
-    exercise(n);
+    before_writing = [] { fail({}, "the library wrote to another process's memory"); };
+    for (uint64_t seed = 2; seed != 40; ++seed)
+        n.pass(Buffer(n, size_t{16 * kib} << seed % 9), seed, initiator());
 }
 
-CASE(promise04_sender_dies_before_its_part_of_a_copy, .types = rdm) {
-    const DirectPair n;
-    meet_idle();
-    if (initiator()) {
-        before_writing = [] { meet_idle(), die(); };
-        n.send_pattern(mib, 2);
-        fail({}, "the sender was not asked to copy");
+// The sender is stopped at random instants. A receive that completes meanwhile has made no call wait for it.
+CASE(promise25_sender_is_stopped_in_the_middle, .types = rdm, .time_limits = 2) {
+    const Node n({.caps = FI_TAGGED});
+    const pid_t sender = share(getpid(), 0);
+    const Buffer buffer(n, mib, 1);
+    Random random;
+    Op op;
+    for (int round = 0; round != 100; ++round) {
+        if (initiator()) {
+            n.send(&op, buffer);
+            success(&op);
+            meet();
+            continue;
+        }
+        buffer.blank();
+        n.recv(&op, buffer);
+        for (const double stop_at = now() + 1e-6 * static_cast<double>(random.below(300)); now() < stop_at;)
+            progress();
+        OK(kill(sender, SIGSTOP));
+        for (int poll = 0; poll != 2000 && !completed(&op); ++poll)
+            progress();
+        const bool early = completed(&op);
+        if (early) {
+            received(&op, buffer, 1);
+            buffer.blank();
+        }
+        OK(kill(sender, SIGCONT));
+        if (!early)
+            received(&op, buffer, 1);
+        meet();
+        if (early)
+            buffer.verify_blank();
     }
-    before_reading = [] { meet_idle(), meet_idle(); };
+}
+
+CASE(promise04_sender_dies_before_a_copy, .types = rdm) {
+    const DirectPair n;
     const Buffer buffer(n, mib);
     Op op;
-    n.recv(&op, buffer);
+    if (!initiator()) {
+        before_reading = [] { meet_idle(), meet_idle(); };
+        n.recv(&op, buffer);
+    }
+    meet_idle();
+    if (initiator()) {
+        n.send(&op, buffer);
+        meet_idle();
+        die();
+    }
     failure(&op);
 }
 

@@ -87,11 +87,6 @@ size_t inject_unheard(const Node& n, size_t most, size_t size) {
     return count;
 }
 
-size_t idle_share(size_t count) {
-    meet_idle();
-    return share(count, 1);
-}
-
 void flood(const std::string& target, uint64_t stream) {
     Node n({.caps = FI_TAGGED, .stage = Stage::enabled});
     n.peer = n.insert(target);
@@ -271,7 +266,7 @@ CASE(promise05_injected_before_close_arrives) {
     size_t count = inject_unheard(n, 100, 100);
     if (rank() == 1)
         n.close();
-    count = idle_share(count);
+    count = share_idle(count, 1);
     for (size_t i = 0; initiator() && i < count; ++i)
         n.recv_pattern(100, i);
     n.close();
@@ -310,11 +305,10 @@ CASE(promise05_close_does_not_wait_for_the_peer, .types = rdm) {
         n.close();
         CHECK(now() - start < 3); // one second is promised, and the rest is for a busy host
     }
-    count = idle_share(count);
-    // What the close says it dropped may be missing, but only from the end.
-    const bool dropped = share(!log_so_far().empty(), 1);
-    for (size_t i = 0; initiator() && i < (dropped ? 1 : count); ++i)
+    count = share_idle(count, 1);
+    for (size_t i = 0; initiator() && i < count; ++i)
         n.recv_pattern(size, i);
+    meet();
     n.close();
 }
 

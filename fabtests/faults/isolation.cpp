@@ -88,6 +88,11 @@ void enter_two_hosts() {
     UNTIL(std::system("PATH=$PATH:/usr/sbin:/sbin; ip link show cable | grep -q 'state UP'") == 0);
 }
 
+void drop_packets(bool drop) {
+    shell(drop ? "nft 'add table inet t; add chain inet t c { type filter hook input priority 0; policy drop; }'"
+               : "nft delete table inet t");
+}
+
 void enter_own_pid_namespace() {
     gain_privilege();
     meet();

@@ -51,11 +51,6 @@ void check_patience(double seconds) {
     CHECK(log_so_far().empty());
 }
 
-void drop_packets(bool drop) {
-    shell(drop ? "nft 'add table inet t; add chain inet t c { type filter hook input priority 0; policy drop; }'"
-               : "nft delete table inet t");
-}
-
 enum class Moment { before_connecting, before_sending, before_sending_one_way, while_awaiting_a_reply };
 
 void check_silence(Moment moment) {

@@ -92,4 +92,28 @@ CASE(promise11_reported_inject_past_the_byte_budget, .types = rdm) {
     initiator() ? batch.all_succeed() : batch.all_received();
 }
 
+// Rank 0 spins with rank 1, and then reads once per step of its work. Rank 2's message has arrived by the first.
+CASE(progress_after_spinning_finds_another_peer, .types = rdm, .ranks = 3) {
+    const Node n({.caps = FI_TAGGED});
+    const Buffer buffer(n, 8);
+    Op op;
+    for (int round = 0; round != 6; ++round) {
+        for (int i = 0; i != 50 + round && rank() != 2; ++i)
+            n.round_trip();
+        if (initiator())
+            n.recv(&op, buffer, {.tag = 5});
+        // The first round makes the link.
+        round == 0 ? meet() : meet_idle();
+        if (rank() == 2)
+            n.send_pattern(8, 1, {.tag = 5});
+        round == 0 ? meet() : meet_idle();
+        for (int reads = 0; initiator() && round != 0 && !completed(&op); ++reads, progress()) {
+            CHECK(reads < 2);
+            sleep_for(0.02);
+        }
+        if (initiator())
+            received(&op, buffer, 1);
+    }
+}
+
 } // namespace weft::suite

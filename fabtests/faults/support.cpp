@@ -43,7 +43,10 @@ void check_names(const Node& n, const std::string& name, const Completion& error
     char line[256];
     size_t size = sizeof line;
     const std::string full = fi_av_straddr(n.av, name.data(), line, &size);
-    const std::string address = full.substr(full.find("://") + 3);
+    std::string address = full.substr(full.find("://") + 3);
+    // Logs leave a private name's secret out.
+    if (full.starts_with("fi_auto://"))
+        address.resize(address.find('/'));
     if (!contains(error.error_text + log_so_far(), address))
         fail(where, "neither the error (%s) nor the log names %s", error.error_text.c_str(), address.c_str());
 }
@@ -66,6 +69,11 @@ void send_until_delivered(const Node& n, size_t size, uint64_t seed, Extra extra
     extra.flags |= FI_DELIVERY_COMPLETE;
     Op op;
     UNTIL(n.send(&op, buffer, extra), outcome(&op).err == 0);
+}
+
+size_t share_idle(size_t count, int from) {
+    const Driving none;
+    return share(count, from);
 }
 
 void die() {

@@ -29,6 +29,9 @@ void exercise(const Node& n);
 // A send that is repeated until the peer confirms it, as after a restart that the sender may not have noticed.
 void send_until_delivered(const Node& n, size_t size, uint64_t seed, Extra extra = {});
 
+// The count that rank `from` passes, with no call of the library.
+size_t share_idle(size_t count, int from);
+
 // SIGKILL, from this rank to itself.
 [[noreturn]] void die();
 
@@ -64,6 +67,8 @@ void shell(const std::string& command);
 void enter_private_host();
 // Ranks 0 and 1 move to a host each, joined by a virtual cable.
 void enter_two_hosts();
+// Makes this host drop all packets that come, or stop doing so.
+void drop_packets(bool drop);
 // Each rank goes on as process 1 of a namespace of its own.
 void enter_own_pid_namespace();
 // From now on, these system calls get the seccomp action in every thread.

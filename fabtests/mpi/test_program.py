@@ -8,7 +8,7 @@ from mpis import ALL, INTEL, MPICH, OPEN_MPI_4, OPEN_MPI_5, bytes_received, carr
 from support import LIBRARY
 
 MIB = 1 << 20
-MESSAGE_SECTIONS, WINDOW_SECTIONS = 14, 4
+MESSAGE_SECTIONS, WINDOW_SECTIONS = 17, 4
 # Each rank sends at least this much in the message sections, and puts or gets this much in the window sections.
 MESSAGE_BYTES, WINDOW_BYTES = 64 * MIB, 4 * MIB
 

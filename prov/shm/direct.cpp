@@ -19,16 +19,15 @@ constexpr uint64_t fetch_me = 1;
 } // namespace
 
 bool ShmLink::goes_directly(size_t total) noexcept {
-    return theirs_->reads_memory.load(std::memory_order_relaxed) != 0 &&
-           transport_.copies_directly(total, tether_->cells.copier().is_far());
+    return theirs_->reads_memory.load(std::memory_order_relaxed) != 0 && transport_.copies_directly(total);
 }
 
 bool ShmLink::answers_directly(size_t size) noexcept {
     return read_ != read_at_last_frame_ && pace_.allows() && goes_directly(size);
 }
 
-bool ShmLink::read_peer(std::span<const Piece> pieces, bool jointly, bool verify) noexcept {
-    const bool done = jointly ? joint_copy_.finish(verify) : peer_memory_.read(pieces, verify);
+bool ShmLink::read_peer(std::span<const Piece> pieces, bool verify) noexcept {
+    const bool done = peer_memory_.read(pieces, verify);
     if (peer_memory_.forbidden())
         ours_->reads_memory.store(0, std::memory_order_relaxed);
     return done;
@@ -72,7 +71,7 @@ bool ShmLink::fetch(const wire::Terms& from, const Buffers& to) noexcept {
 }
 
 void ShmLink::run_fetches() noexcept {
-    std::array<Piece, Share::max_pieces> batch; // NOLINT(*-member-init)
+    std::array<Piece, PeerMemory::max_pieces> batch; // NOLINT(*-member-init)
     size_t count = 0;
     size_t ended = 0;
     for (size_t room = largest_copy; !fetches_.empty() && count != batch.size() && room != 0;) {
@@ -89,18 +88,8 @@ void ShmLink::run_fetches() noexcept {
 
     // A receive must not complete unless the sender can be told at once, since this program may not call again.
     const uint32_t unread = written_ - theirs_->consumed.load(std::memory_order_relaxed);
-    bool done = unread <= ring_slots - 3 * Share::max_pieces && has_slot();
-    if (done) {
-        // A peer that hasn't read the last invitation isn't polling, and one that has our offers is busy with those.
-        const std::span pieces(batch.data(), count);
-        const bool jointly = unread <= written_ - invited_at_ && session->offered.empty() && joint_copy_.invite(pieces);
-        if (jointly) {
-            write_slot(Content::invitation, 0, [](std::byte*) {});
-            invited_at_ = written_;
-            push(Urgency::now);
-        }
-        done = read_peer(pieces, jointly, true) && peer_is_there();
-    }
+    const bool done = unread <= ring_slots - 3 * PeerMemory::max_pieces && has_slot() &&
+                      read_peer({batch.data(), count}, true) && peer_is_there();
     for (; !done && !fetches_.empty(); fetches_.pop())
         ended += fetches_.front().last ? 1 : 0;
     while (ended-- != 0)
@@ -111,7 +100,7 @@ void ShmLink::run_fetches() noexcept {
 
 bool ShmLink::steal(const wire::Terms::Term& from, MutableBytes to) noexcept {
     const Piece piece{from.addr, to.data(), to.size()};
-    return transport_.uses_cma() && read_peer({&piece, 1}, false, true) && peer_is_there() && !has_frame();
+    return transport_.uses_cma() && read_peer({&piece, 1}, true) && peer_is_there() && !has_frame();
 }
 
 size_t ShmLink::hand_over(wire::Stream stream, Bytes bytes, size_t total) noexcept {
@@ -128,7 +117,7 @@ size_t ShmLink::hand_over(wire::Stream stream, Bytes bytes, size_t total) noexce
     const Taken taken = await_take_over(size);
     if (taken.size == 0)
         pace_.note_refused(std::min(size, cells_hold));
-    else if (size < JointCopy::least_worth_sharing && transport_.cells_would_beat(size, taken.copying))
+    else if (transport_.cells_would_beat(size, taken.copying))
         pace_.note_slow(size);
     else
         pace_.note_quick();
@@ -148,8 +137,6 @@ ShmLink::Taken ShmLink::await_take_over(size_t size) noexcept {
     uint64_t seen = 0;
     while (Handover::phase_of(seen = word.load(std::memory_order_acquire)) != Handover::ended) {
         const bool started = Handover::phase_of(seen) != Handover::open;
-        if (started)
-            joint_copy_.help(transport_.cookie().proof);
         now = Clock::now();
         if (!started)
             last_open = now;
@@ -173,8 +160,7 @@ bool ShmLink::take_over(wire::Stream stream, uint64_t address, size_t size) noex
         return true;
     const MutableBytes room = engine_.landing(*this, stream);
     const Piece piece{address, room.data(), std::min({room.size(), size, largest_copy})};
-    const std::span pieces(&piece, 1);
-    const bool done = piece.size != 0 && transport_.uses_cma() && read_peer(pieces, joint_copy_.invite(pieces), false);
+    const bool done = piece.size != 0 && transport_.uses_cma() && read_peer({&piece, 1}, false);
     expected = Handover::make_word(stamp, Handover::reading);
     if (!word.compare_exchange_strong(expected, Handover::make_word(stamp, Handover::ended, done ? piece.size : 0)))
         return true;

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <sys/uio.h>
 
 namespace weft::shm {
 
@@ -23,8 +22,6 @@ enum class Content : uint8_t {
     // The slot holds the address of bulk data in the writer's own memory. See Handover.
     request_handover,
     reply_handover,
-    // The writer has opened its Share.
-    invitation,
 };
 
 struct Place {
@@ -84,25 +81,10 @@ struct Handover {
     static size_t size_of(uint64_t word) noexcept { return word >> 40; }
 };
 
-// The part of a copy that its reader leaves to the owner of the data.
-struct Share {
-    static constexpr size_t max_pieces = 16;
-    enum Phase : uint32_t { idle, open, writing };
-
-    alignas(isolated) std::atomic<uint32_t> phase;
-    std::atomic<uint32_t> count;
-    std::atomic<uint64_t> proof;
-    std::atomic<uint64_t> written;
-    // The owner passes these to its kernel where they lie, so that the reader can revoke them.
-    std::array<iovec, max_pieces> from;
-    std::array<iovec, max_pieces> to;
-};
-
 // A link's memory, which the dialler creates. Index 0 is written by the dialler.
 struct LinkMemory {
     std::array<Side, 2> sides;
     std::array<Handover, 2> handovers;
-    std::array<Share, 2> shares;
     alignas(4096) std::array<std::array<Slot, ring_slots>, 2> rings;
 };
 
@@ -122,21 +104,14 @@ inline constexpr size_t cell_count = 2048;
 inline constexpr size_t cells_size = cell_size * cell_count;
 inline constexpr size_t segment_size = page + cells_size;
 
-// Two random words in an endpoint's private memory.
-struct Cookie {
-    // Peers are told it. Reading it back proves that a process id is still the endpoint's.
-    uint64_t told;
-    // Knowing it proves that a peer can read the endpoint's memory.
-    uint64_t proof;
-};
-
 // The first bytes on the socket, in each direction. The dialler's come with the descriptors of its segment and of the
 // link's memory, and the answer with that of the other segment. Every later byte is a wake-up.
 struct Introduction {
-    static constexpr uint64_t expected_magic = 0x016d6873'74666577; // "weftshm" and the version
+    static constexpr uint64_t expected_magic = 0x026d6873'74666577; // "weftshm" and the version
 
     uint64_t magic;
     uint64_t link_number;
+    // A random word in the endpoint's private memory. Reading it back proves that a process id is still the endpoint's.
     uint64_t cookie_address;
     uint64_t cookie;
 };

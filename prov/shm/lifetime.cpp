@@ -28,8 +28,7 @@ void Tether::on_ready(uint32_t /*events*/) noexcept {
 
 ShmLink::ShmLink(ShmTransport& transport, Fd socket, Role role)
     : Link(link_traits), transport_(transport), engine_(transport.engine()), peer_memory_(check_peer(socket)),
-      tether_(std::make_unique<Tether>(*this, engine_.reactor(), transport.pool(), std::move(socket))),
-      joint_copy_(peer_memory_, tether_->socket) {
+      tether_(std::make_unique<Tether>(*this, engine_.reactor(), transport.pool(), std::move(socket))) {
     set_state(cold, true);
     set_state(sleeps, transport.may_sleep());
     number = transport.next_number();
@@ -65,7 +64,6 @@ void ShmLink::map_rings(const Fd& memory, Role role) {
     theirs_ = &shared->sides[1 - own];
     outgoing_ = &shared->handovers[own];
     incoming_ = &shared->handovers[1 - own];
-    joint_copy_.attach(shared->shares[own], shared->shares[1 - own]);
     out_ = shared->rings[own].data();
     in_ = shared->rings[1 - own].data();
     // A ring is polled far more often than it is written, so it goes where its reader is.
@@ -74,6 +72,14 @@ void ShmLink::map_rings(const Fd& memory, Role role) {
     ours_->reads_memory.store(transport_.uses_cma() && !peer_memory_.forbidden(), std::memory_order_relaxed);
     ours_->state.store(state_, std::memory_order_release);
     tether_->cells.follow(&theirs_->consumed);
+}
+
+bool ShmLink::map_more_cells(size_t end) noexcept {
+    constexpr size_t step = 1 << 20;
+    if (peer_cells_.grow(end < step ? std::bit_ceil(end) : (end + step - 1) / step * step))
+        return true;
+    engine_.on_down(*this, FI_ENOMEM, "its shared memory can't be mapped (see ulimit -v)");
+    return false;
 }
 
 bool ShmLink::hear_introduction() {
@@ -85,7 +91,7 @@ bool ShmLink::hear_introduction() {
     const Fd& segment = met->descriptors[0];
     check_sealed_memory(segment, segment_size);
     peer_bell_page_ = Mapping(segment, 0, page, Mapping::Access::read_write);
-    peer_cells_ = Mapping(segment, page, cells_size, Mapping::Access::read);
+    peer_cells_ = Mapping(segment, page, page, Mapping::Access::read);
     if (accepting) {
         check_sealed_memory(met->descriptors[1], sizeof(LinkMemory));
         map_rings(met->descriptors[1], Role::acceptor);

@@ -133,11 +133,6 @@ inline bool ShmLink::deliver(const Slot& slot, uint64_t word) noexcept {
     if (content == Content::request_handover || content == Content::reply_handover)
         return take_over(content == Content::request_handover ? wire::Stream::request : wire::Stream::reply,
                          read_once<uint64_t>(slot.payload.data()), size);
-    if (content == Content::invitation) {
-        if (transport_.uses_cma())
-            joint_copy_.help(transport_.cookie().proof);
-        return true;
-    }
 
     Bytes payload = slot.payload;
     Place place{};
@@ -146,6 +141,8 @@ inline bool ShmLink::deliver(const Slot& slot, uint64_t word) noexcept {
         engine_.on_down(*this, FI_ECONNABORTED, "its shared ring is corrupt");
         return false;
     }
+    if (place.offset + size > peer_cells_.size() && !map_more_cells(place.offset + size)) [[unlikely]]
+        return false;
     const Bytes bytes(peer_cells_.data() + place.offset, size);
     if (content != Content::frame)
         return deliver_bulk(content == Content::request_bulk ? wire::Stream::request : wire::Stream::reply, bytes,

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "prov/shm/cells.hpp"
-#include "prov/shm/joint_copy.hpp"
 #include "prov/shm/pace.hpp"
+#include "prov/shm/peer_memory.hpp"
 #include "prov/shm/socket.hpp"
 #include "prov/util/engine/engine.hpp"
 #include "prov/util/os/mapping.hpp"
@@ -170,6 +170,7 @@ private:
     void notify() noexcept;
     void wake_peer() noexcept;
     void map_rings(const Fd& memory, Role role);
+    bool map_more_cells(size_t end) noexcept;
     bool hear_introduction();
     void meet_peer();
     void prefetch_slots(uint32_t position) const noexcept;
@@ -182,7 +183,7 @@ private:
 
     bool goes_directly(size_t total) noexcept;
     bool answers_directly(size_t size) noexcept;
-    bool read_peer(std::span<const Piece> pieces, bool jointly, bool verify) noexcept;
+    bool read_peer(std::span<const Piece> pieces, bool verify) noexcept;
     bool peer_is_there() const noexcept;
     void run_fetches() noexcept;
     // Returns how much the peer has copied.
@@ -215,6 +216,7 @@ private:
     std::unique_ptr<Tether> tether_;
     Mapping rings_;
     Mapping peer_bell_page_;
+    // As much of the start of its pool as the peer has used for this link.
     Mapping peer_cells_;
     Introduction peer_{};
     uint32_t woken_for_ = 0;
@@ -224,9 +226,7 @@ private:
     bool hung_up_ = false;
     bool owes_introduction_ = false;
 
-    JointCopy joint_copy_;
     Fifo<Fetch> fetches_;
-    uint32_t invited_at_ = 0;
     Handover* outgoing_ = nullptr;
     Handover* incoming_ = nullptr;
     HandoverPace pace_;

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <cstring>
-#include <filesystem>
-#include <fstream>
+#include <memory>
+#include <sys/uio.h>
 #include <unistd.h>
 
 namespace weft::shm {
@@ -72,8 +72,8 @@ Clock::duration cached_copy_time(size_t size) noexcept {
 bool PeerMemory::read(std::span<const Piece> pieces, bool verify) noexcept {
     if (forbidden_)
         return false;
-    std::array<iovec, Share::max_pieces + 1> local;  // NOLINT(*-member-init)
-    std::array<iovec, Share::max_pieces + 1> remote; // NOLINT(*-member-init)
+    std::array<iovec, max_pieces + 1> local;  // NOLINT(*-member-init)
+    std::array<iovec, max_pieces + 1> remote; // NOLINT(*-member-init)
     size_t count = 0;
     size_t total = 0;
     const auto add = [&](uint64_t from, void* to, size_t size) {
@@ -81,7 +81,7 @@ bool PeerMemory::read(std::span<const Piece> pieces, bool verify) noexcept {
         local[count++] = {to, size};
         total += size;
     };
-    Cookie cookie{cookie_, proof_};
+    uint64_t cookie = cookie_;
     const Time now = coarse_now();
     if (verify || now != verified_at_)
         add(cookie_address_, &cookie, sizeof cookie);
@@ -89,40 +89,13 @@ bool PeerMemory::read(std::span<const Piece> pieces, bool verify) noexcept {
         add(piece.from, piece.to, piece.size);
 
     const ssize_t result = process_vm_readv(pid_, local.data(), count, remote.data(), count, 0);
-    if (result != static_cast<ssize_t>(total) || cookie.told != cookie_) {
-        forbidden_ = is_for_good(result) || cookie.told != cookie_;
+    if (result != static_cast<ssize_t>(total) || cookie != cookie_) {
+        forbidden_ = is_for_good(result) || cookie != cookie_;
         WEFT_LOG(&provider, FI_LOG_INFO, FI_LOG_EP_DATA, "process_vm_readv failed, so the sender must copy");
         return false;
     }
-    proof_ = cookie.proof;
     verified_at_ = now;
     return true;
-}
-
-size_t PeerMemory::write(const iovec* from, const iovec* to, size_t count) noexcept {
-    if (!may_write_ || (coarse_now() != verified_at_ && !read({}, true)))
-        return 0;
-    const ssize_t result = process_vm_writev(pid_, from, count, to, count, 0);
-    may_write_ = !is_for_good(result);
-    return static_cast<size_t>(std::max<ssize_t>(result, 0));
-}
-
-bool PeerMemory::may_be_copying() const noexcept {
-    try {
-        // It may show another pid namespace.
-        if (std::filesystem::read_symlink("/proc/self") != std::to_string(getpid()))
-            return true;
-        for (const auto& thread : std::filesystem::directory_iterator("/proc/" + std::to_string(pid_) + "/task")) {
-            std::string line;
-            std::getline(std::ifstream(thread.path() / "stat"), line, '\0');
-            // The state follows the name, which is in brackets.
-            if (std::string_view("STtZX").find(line.at(line.rfind(')') + 2)) == std::string_view::npos)
-                return true;
-        }
-        return false;
-    } catch (const std::exception&) {
-        return true;
-    }
 }
 
 } // namespace weft::shm

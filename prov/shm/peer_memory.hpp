@@ -1,4 +1,5 @@
-// Another process's private memory, through the kernel's cross-memory calls.
+// Another process's private memory, through process_vm_readv. It is never written: a write that the
+// kernel has started can't be called off, and would land after the reader had given up and completed.
 #pragma once
 
 #include "prov/shm/layout.hpp"
@@ -22,6 +23,8 @@ Clock::duration cached_copy_time(size_t size) noexcept;
 
 class PeerMemory {
 public:
+    static constexpr size_t max_pieces = 16;
+
     // 0 for a process outside our pid namespace.
     explicit PeerMemory(pid_t pid) noexcept : pid_(pid), forbidden_(pid == 0) {}
 
@@ -32,24 +35,16 @@ public:
 
     pid_t pid() const noexcept { return pid_; }
     bool forbidden() const noexcept { return forbidden_; }
-    // The peer's Cookie::proof, or 0 until there has been a read.
-    uint64_t proof() const noexcept { return proof_; }
 
-    // At most Share::max_pieces. It also proves that the pid is still the peer's if `verify` is set, and in any case
+    // At most max_pieces. It also proves that the pid is still the peer's if `verify` is set, and in any case
     // once per tick of the coarse clock.
     bool read(std::span<const Piece> pieces, bool verify) noexcept;
-    // Returns how much was written.
-    size_t write(const iovec* from, const iovec* to, size_t count) noexcept;
-    // False only if every thread of the peer is known to be stopped, asleep or dead.
-    bool may_be_copying() const noexcept;
 
 private:
     pid_t pid_;
     bool forbidden_;
-    bool may_write_ = true;
     uint64_t cookie_address_ = 0;
     uint64_t cookie_ = 0;
-    uint64_t proof_ = 0;
     Time verified_at_;
 };
 

@@ -17,7 +17,7 @@ constexpr unsigned idle_polls = 8192;
 ShmTransport::ShmTransport(Engine& engine)
     : engine_(engine), segment_(make_sealed_memory("weft-segment", segment_size)),
       mapping_(segment_, 0, segment_size, Mapping::Access::read_write), pool_(cells()),
-      directory_(settings::shm_socket_dir.get()), cookie_(random_value<Cookie>()),
+      directory_(settings::shm_socket_dir.get()), cookie_(random_value<uint64_t>()),
       cma_threshold_(settings::shm_cma_threshold.get()), uses_cma_(!settings::shm_disable_cma.get()) {
     mapping_.prefer_local_node(0, segment_size);
     bell_ = reinterpret_cast<Bell*>(mapping_.data()); // NOLINT(*-prefer-member-initializer)
@@ -73,7 +73,7 @@ std::unique_ptr<Link> ShmTransport::dial_text(const std::string& text) {
 bool ShmTransport::introduce(const Fd& socket, size_t link_number, std::span<const int> descriptors) {
     const auto cookie_address = reinterpret_cast<uintptr_t>(&cookie_);
     const bool passed =
-        shm::introduce(socket, {Introduction::expected_magic, link_number, cookie_address, cookie_.told}, descriptors);
+        shm::introduce(socket, {Introduction::expected_magic, link_number, cookie_address, cookie_}, descriptors);
     if (passed)
         congestion_.note_pass();
     else if (congestion_.note_refusal(coarse_now()))
@@ -87,11 +87,8 @@ void ShmTransport::answer_later() noexcept {
         engine_.disturb();
 }
 
-bool ShmTransport::copies_directly(size_t size, bool far) const noexcept {
-    if (!uses_cma() || cma_threshold_ != 0)
-        return uses_cma() && size >= cma_threshold_;
-    // Where it is slow, two of its copies at once still beat cells that go through memory.
-    return kernel_copies_quickly() || (far && size >= 256 << 10 && size < too_large_to_cache);
+bool ShmTransport::copies_directly(size_t size) const noexcept {
+    return uses_cma() && (cma_threshold_ != 0 ? size >= cma_threshold_ : kernel_copies_quickly());
 }
 
 // The kernel fetches lines from another core, or from memory, at half the speed of a pipeline of cells.

@@ -68,10 +68,9 @@ public:
     // To its peers, a forked child's process id is still its parent's.
     bool uses_cma() const noexcept { return uses_cma_ && !inherited(); }
     // Whether a payload is better copied by the kernel than through cells.
-    bool copies_directly(size_t size, bool far) const noexcept;
+    bool copies_directly(size_t size) const noexcept;
     // Whether it would have been quicker to use cells than this copy by the kernel.
     bool cells_would_beat(size_t size, Clock::duration copying) const noexcept;
-    const Cookie& cookie() const noexcept { return cookie_; }
     unsigned polls() const noexcept { return polls_; }
     // False during congestion.
     bool introduce(const Fd& socket, size_t link_number, std::span<const int> descriptors);
@@ -116,7 +115,7 @@ private:
     std::optional<SocketAddress> address_;
     std::unique_ptr<Listener> listener_;
     Birthplace birthplace_;
-    Cookie cookie_;
+    uint64_t cookie_;
     size_t cma_threshold_;
     bool uses_cma_;
     bool may_sleep_ = false;

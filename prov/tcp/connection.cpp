@@ -77,18 +77,15 @@ private:
         exchange_.reset();
         Fd socket = make_socket(peer_.family());
         // Without this, each connection would use up a port for all destinations.
-        const int late_port = 1;
-        checked(setsockopt(socket.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &late_port, sizeof late_port),
-                "set a socket option");
+        tcp::set_option(socket, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
         bind_to(socket, source_);
         bound_ = {};
-        if (::connect(socket.get(), peer_.get(), peer_.size()) != 0 && errno != EINPROGRESS && errno != EINTR)
-            throw_errno("connect");
+        start_connect(socket, peer_);
         source_ = local_address(socket);
         exchange_.emplace(std::move(socket), engine().connector().key());
         socket_watch_.set(exchange_->socket(), EPOLLOUT);
         stage_ = Stage::connecting;
-        dialled_at_ = Clock::now();
+        probe_.emplace(peer_, Clock::now());
     }
 
     void send_acceptance(ConnectionRequest& request, std::string_view data) override {
@@ -108,6 +105,7 @@ private:
         socket_watch_.stop();
         ticker_watch_.stop();
         ticker_ = {};
+        probe_.reset();
         exchange_.reset();
     }
 
@@ -152,9 +150,13 @@ private:
     void check_network() {
         const Time now = Clock::now();
         const milliseconds timeout = peer_timeout();
-        require(stage_ == Stage::connecting ? now - dialled_at_ < timeout
-                                            : vigil_.check(exchange_->socket(), now, timeout) != Vigil::Health::lost,
-                FI_ETIMEDOUT, "connecting timed out (FI_PEER_TIMEOUT_MS); packets may be dropped");
+        const DialProbe::Verdict verdict = probe_->check(exchange_->socket(), now, timeout);
+        if (verdict == DialProbe::Verdict::busy)
+            return open_socket();
+        require(verdict == DialProbe::Verdict::answered
+                    ? vigil_.check(exchange_->socket(), now, timeout) != Vigil::Health::lost
+                    : verdict == DialProbe::Verdict::waiting,
+                FI_ETIMEDOUT, connect_timed_out);
     }
 
     void on_note(Kind kind) {
@@ -183,7 +185,7 @@ private:
     std::string data_;
     Stage stage_ = Stage::connecting;
     unsigned dials_ = 0;
-    Time dialled_at_;
+    std::optional<DialProbe> probe_;
     Vigil vigil_;
     std::optional<Exchange> exchange_;
     Fd ticker_;

@@ -1,8 +1,11 @@
 #include "prov/tcp/flusher.hpp"
 
+#include "prov/tcp/linger.hpp"
 #include "prov/util/base/error.hpp"
 #include "prov/util/os/clock.hpp"
 #include "prov/util/os/thread.hpp"
+
+#include <fcntl.h>
 
 namespace weft::tcp {
 namespace {
@@ -15,6 +18,14 @@ constexpr unsigned max_idle_visits = 8;
 
 // Guarded by fork_mutex().
 Flusher* current = nullptr;
+
+// Another thread may be in the middle of a send, but so may this one, if a signal handler has called exit.
+bool lock_soon(Output& output) noexcept {
+    for (const Time deadline = Clock::now() + milliseconds(100); !output.try_lock(); std::this_thread::yield())
+        if (Clock::now() >= deadline)
+            return false;
+    return true;
+}
 
 } // namespace
 
@@ -41,14 +52,34 @@ void Flusher::Release::operator()(Flusher* flusher) const noexcept {
 }
 
 void Flusher::finish() noexcept {
-    const std::scoped_lock lock(fork_mutex());
-    if (!current || current->birthplace_.inherited())
-        return;
-    current->stop();
-    const std::scoped_lock outputs_lock(current->mutex_);
-    for (Output& output : current->outputs_)
-        if (const std::unique_lock turn(output, std::try_to_lock); turn)
+    Share flusher;
+    if (const std::scoped_lock lock(fork_mutex()); current && !current->birthplace_.inherited()) {
+        ++current->shares_;
+        flusher.reset(current);
+    }
+    if (flusher) {
+        flusher->stop();
+        flusher->hand_to_linger();
+    }
+    Linger::finish();
+}
+
+// For the links of endpoints that the program has not closed.
+void Flusher::hand_to_linger() noexcept {
+    const std::scoped_lock lock(mutex_);
+    for (Output& output : open_) {
+        if (!lock_soon(output))
+            continue;
+        const std::scoped_lock turn(std::adopt_lock, output);
+        try {
+            Fd copy(fcntl(output.socket(), F_DUPFD_CLOEXEC, 0), "keep a socket open until its peer has read it");
+            if (!output.write() || bytes_at_risk(copy) != 0)
+                Linger::keep(std::move(copy), output.surrender());
+        } catch (const std::exception&) {
+            log_exception(nullptr, FI_LOG_EP_CTRL);
             output.write();
+        }
+    }
 }
 
 void Flusher::stop() noexcept {
@@ -61,7 +92,14 @@ void Flusher::stop() noexcept {
         thread_.join();
 }
 
+void Flusher::add(Output& output) noexcept {
+    const std::scoped_lock lock(mutex_);
+    open_.push_back(output);
+}
+
 bool Flusher::enlist(Output& output) noexcept {
+    if (stopped_)
+        return false;
     const std::scoped_lock lock(mutex_);
     if (stopped_)
         return false;
@@ -87,6 +125,7 @@ void Flusher::forget(Output& output) noexcept {
         return;
     const std::scoped_lock lock(mutex_);
     List<Output>::exclude(output);
+    List<Output, OpenTag>::remove(output);
 }
 
 // Returns whether the output needs another visit soon.
@@ -100,6 +139,7 @@ bool Flusher::visit(Output& output) noexcept {
         output.idle_visits = 0;
     if (!attended && !output.empty()) {
         const size_t before = output.size();
+        output.was_flushed = true;
         stuck = !output.write() && output.size() >= before;
     } else if (++output.idle_visits == max_idle_visits) {
         List<Output>::remove(output);

@@ -21,9 +21,11 @@ public:
     using Share = std::unique_ptr<Flusher, Release>;
 
     static Share share();
-    // At exit or unloading: writes out all that is held, and refuses more.
+    // At exit or unloading: refuses to hold more, and waits until what links have written is safe with their peers.
     static void finish() noexcept;
 
+    // Every output is added, and forgotten at its end.
+    void add(Output& output) noexcept;
     // Needs the output's lock. Returns false if nothing may be held, because there can be no thread.
     bool watch(Output& output) noexcept { return (output.enlisted && !stopped_) || enlist(output); }
     void forget(Output& output) noexcept;
@@ -33,11 +35,13 @@ private:
     void run() noexcept;
     bool visit(Output& output) noexcept;
     void stop() noexcept;
+    void hand_to_linger() noexcept;
 
     std::atomic<bool> stopped_{false};
     std::mutex mutex_;
     std::condition_variable changed_;
     List<Output> outputs_;
+    List<Output, OpenTag> open_;
     bool dormant_ = false;
     std::thread thread_;
     size_t shares_ = 0;

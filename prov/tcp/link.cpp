@@ -1,3 +1,4 @@
+#include "prov/tcp/linger.hpp"
 #include "prov/tcp/transport.hpp"
 
 #include <sys/epoll.h>
@@ -14,14 +15,15 @@ constexpr ssize_t long_read = 1024;
 
 } // namespace
 
-TcpLink::TcpLink(TcpTransport& transport, Fd socket, Stage stage)
+TcpLink::TcpLink(TcpTransport& transport, Fd socket, Stage stage, std::unique_ptr<DialProbe> probe)
     : Link(link_traits), transport_(transport), engine_(transport.engine()), socket_(std::move(socket)),
       output_(socket_.get()), input_(engine_, *this), watch_(engine_.reactor(), *this), stage_(stage),
-      opened_at_(coarse_now()) {
+      probe_(std::move(probe)) {
     if (connected())
         feed_ = transport.feed(socket_, *this);
     update_watch();
     transport.add(*this);
+    transport.flusher().add(output_);
 }
 
 TcpLink::~TcpLink() {
@@ -30,6 +32,10 @@ TcpLink::~TcpLink() {
     // Ending the feed may read ahead for other links.
     if (feed_)
         engine_.disturb();
+    feed_.reset();
+    watch_.stop();
+    if (said_goodbye_ && output_.error() == 0)
+        Linger::keep(std::move(socket_), output_.surrender());
 }
 
 std::array<char, 64> TcpLink::origin() const noexcept {
@@ -42,7 +48,6 @@ void TcpLink::update_watch() {
 }
 
 bool TcpLink::write() noexcept {
-    burst_ = transport_.polls();
     streaming_ &= input_.mid_bulk();
     transport_.note_written(*this);
     if (output_.write())
@@ -57,10 +62,18 @@ void TcpLink::wait_for_room() noexcept {
     transport_.flusher().watch(output_);
 }
 
-void TcpLink::flush() noexcept {
+void TcpLink::note_poll() noexcept {
+    for (HoldBalance* balance : {&sends_, &acknowledgements_})
+        if (balance->is_open())
+            balance->close(Clock::now());
+}
+
+bool TcpLink::flush() noexcept {
     const std::scoped_lock turn(output_);
-    if (!output_.empty())
+    const bool held = !output_.empty();
+    if (held)
         write_if_room();
+    return held;
 }
 
 size_t TcpLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/) noexcept {
@@ -94,23 +107,47 @@ void TcpLink::push(Urgency urgency) noexcept {
         transport_.flusher().watch(output_);
         return;
     }
-    // A program that sends now and then, without polling, has no burst.
-    bool hold = urgency == Urgency::relaxed;
-    if (urgency == Urgency::prompt) {
-        const Time now = coarse_now();
-        hold = std::exchange(burst_time_, now) == now && burst_ == transport_.polls();
+    if (std::exchange(output_.was_flushed, false)) [[unlikely]] {
+        sends_.forfeit();
+        acknowledgements_.forfeit();
     }
-    if (hold && output_.size() < Output::merge_limit && transport_.flusher().watch(output_))
-        return transport_.hold(*this);
+    if (urgency == Urgency::acknowledgement)
+        return hold_or_write(acknowledgements_);
+    if (acknowledgements_.is_open()) {
+        acknowledgements_.note_merge();
+        acknowledgements_.close(Clock::now());
+    }
+    if (urgency == Urgency::prompt && std::exchange(burst_, transport_.polls()) == transport_.polls())
+        return hold_or_write(sends_);
+    if (urgency != Urgency::more || !hold())
+        write();
+}
+
+void TcpLink::hold_or_write(HoldBalance& balance) noexcept {
+    if (balance.is_open())
+        balance.note_merge();
+    else
+        balance.open(Clock::now());
+    if (balance.holds() && hold())
+        return;
+    const Time start = Clock::now();
     write();
-    // What a poll writes doesn't make the program's next send wait.
-    if (urgency == Urgency::now)
-        burst_ = 0;
+    balance.exclude(Clock::now() - start);
+    transport_.flush_at_next_poll(*this);
+}
+
+bool TcpLink::hold() noexcept {
+    if (output_.size() >= Output::merge_limit || !transport_.flusher().watch(output_))
+        return false;
+    transport_.flush_at_next_poll(*this);
+    engine_.disturb();
+    return true;
 }
 
 void TcpLink::say_goodbye() noexcept {
     if (!connected())
         return;
+    said_goodbye_ = true;
     const std::scoped_lock turn(output_);
     output_.say_goodbye();
     output_.write();
@@ -170,6 +207,8 @@ bool TcpLink::read(bool ask_first) noexcept {
         const ssize_t size = receive(pieces);
         if (size < 0 && (errno == EAGAIN || errno == EINTR))
             break;
+        if (output_.surrendered()) [[unlikely]]
+            return worked;
         worked = true;
         if (size <= 0) {
             report_end(size == 0 ? 0 : errno);
@@ -200,10 +239,15 @@ void TcpLink::report_end(int error) noexcept {
 bool TcpLink::check(Time now, milliseconds timeout) noexcept {
     if (!connected())
         finish_connect();
-    if (!connected()) {
-        if (now - opened_at_ >= timeout)
-            engine_.on_down(*this, FI_ETIMEDOUT, "connecting timed out (FI_PEER_TIMEOUT_MS); packets may be dropped");
-        return true;
+    if (probe_ && session->error == 0) {
+        const DialProbe::Verdict verdict = probe_->check(socket_, now, timeout);
+        if (verdict == DialProbe::Verdict::busy)
+            engine_.on_down(*this, FI_EAGAIN, "its backlog is full");
+        else if (verdict == DialProbe::Verdict::timed_out)
+            engine_.on_down(*this, FI_ETIMEDOUT, connect_timed_out);
+        if (verdict != DialProbe::Verdict::answered || !connected())
+            return true;
+        probe_.reset();
     }
     using Health = Vigil::Health;
     const Health health = vigil_.check(socket_, now, timeout);

@@ -1,8 +1,11 @@
-// One TCP connection. The first send after a poll is written at once; the rest of its burst are merged.
+// One TCP connection. The first send after a poll is written at once. The rest of its burst, and acknowledgements, are
+// held for the next poll or send if the link has earned that.
 #pragma once
 
+#include "prov/tcp/hold_balance.hpp"
 #include "prov/tcp/input.hpp"
 #include "prov/tcp/output.hpp"
+#include "prov/tcp/probe.hpp"
 #include "prov/tcp/ring.hpp"
 #include "prov/tcp/socket.hpp"
 
@@ -26,7 +29,8 @@ public:
 
     enum class Stage : uint8_t { connecting, connected };
 
-    TcpLink(TcpTransport& transport, Fd socket, Stage stage);
+    // `probe` is null for a link that has been accepted.
+    TcpLink(TcpTransport& transport, Fd socket, Stage stage, std::unique_ptr<DialProbe> probe);
     ~TcpLink() override;
 
     bool connected() const noexcept override { return stage_ == Stage::connected; }
@@ -62,7 +66,10 @@ public:
     // The same, when there is no sign of input. Trying finds a small message soonest, but locks the socket against
     // the kernel, which slows a stream.
     bool poll() noexcept { return read(streaming_); }
-    void flush() noexcept;
+    // Returns whether anything was held.
+    bool flush() noexcept;
+    // The program has polled.
+    void note_poll() noexcept;
     // Returns whether the link needs another check.
     bool check(Time now, milliseconds timeout) noexcept;
     // For closing: discards input, writes what it can, and returns how many bytes are not yet safe.
@@ -79,6 +86,8 @@ private:
     bool write() noexcept;
     bool write_if_room() noexcept { return !waiting_for_room_ && write(); }
     void wait_for_room() noexcept;
+    void hold_or_write(HoldBalance& balance) noexcept;
+    bool hold() noexcept;
 
     TcpTransport& transport_;
     Engine& engine_;
@@ -91,11 +100,14 @@ private:
     Stage stage_;
     bool waiting_for_room_ = false;
     bool streaming_ = false;
-    Vigil vigil_;
-    // When it last wrote: in which poll, and by the coarse clock.
+    bool said_goodbye_ = false;
+    // The poll after which the program last sent.
     uint64_t burst_ = 0;
-    Time burst_time_;
-    Time opened_at_;
+    HoldBalance sends_;
+    HoldBalance acknowledgements_;
+    Vigil vigil_;
+    // Until the dial has been answered.
+    std::unique_ptr<DialProbe> probe_;
 };
 
 } // namespace weft::tcp

@@ -1,5 +1,7 @@
 #include "prov/tcp/output.hpp"
 
+#include "prov/tcp/socket.hpp"
+
 #include <cerrno>
 #include <new>
 #include <sched.h>
@@ -39,6 +41,15 @@ void Output::shrink() noexcept {
     }
 }
 
+Output::Unsent Output::surrender() noexcept {
+    append_trailers();
+    const Bytes bytes(buffer_.get() + head_, size());
+    head_ = tail_ = capacity_ = 0;
+    error_ = ESHUTDOWN;
+    surrendered_ = true;
+    return {std::move(buffer_), bytes};
+}
+
 void Output::append_trailers() noexcept {
     if ((!acknowledgement_ && !goodbye_) || (capacity_ - tail_ < spare && !make_room(0)))
         return;
@@ -61,7 +72,7 @@ size_t Output::send(Bytes more) noexcept {
     if (error_ == 0)
         sent = more.empty() ? ::send(socket_, pieces[0].iov_base, size(), MSG_NOSIGNAL)
                             : sendmsg(socket_, &message, MSG_NOSIGNAL);
-    if (sent < 0 && errno != EAGAIN && errno != EINTR && errno != ENOBUFS && errno != ENOMEM)
+    if (sent < 0 && !is_transient(errno))
         error_ = errno;
     const size_t taken = error_ != 0 ? size() + more.size() : static_cast<size_t>(std::max<ssize_t>(sent, 0));
     const size_t of_held = std::min(taken, size());

@@ -9,8 +9,15 @@
 
 namespace weft::tcp {
 
-class Output : public Hook<> {
+struct OpenTag;
+
+class Output : public Hook<>, public Hook<OpenTag> {
 public:
+    struct Unsent {
+        OwnedBytes buffer;
+        Bytes bytes;
+    };
+
     // Held records are written once there are this many bytes. With one more frame they still fit 256 KiB.
     static constexpr size_t merge_limit = 236 << 10;
 
@@ -23,7 +30,10 @@ public:
     bool try_lock() noexcept { return !owned_.test_and_set(std::memory_order_acquire); }
     void unlock() noexcept { owned_.clear(std::memory_order_release); }
 
-    // These two need no lock.
+    // These need no lock.
+    int socket() const noexcept { return socket_; }
+    // Whether Linger has the socket, and may be discarding its input.
+    bool surrendered() const noexcept { return surrendered_.load(); }
     uint64_t position() const noexcept { return position_.load(std::memory_order_relaxed); }
     uint64_t departed() const noexcept { return departed_.load(std::memory_order_relaxed); }
 
@@ -59,10 +69,14 @@ public:
     int error() const noexcept { return error_; }
     // Gives a large buffer back.
     void shrink() noexcept;
+    // Gives up what is held. Nothing departs afterwards.
+    Unsent surrender() noexcept;
 
     // The Flusher's own.
     uint64_t writes() const noexcept { return writes_; }
     bool enlisted = false;
+    // It has written what the link was holding. The link resets this.
+    bool was_flushed = false;
     uint64_t writes_at_last_visit = 0;
     unsigned idle_visits = 0;
 
@@ -78,6 +92,7 @@ private:
     void note_departure() noexcept;
 
     std::atomic_flag owned_;
+    std::atomic<bool> surrendered_{false};
     int socket_;
     int error_ = 0;
     OwnedBytes buffer_;

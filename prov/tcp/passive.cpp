@@ -1,5 +1,6 @@
 #include "prov/tcp/passive.hpp"
 
+#include "prov/tcp/probe.hpp"
 #include "prov/util/api/domain.hpp"
 #include "prov/util/os/listener.hpp"
 #include "src/log.hpp"
@@ -56,6 +57,7 @@ private:
             place->place = place;
             hear(*place);
         });
+        listener_->add_socket(listen_for_probes(listener_->socket()));
     }
 
     Time expire(Time now) noexcept override {

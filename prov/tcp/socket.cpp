@@ -16,8 +16,12 @@
 namespace weft::tcp {
 namespace {
 
-void set_option(const Fd& socket, int level, int name, int value) {
-    checked(setsockopt(socket.get(), level, name, &value, sizeof value), "set a socket option");
+// All zeros if the kernel won't say.
+tcp_info info_of(const Fd& socket) noexcept {
+    tcp_info info{};
+    socklen_t size = sizeof info;
+    getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
+    return info;
 }
 
 SockAddr ask_address(const Fd& socket, decltype(getsockname) ask) noexcept {
@@ -41,6 +45,10 @@ std::pair<int, int> port_range(const SockAddr& address) {
 
 milliseconds peer_timeout() noexcept {
     return milliseconds(settings::peer_timeout_ms.get());
+}
+
+void set_option(const Fd& socket, int level, int name, int value) {
+    checked(setsockopt(socket.get(), level, name, &value, sizeof value), "set a socket option");
 }
 
 Fd make_socket(int family) {
@@ -82,11 +90,9 @@ Bound bind_listener(SockAddr address) {
     return {std::move(socket), name};
 }
 
-Fd start_connect(const SockAddr& peer) {
-    Fd socket = make_socket(peer.family());
+void start_connect(const Fd& socket, const SockAddr& peer) {
     if (connect(socket.get(), peer.get(), peer.size()) != 0 && errno != EINPROGRESS && errno != EINTR)
         throw_errno("connect");
-    return socket;
 }
 
 int connect_result(const Fd& socket) noexcept {
@@ -96,6 +102,12 @@ int connect_result(const Fd& socket) noexcept {
     int error = 0;
     socklen_t size = sizeof error;
     return getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size) == 0 ? error : errno;
+}
+
+bool is_answered(const Fd& socket) noexcept {
+    // The SYN counts as a byte.
+    const tcp_info info = info_of(socket);
+    return info.tcpi_bytes_acked > 1 || info.tcpi_unacked == 0;
 }
 
 bool has_input(const Fd& socket) noexcept {
@@ -120,13 +132,11 @@ std::array<char, 64> peer_host(const Fd& socket) noexcept {
 
 Vigil::Health Vigil::check(const Fd& socket, Time now, milliseconds timeout) noexcept {
     int queued = 0;
-    tcp_info info{};
-    socklen_t size = sizeof info;
-    if (ioctl(socket.get(), SIOCOUTQ, &queued) != 0 || queued == 0 ||
-        getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0) {
+    if (ioctl(socket.get(), SIOCOUTQ, &queued) != 0 || queued == 0) {
         *this = {};
         return Health::idle;
     }
+    const tcp_info info = info_of(socket);
     // This also finds packets that vanish in one direction only. Before Linux 5.4 the window reads as 0.
     const bool moved = std::exchange(bytes_acknowledged_, info.tcpi_bytes_acked) != info.tcpi_bytes_acked;
     if (info.tcpi_unacked == 0 || info.tcpi_snd_wnd < info.tcpi_snd_mss)
@@ -153,8 +163,12 @@ size_t bytes_at_risk(const Fd& socket) noexcept {
     const SockAddr peer = peer_address(socket);
     if (peer.family() == AF_UNSPEC)
         return 0;
-    // Within a host what has been sent has arrived, and its acknowledgement may be delayed by 40 ms.
-    const bool local = peer.is_loopback() || std::ranges::equal(peer.host(), local_address(socket).host());
+    // Within a host what has been sent has arrived, unless the path is shaped or drops packets. Its acknowledgement
+    // may be delayed by 40 ms.
+    constexpr uint32_t longest_unshaped_rtt_us = 200;
+    const tcp_info info = info_of(socket);
+    const bool local = (peer.is_loopback() || std::ranges::equal(peer.host(), local_address(socket).host())) &&
+                       info.tcpi_min_rtt <= longest_unshaped_rtt_us && info.tcpi_total_retrans == 0;
     int bytes = 0;
     return ioctl(socket.get(), local ? SIOCOUTQNSD : SIOCOUTQ, &bytes) == 0 ? static_cast<size_t>(bytes) : 0;
 }

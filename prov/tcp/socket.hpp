@@ -6,10 +6,18 @@
 #include "prov/util/os/fd.hpp"
 
 #include <array>
+#include <cerrno>
 
 namespace weft::tcp {
 
 milliseconds peer_timeout() noexcept;
+
+// Whether a send or receive that has failed with this may be tried again.
+inline bool is_transient(int error) noexcept {
+    return error == EAGAIN || error == EINTR || error == ENOBUFS || error == ENOMEM;
+}
+
+void set_option(const Fd& socket, int level, int name, int value);
 
 // Non-blocking, and neither bound nor connected.
 Fd make_socket(int family);
@@ -25,14 +33,16 @@ struct Bound {
 Bound bind_listener(SockAddr address);
 
 // The connection may still be under way.
-Fd start_connect(const SockAddr& peer);
+void start_connect(const Fd& socket, const SockAddr& peer);
 
 // 0 once connected, EINPROGRESS until then, or why it failed.
 int connect_result(const Fd& socket) noexcept;
 
-// Of family AF_UNSPEC if there is none.
+// Whether the socket is connected, and the peer's kernel has taken all that was written, or some of it.
+bool is_answered(const Fd& socket) noexcept;
 // Also true if the socket has ended or failed.
 bool has_input(const Fd& socket) noexcept;
+// Of family AF_UNSPEC if there is none.
 SockAddr local_address(const Fd& socket) noexcept;
 SockAddr peer_address(const Fd& socket) noexcept;
 // For the log. It needs no allocation.

@@ -1,7 +1,5 @@
 #include "prov/tcp/transport.hpp"
 
-#include "src/log.hpp"
-
 #include <thread>
 
 namespace weft::tcp {
@@ -20,12 +18,13 @@ Name TcpTransport::listen(const Name& wanted) {
     Name name = to_name(bound.address);
     listener_ = std::make_unique<Listener>(engine_.provider(), engine_.reactor(), std::move(bound.socket),
                                            [this](Fd socket) { engine_.on_accepted(adopt(std::move(socket))); });
+    listener_->add_socket(listen_for_probes(listener_->socket()));
     family_ = bound.address.family();
     return name;
 }
 
 std::unique_ptr<Link> TcpTransport::adopt(Fd socket) {
-    return std::make_unique<TcpLink>(*this, std::move(socket), TcpLink::Stage::connected);
+    return std::make_unique<TcpLink>(*this, std::move(socket), TcpLink::Stage::connected, nullptr);
 }
 
 std::unique_ptr<Link> TcpTransport::dial(const Name& peer, unsigned /*attempt*/) {
@@ -33,12 +32,13 @@ std::unique_ptr<Link> TcpTransport::dial(const Name& peer, unsigned /*attempt*/)
     require(address.family() == family_, FI_EHOSTUNREACH,
             family_ == AF_INET ? "the address families differ: it has IPv6, and this endpoint IPv4"
                                : "the address families differ: it has IPv4, and this endpoint IPv6");
-    Fd socket = start_connect(address);
+    Fd socket = make_socket(address.family());
+    start_connect(socket, address);
     errno = connect_result(socket);
     if (errno != 0 && errno != EINPROGRESS)
         throw_errno("connect");
     const TcpLink::Stage stage = errno == 0 ? TcpLink::Stage::connected : TcpLink::Stage::connecting;
-    return std::make_unique<TcpLink>(*this, std::move(socket), stage);
+    return std::make_unique<TcpLink>(*this, std::move(socket), stage, std::make_unique<DialProbe>(address, coarse_now()));
 }
 
 void TcpTransport::add(TcpLink& link) noexcept {
@@ -53,11 +53,6 @@ void TcpTransport::remove(TcpLink& link) noexcept {
     List<TcpLink, SuspectTag>::exclude(link);
     if (last_heard_ == &link)
         hot_ = last_heard_ = nullptr;
-}
-
-void TcpTransport::hold(TcpLink& link) noexcept {
-    held_.include(link);
-    engine_.disturb();
 }
 
 void TcpTransport::note_written(TcpLink& link) noexcept {
@@ -91,9 +86,15 @@ bool TcpTransport::read_hot() noexcept {
 }
 
 bool TcpTransport::catch_up() noexcept {
-    bool worked = !held_.empty();
-    while (!held_.empty())
-        held_.pop_front().flush();
+    bool worked = false;
+    for (TcpLink& link : held_) {
+        // A send that polls for credit says nothing about what the program does after its burst.
+        if (!engine_.is_submitting()) {
+            link.note_poll();
+            List<TcpLink, HeldTag>::remove(link);
+        }
+        worked |= link.flush();
+    }
     // The next send starts a new burst.
     ++polls_;
     // Each either stays off the list or goes to its end.
@@ -121,20 +122,20 @@ bool TcpTransport::arm() noexcept {
     return (!ring_ || ring_->arm()) && held_.empty() && stalled_.empty();
 }
 
+// Linger takes over what is left. Waiting while bytes move only serves a process that next ends without calling exit.
 void TcpTransport::drain() noexcept {
     listener_.reset();
-    const Time deadline = Clock::now() + milliseconds(950);
-    for (std::chrono::microseconds pause(50);;
-         pause = std::min<std::chrono::microseconds>(2 * pause, milliseconds(4))) {
-        size_t unsafe = 0;
+    const Time start = Clock::now();
+    Time moved_at = start;
+    for (size_t before = SIZE_MAX;; std::this_thread::sleep_for(std::chrono::microseconds(200))) {
+        size_t at_risk = 0;
         for (TcpLink& link : links_)
-            unsafe += link.drain();
-        if (unsafe == 0)
+            at_risk += link.drain();
+        const Time now = Clock::now();
+        if (std::exchange(before, at_risk) != at_risk)
+            moved_at = now;
+        if (at_risk == 0 || now - moved_at >= milliseconds(50) || now - start >= milliseconds(900))
             return;
-        if (Clock::now() >= deadline)
-            return notice(engine_.provider(), FI_LOG_EP_CTRL,
-                          "closed an endpoint with %zu bytes that its peers had not taken, and may never get", unsafe);
-        std::this_thread::sleep_for(pause);
     }
 }
 

@@ -43,7 +43,7 @@ public:
     uint64_t polls() const noexcept { return polls_; }
     void add(TcpLink& link) noexcept;
     void remove(TcpLink& link) noexcept;
-    void hold(TcpLink& link) noexcept;
+    void flush_at_next_poll(TcpLink& link) noexcept { held_.include(link); }
     void retry_soon(TcpLink& link) noexcept { stalled_.include(link); }
     void note_written(TcpLink& link) noexcept;
     void note_input(TcpLink& link, bool may_turn_hot) noexcept;

@@ -129,10 +129,10 @@ public:
 
     int fd() const noexcept override { return reactor_.fd(); }
 
-    void allow_sleep() override {
-        const std::scoped_lock lock(mutex());
-        may_sleep_ = true;
-        outlet_->completions().arm();
+    bool arm() noexcept override {
+        if (const std::scoped_lock lock(mutex()); !std::exchange(may_sleep_, true))
+            outlet_->completions().arm();
+        return DatagramEndpoint::arm();
     }
 
 private:

@@ -29,6 +29,7 @@ void check_sizes(void), check_unexpected(void), check_order(void), check_ssend(v
 void check_flood(void), check_trunc(void), check_threads(void);
 void check_wildcards(void), check_anyorder(void), check_probe(void), check_mprobe(void), check_cancel(void);
 void check_testsome(void);
+void check_gather(void), check_early(void), check_pipeline(void);
 void check_collectives(void);
 void check_fence(void), check_lock(void), check_accumulate(void), check_cas(void);
 void measure_speed(void), exchange_near(void), exchange_far(void), exchange_forever(void);

@@ -135,6 +135,7 @@ int Av::remove(fi_addr_t* addresses, size_t count, uint64_t flags) {
     bool all_known = true;
     for (const fi_addr_t address : std::span(addresses, count))
         all_known &= table_.remove(without_context(address));
+    domain().roster().wake_sources();
     require(all_known, FI_EINVAL, "an address to remove is not in the address vector");
     return 0;
 }

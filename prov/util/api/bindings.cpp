@@ -57,13 +57,26 @@ void Bindings::fill(Inbox& inbox) const noexcept {
     inbox.remote_writes = remote_writes.get();
 }
 
+std::array<Waitable*, 8> Bindings::all() const noexcept {
+    return {transmit.queue.get(), receive.queue.get(), sends.get(),        reads.get(),
+            writes.get(),         receives.get(),      remote_reads.get(), remote_writes.get()};
+}
+
+void Bindings::choose_locks(OptionalMutex& endpoint) const {
+    if (std::ranges::any_of(all(), [](const Waitable* waitable) { return waitable && waitable->has_wait_set(); }))
+        endpoint.make_needed();
+    for (Cq* queue : {transmit.queue.get(), receive.queue.get()})
+        if (queue && endpoint.needed())
+            queue->make_locked();
+}
+
 std::vector<Waitable::Attachment> Bindings::attach(Domain& domain, Pollable& source) const {
     std::vector<Waitable::Attachment> attachments;
-    for (Waitable* waitable : std::initializer_list<Waitable*>{
-             transmit.queue.get(), receive.queue.get(), sends.get(), reads.get(), writes.get(), receives.get(),
-             remote_reads.get(), remote_writes.get(), domain.progress_thread()})
+    for (Waitable* waitable : all())
         if (waitable)
             attachments.emplace_back(*waitable, source);
+    if (Waitable* thread = domain.progress_thread())
+        attachments.emplace_back(*thread, source);
     return attachments;
 }
 

@@ -30,8 +30,15 @@ struct Bindings {
     Outbox outbox() const noexcept { return {transmit.queue.get(), sends.get(), reads.get(), writes.get()}; }
     uint64_t always_reported() const noexcept { return transmit.queue && !transmit.selective ? FI_COMPLETION : 0; }
     void fill(Inbox& inbox) const noexcept;
+    // A wait set belongs to the fabric, so any thread may drive the endpoint through it. An endpoint that is locked needs
+    // queues that are.
+    void choose_locks(OptionalMutex& endpoint) const;
     // Makes each of them, and the domain's thread, drive `source`.
     std::vector<Waitable::Attachment> attach(Domain& domain, Pollable& source) const;
+
+private:
+    // Any of them may be null.
+    std::array<Waitable*, 8> all() const noexcept;
 };
 
 } // namespace weft

@@ -50,12 +50,12 @@ int Cntr::wait_for(uint64_t threshold, int timeout_ms) {
     const uint64_t errors_before = errors();
     const bool unread = errors_before > errors_read_;
     const auto failed = [&] { return unread || errors() != errors_before; };
-    wait(timeout_ms, [&] { return value() >= threshold || failed(); });
+    const int result = wait(timeout_ms, [&] { return value() >= threshold || failed(); });
     mark_seen();
     if (value() >= threshold)
         return 0;
     if (!failed())
-        return -FI_ETIMEDOUT;
+        return result;
     errors_read_ = errors();
     return -FI_EAVAIL;
 }

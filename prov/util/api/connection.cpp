@@ -128,6 +128,7 @@ int Connection::accept(const void* data, size_t size) {
 
 int Connection::shut_down(uint64_t flags) {
     require(flags == 0, FI_EBADFLAGS, "fi_shutdown takes no flags");
+    require_state(!path().inherited, inherited_endpoint);
     {
         const Engine::Entry entry(engine());
         require(state_ != State::idle, FI_EOPBADSTATE, "the endpoint is not connected");

@@ -60,7 +60,7 @@ SharedTransmit::SharedTransmit(Domain& domain, void* context) noexcept
 
 SharedReceive::SharedReceive(Domain& domain, const fi_rx_attr* attr, void* context)
     : Endpoint(domain, FI_CLASS_SRX_CTX, context, 0, attr ? attr->op_flags : 0),
-      mutex_(domain.locked()), inbox_{&mailbox_} {
+      inbox_{&mailbox_} {
     set_path({.inbox = &inbox_,
               .mutex = &mutex_,
               .directed = directed_kinds(attr && attr->caps != 0 ? attr->caps : domain.caps()),
@@ -72,6 +72,7 @@ int SharedReceive::bind(::fid& other, uint64_t flags) {
     const std::scoped_lock lock(mutex_);
     require(members_.empty(), FI_EOPBADSTATE, "an endpoint that shares this context is enabled already");
     require(bindings_.bind(*this, other, flags), FI_EINVAL, "that kind of object can't be bound here");
+    bindings_.choose_locks(mutex_);
     choose_queue();
     return 0;
 }

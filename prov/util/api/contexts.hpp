@@ -57,7 +57,8 @@ private:
     void on_posted() noexcept override;
     void choose_queue() noexcept;
 
-    OptionalMutex mutex_;
+    // Even under FI_THREAD_DOMAIN, one member may be enabled or closed while another is polled.
+    OptionalMutex mutex_{true};
     Mailbox mailbox_;
     // For the receives that end without a message.
     Inbox inbox_;

@@ -32,8 +32,7 @@ constexpr fi_ops_cq cq_ops{
 
 Cq::Cq(Domain& domain, fi_cq_attr& attr, void* context)
     : fid_cq{make_fid<Cq>(FI_CLASS_CQ, context), abi_table(cq_ops)}, InDomain(domain),
-      CompletionQueue(attr.format, attr.wait_obj, WaitSet::named(attr.wait_obj, attr.wait_set), domain.locked()),
-      domain_locked_(domain.locked()) {
+      CompletionQueue(attr.format, attr.wait_obj, WaitSet::named(attr.wait_obj, attr.wait_set), domain.locked()) {
     require((attr.flags & ~FI_AFFINITY) == 0, FI_EBADFLAGS, "unknown flags for a completion queue");
     require(attr.wait_obj == FI_WAIT_NONE || attr.wait_cond == FI_CQ_COND_NONE ||
                 attr.wait_cond == FI_CQ_COND_THRESHOLD,
@@ -47,7 +46,7 @@ Cq::Cq(Domain& domain, fi_cq_attr& attr, void* context)
         return -FI_EINVAL;
     // Entries that are waiting need no poll, which may be a system call; but input must not starve behind them.
     constexpr unsigned most_skips = 16;
-    if (count == 0 || domain_locked_ || !has_successes(count) || ++skips_ % most_skips == 0)
+    if (count == 0 || is_locked() || !has_successes(count) || ++skips_ % most_skips == 0)
         progress();
     return read(buffer, count, sources);
 }

@@ -19,7 +19,6 @@ public:
     bool pending() noexcept override;
 
 private:
-    bool domain_locked_;
     unsigned skips_ = 0;
     // A signal ends every wait in progress, or else the next one.
     std::atomic<uint64_t> signals_{0};

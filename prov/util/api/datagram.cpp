@@ -127,6 +127,7 @@ int DatagramEndpoint::get_name(void* address, size_t* size) {
 void DatagramEndpoint::enable() {
     require(static_cast<bool>(resources_.av), FI_ENOAV, "no address vector is bound");
     resources_.complete(bindings_, caps_);
+    bindings_.choose_locks(mutex());
     const DataPath path{.outbox = &outbox_,
                         .inbox = &inbox_,
                         .mutex = &mutex(),
@@ -158,7 +159,7 @@ std::optional<size_t> DatagramEndpoint::size_limit(int option) const noexcept {
 
 int DatagramEndpoint::join(const void* address, uint64_t flags, fid_mc** group, void* context) {
     require((flags & ~(FI_SEND | FI_RECV)) == 0, FI_EBADFLAGS, "fi_join takes only FI_SEND and FI_RECV");
-    require(enabled(), FI_EOPBADSTATE, "the endpoint is not enabled");
+    require_state(enabled(), "the endpoint is not enabled");
     require(event_queue(), FI_ENOEQ, "no event queue is bound");
     const uint64_t named = caps_ & (FI_SEND | FI_RECV);
     const uint64_t allowed = named != 0 ? named : FI_SEND | FI_RECV;

@@ -23,7 +23,7 @@ public:
     int get_name(void* address, size_t* size) final;
     int join(const void* address, uint64_t flags, fid_mc** group, void* context) final;
     void progress() noexcept final;
-    bool arm() noexcept final;
+    bool arm() noexcept override;
 
 protected:
     DatagramEndpoint(Domain& domain, const fi_info& info, size_t max_payload, void* context);

@@ -1,6 +1,8 @@
 // An endpoint's control calls.
 #include "prov/util/api/endpoint.hpp"
 
+#include "src/log.hpp"
+
 namespace weft {
 namespace {
 
@@ -81,6 +83,12 @@ Endpoint::Endpoint(Domain& domain, size_t fclass, void* context, uint64_t transm
 
 Endpoint::~Endpoint() = default;
 
+void Endpoint::refuse_state(const char* complaint) const {
+    if (path_.inherited)
+        notice(provider(), subsys, "%s", inherited_endpoint);
+    refuse(FI_EOPBADSTATE, path_.inherited ? inherited_endpoint : complaint);
+}
+
 void Endpoint::set_path(const DataPath& path) noexcept {
     path_ = path;
     for (Endpoint* alias : aliases_)
@@ -89,6 +97,7 @@ void Endpoint::set_path(const DataPath& path) noexcept {
 
 void Endpoint::open_on(Engine& engine, DataPath path, std::optional<size_t> transmit, std::optional<size_t> receive,
                        uint64_t caps) {
+    bindings_.choose_locks(engine.mutex());
     path.engine = &engine;
     path.mutex = &engine.mutex();
     path.directed = is_connection() ? 0 : directed_kinds(caps);
@@ -135,6 +144,7 @@ uint64_t& Endpoint::default_flags(uint64_t direction) {
 int Endpoint::control(int command, void* argument) {
     switch (command) {
     case FI_ENABLE:
+        require_state(!path_.inherited, inherited_endpoint);
         if (!enabled())
             enable();
         return 0;
@@ -163,7 +173,7 @@ int Endpoint::control(int command, void* argument) {
 }
 
 ssize_t Endpoint::cancel(void* context) {
-    require(enabled(), FI_EOPBADSTATE, "the endpoint is not enabled");
+    require_state(enabled(), "the endpoint is not enabled");
     if (!context || domain().triggers().cancel(context))
         return 0;
     {

@@ -35,6 +35,8 @@ struct DataPath {
     // Whether receives need no lock and are plain, given FI_COMPLETION if `needed_receive_flags` has it.
     bool direct_receives = false;
     uint64_t needed_receive_flags = 0;
+    // The rest is empty, because the endpoint belongs to the parent of this process.
+    bool inherited = false;
     // Whether a null receive buffer is taken as one of no size, and not refused. libfabric's fi_shared_ctx posts them.
     bool null_buffer_is_empty = false;
 };
@@ -47,6 +49,11 @@ public:
     virtual ~Endpoint();
 
     const DataPath& path() const noexcept { return path_; }
+    // Throws FI_EOPBADSTATE unless `ready`.
+    void require_state(bool ready, const char* complaint) const {
+        if (!ready) [[unlikely]]
+            refuse_state(complaint);
+    }
     // For the calls that take no flags.
     uint64_t transmit_flags() const noexcept { return transmit_flags_ | path_.always_reported; }
     uint64_t receive_flags() const noexcept { return receive_flags_; }
@@ -121,6 +128,7 @@ protected:
 private:
     class Alias;
 
+    [[noreturn]] void refuse_state(const char* complaint) const;
     uint64_t& default_flags(uint64_t direction);
     ssize_t submit(const Request& request) noexcept;
     ssize_t post(const ReceiveRequest& request) noexcept;
@@ -133,6 +141,7 @@ private:
     std::vector<Endpoint*> aliases_;
     std::vector<Waitable::Attachment> attachments_;
     Pollable* enrolled_ = nullptr;
+    ForkHandler fork_handler_{[](void* path) noexcept { *static_cast<DataPath*>(path) = {.inherited = true}; }, &path_};
 };
 
 inline constexpr uint64_t transmit_op_flags = FI_COMPLETION | FI_MORE | FI_INJECT | FI_INJECT_COMPLETE |

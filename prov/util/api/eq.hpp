@@ -46,6 +46,7 @@ private:
         void* context = nullptr;
     };
 
+    void report_inherited() noexcept override { push_error(fid, nullptr, FI_EOPBADSTATE, inherited_endpoint); }
     template <class Make>
     void add(Make make) noexcept;
     ssize_t take(uint32_t* type, void* buffer, size_t size, uint64_t flags) noexcept;

@@ -265,7 +265,6 @@ bool PassiveEndpoint::arm() noexcept {
 }
 
 void PassiveEndpoint::allow_sleep() {
-    const std::scoped_lock lock(mutex());
     reactor_.allow_sleep();
 }
 

@@ -29,7 +29,7 @@ void fill(Buffers& buffers, const fi_ioc* pieces, size_t count, size_t element) 
 
 void begin(Request& request, const Endpoint& endpoint, wire::Kind kind, uint64_t flags, fi_addr_t address,
            void* context, uint64_t data) {
-    require(endpoint.path().outbox, FI_EOPBADSTATE, "the endpoint is not enabled, or can't transmit");
+    endpoint.require_state(endpoint.path().outbox, "the endpoint is not enabled, or can't transmit");
     request.kind = kind;
     request.flags = flags;
     request.to = endpoint.destination(address);
@@ -78,7 +78,7 @@ Request send_request(const Endpoint& endpoint, const fi_msg_tagged& message, uin
 
 ReceiveRequest receive_request(const Endpoint& endpoint, const fi_msg_tagged& message, uint64_t kind, uint64_t flags) {
     const DataPath& path = endpoint.path();
-    require(path.inbox, FI_EOPBADSTATE, "the endpoint is not enabled, or can't receive");
+    endpoint.require_state(path.inbox, "the endpoint is not enabled, or can't receive");
     ReceiveRequest request;
     request.filter = {message.tag, message.ignore, FI_ADDR_UNSPEC};
     request.flags = flags | kind;

@@ -27,7 +27,7 @@ WaitSet::WaitSet(Fabric& fabric, const fi_wait_attr& attr)
 int WaitSet::wait_for_member(int timeout_ms) {
     // Asking a counter resets it, so the answer is remembered.
     bool found = false;
-    return wait(timeout_ms, [&] { return found = found || pending(); }) ? 0 : -FI_ETIMEDOUT;
+    return wait(timeout_ms, [&] { return found = found || pending(); });
 }
 
 PollSet::PollSet(Domain& domain) noexcept

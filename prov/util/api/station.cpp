@@ -17,9 +17,11 @@ Station::Station(Domain& domain, const fi_info& info, size_t fclass, void* conte
     const size_t queue_size = info.tx_attr && info.tx_attr->size != 0 ? info.tx_attr->size : limits::default_queue_size;
     require(queue_size <= limits::max_queue_size, FI_EINVAL, "the transmit queue is longer than the limit");
     require((info.caps & FI_HMEM) == 0, FI_EINVAL, "device memory is not supported");
+    // Under FI_THREAD_DOMAIN threads may still have a context each, or drive a group through its event queue.
+    const bool locked = domain.locked() || scalable() || (info.caps & FI_COLLECTIVE) != 0;
     engine_ =
         domain.fabric().backend().make_engine({provider(), domain.addressing(), domain.regions(), domain.triggers(),
-                                               domain.auth_key(info), queue_size, domain.locked()},
+                                               domain.auth_key(info), queue_size, locked},
                                               info);
 }
 

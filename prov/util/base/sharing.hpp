@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <utility>
 
@@ -12,22 +13,36 @@ class OptionalMutex {
 public:
     explicit OptionalMutex(bool needed) noexcept : mutex_(needed ? &own_ : nullptr) {}
 
-    bool needed() const noexcept { return mutex_ != nullptr; }
+    bool needed() const noexcept { return current() != nullptr; }
     // From now on this is the same lock as `other`, which must outlive it.
-    void share(OptionalMutex& other) noexcept { mutex_ = other.mutex_; }
+    void share(OptionalMutex& other) noexcept { mutex_ = other.current(); }
+
+    // From now on it locks. Nobody may be between lock() and unlock(), unless it did so already.
+    void make_needed() noexcept {
+        if (!needed())
+            mutex_ = &own_;
+    }
 
     void lock() noexcept {
-        if (mutex_)
-            mutex_->lock();
+        if (std::mutex* mutex = current())
+            mutex->lock();
     }
 
     void unlock() noexcept {
-        if (mutex_)
-            mutex_->unlock();
+        if (std::mutex* mutex = current())
+            mutex->unlock();
+    }
+
+    // In a forked child: the thread that may have held it has gone.
+    void reset() noexcept {
+        if (std::mutex* mutex = current())
+            std::construct_at(mutex);
     }
 
 private:
-    std::mutex* mutex_;
+    std::mutex* current() const noexcept { return mutex_.load(std::memory_order_relaxed); }
+
+    std::atomic<std::mutex*> mutex_;
     std::mutex own_;
 };
 

@@ -26,7 +26,7 @@ int Station::join(const void* address, uint64_t flags, fid_mc** group, void* con
     require((flags & FI_COLLECTIVE) != 0 && !is_connection() && !scalable(), FI_ENOSYS,
             "only collective groups can be joined, and only by a plain FI_EP_RDM endpoint");
     require((flags & ~(FI_COLLECTIVE | FI_SEND | FI_RECV)) == 0, FI_EBADFLAGS, "unknown flags for a join");
-    require(enabled(), FI_EOPBADSTATE, "the endpoint is not enabled");
+    require_state(enabled(), "the endpoint is not enabled");
     require(event_queue(), FI_ENOEQ, "a join needs an event queue");
     const AvSet& set =
         AvSet::of(required(static_cast<const fi_collective_addr*>(address), "no set").set, resources_.av.get());

@@ -21,7 +21,9 @@ ssize_t Engine::submit(Outbox& outbox, const Request& request) {
     const auto catch_up = [&](bool with_reactor) {
         if (with_reactor)
             pace_.look_next_time();
+        submitting_ = true;
         drive();
+        submitting_ = false;
         known = nullptr;
     };
     // The peer may have connected, ended or lent credit since the last poll.
@@ -202,7 +204,7 @@ void Engine::say_goodbye() noexcept {
         if (session.state == Session::State::up) {
             session.peer->primary = nullptr;
             bool worked = false;
-            transmitter_.pump(session, Urgency::relaxed, worked);
+            transmitter_.pump(session, Urgency::more, worked);
         }
         session.link->say_goodbye();
     }

@@ -87,6 +87,8 @@ public:
     // For transports.
     const fi_provider* provider() const noexcept { return provider_; }
     Reactor& reactor() noexcept { return reactor_; }
+    // Whether the current poll is made by a send, and not for the program.
+    bool is_submitting() const noexcept { return submitting_; }
     // The next poll will look at the Reactor, and ask for patience() again.
     void hurry() noexcept { pace_.look_next_time(); }
     void on_accepted(std::unique_ptr<Link> link) { connector_.accept(std::move(link)); }
@@ -204,6 +206,7 @@ private:
     List<Session, BusyTag> busy_;
     // Whether somebody may be asleep on the strength of arm().
     bool armed_ = false;
+    bool submitting_ = false;
     bool ended_ = false;
     Time last_tick_;
     std::optional<Peers> peers_;

@@ -17,11 +17,8 @@ public:
 
     T& transport() noexcept { return transport_; }
     Dialler& dialler() noexcept override { return transport_; }
-    void allow_sleep() override {
-        const Entry entry(*this);
-        reactor().allow_sleep();
-        transport_.allow_sleep();
-    }
+    // Another thread may be polling without a lock, so the transport is told by the next arm().
+    void allow_sleep() override { reactor().allow_sleep(); }
 
     [[gnu::always_inline]] bool try_tiny(const SimpleSend& send) noexcept {
         using First = std::tuple_element_t<0, std::tuple<Links...>>;
@@ -54,7 +51,18 @@ public:
         bool idle = false;
         {
             const Entry entry(*this);
-            idle = prepare_to_sleep() && transport_.arm() && sleep_stands();
+            if (!std::exchange(has_slept_, true)) {
+                transport_.allow_sleep();
+                // A peer may be sending just now, unaware that it must wake this side.
+                if (!connector().sessions().empty())
+                    reactor().wake_by(coarse_now());
+            }
+            if (prepare_to_sleep()) {
+                idle = transport_.arm() && sleep_stands();
+                // The transport's last look may have taken in a message, whose acknowledgement is now owed.
+                if (!idle)
+                    settle(true);
+            }
         }
         idle = idle && !triggers().due();
         triggers().run();
@@ -99,6 +107,7 @@ private:
     }
 
     T transport_;
+    bool has_slept_ = false;
 };
 
 } // namespace weft

@@ -1,10 +1,11 @@
-// When a polling engine should stop to look at its Reactor. That is a system call, and even reading the coarse clock
-// costs as much as a poll, so most polls only count down.
+// When a polling engine should stop to look at its Reactor. That is a system call, so it is made on each tick of the
+// coarse clock, and as the transport asks. Even reading that clock costs as much as a poll, so every second poll does.
 #pragma once
 
 #include "prov/util/engine/transport.hpp"
 
 #include <algorithm>
+#include <climits>
 
 namespace weft {
 
@@ -14,7 +15,7 @@ public:
     [[gnu::always_inline]] bool step(bool worked) noexcept {
         if (worked)
             worked_ = true;
-        return --countdown_ <= 0;
+        return (countdown_ -= worked ? working_step_ : full_step) <= 0;
     }
 
     bool reactor_due() noexcept {
@@ -33,6 +34,8 @@ public:
         if (now - std::exchange(looked_at_, now) > stride_ * milliseconds(1) + milliseconds(2))
             stride_ = 0;
         patience_ = patience;
+        // Where only new links come by the Reactor, polls that find work read the clock less often.
+        working_step_ = patience.total == UINT_MAX && stride_ != 0 ? 1 : full_step;
         polls_ = 0;
         idle_polls_ = 0;
         restart();
@@ -44,14 +47,16 @@ public:
     }
 
 private:
-    static constexpr unsigned longest_stride = 16;
+    static constexpr unsigned longest_stride = 2;
+    static constexpr int full_step = 8;
 
     void restart() noexcept {
         stride_ = std::min({std::max(2 * stride_, 1U), longest_stride, patience_.idle, patience_.total});
-        countdown_ = static_cast<int>(stride_);
+        countdown_ = static_cast<int>(stride_) * full_step;
     }
 
     int countdown_ = 0;
+    int working_step_ = full_step;
     bool worked_ = false;
     unsigned stride_ = 1;
     unsigned polls_ = 0;

@@ -84,7 +84,7 @@ Transmitter::Backlog Transmitter::pump(Session& session, Urgency urgency, bool& 
     if (acknowledging)
         link.acknowledge(session.acks_sent = session.acks_owed);
     if (wrote || acknowledging)
-        push(session, wrote ? urgency : Urgency::relaxed);
+        push(session, wrote ? urgency : Urgency::acknowledgement);
 
     const bool departed = complete_departed(session);
     worked |= wrote || acknowledging || departed;

@@ -171,7 +171,7 @@ private:
     }
 
     static Urgency urgency_of(uint64_t flags) noexcept {
-        return (flags & FI_MORE) != 0 ? Urgency::relaxed : Urgency::prompt;
+        return (flags & FI_MORE) != 0 ? Urgency::more : Urgency::prompt;
     }
 
     // For a send or write that has been committed. Needs a spare operation.

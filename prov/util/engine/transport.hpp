@@ -16,8 +16,10 @@ struct Session;
 
 // When committed frames must leave.
 enum class Urgency : uint8_t {
-    // They may wait for company, as long as they leave unaided soon.
-    relaxed,
+    // The program has promised more. They may wait for it, as long as they leave unaided soon.
+    more,
+    // There is only an acknowledgement, which may wait for a send if the program usually makes one at once.
+    acknowledgement,
     // At once, unless they continue a burst of sends.
     prompt,
     now,
@@ -145,7 +147,7 @@ concept Transport = std::derived_from<T, Dialler> && requires(T transport, Time 
     // Called when the coarse clock has moved.
     transport.tick(now);
     { transport.patience() } -> std::same_as<Patience>;
-    // Called before the first arm(), and before any link exists if the endpoint can sleep at all.
+    // Called before the first arm(). If links exist by then, the first sleep is a short one.
     transport.allow_sleep();
     // Makes new input, and room on a link that was full, wake the Reactor. Returns false if there is some already.
     { transport.arm() } -> std::same_as<bool>;

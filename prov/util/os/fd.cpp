@@ -18,8 +18,16 @@ std::set<int>* registry = nullptr;
 bool fork_handled = false;
 unsigned forks = 0;
 
+// Needs the lock.
+List<ForkHandler, ForkHandler>& fork_handlers() noexcept {
+    static List<ForkHandler, ForkHandler> handlers;
+    return handlers;
+}
+
 void disown_in_child() noexcept {
     ++forks;
+    for (const ForkHandler& handler : fork_handlers())
+        handler.run();
     if (registry) {
         // Closing one first leaves room for the dummy even at the limit on open files.
         close(*registry->begin());
@@ -35,13 +43,16 @@ void disown_in_child() noexcept {
     registry_mutex.unlock();
 }
 
+void handle_forks() {
+    // glibc forgets the handlers when the library is unloaded.
+    if (!fork_handled &&
+        pthread_atfork([] { registry_mutex.lock(); }, [] { registry_mutex.unlock(); }, disown_in_child) != 0)
+        throw std::bad_alloc();
+    fork_handled = true;
+}
+
 void enrol(int fd) {
-    if (!fork_handled) {
-        // glibc forgets the handlers when the library is unloaded.
-        if (pthread_atfork([] { registry_mutex.lock(); }, [] { registry_mutex.unlock(); }, disown_in_child) != 0)
-            throw std::bad_alloc();
-        fork_handled = true;
-    }
+    handle_forks();
     if (registry)
         registry->insert(fd);
     else
@@ -75,6 +86,17 @@ Fd::~Fd() {
 
 std::mutex& fork_mutex() noexcept {
     return registry_mutex;
+}
+
+ForkHandler::ForkHandler(Action action, void* object) : action_(action), object_(object) {
+    const std::scoped_lock lock(registry_mutex);
+    handle_forks();
+    fork_handlers().push_back(*this);
+}
+
+ForkHandler::~ForkHandler() {
+    const std::scoped_lock lock(registry_mutex);
+    unlink();
 }
 
 Birthplace::Birthplace() noexcept : forks_(forks) {}

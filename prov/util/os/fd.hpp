@@ -1,5 +1,7 @@
 #pragma once
 
+#include "prov/util/base/list.hpp"
+
 #include <mutex>
 #include <utility>
 
@@ -41,5 +43,26 @@ public:
 private:
     unsigned forks_;
 };
+
+// For an object whose fast paths can't afford to ask a Birthplace.
+class ForkHandler : public Hook<ForkHandler> {
+public:
+    // Is called in the child, which has only one thread.
+    using Action = void (*)(void* object) noexcept;
+
+    ForkHandler(Action action, void* object);
+    ForkHandler(const ForkHandler&) = delete;
+    ForkHandler& operator=(const ForkHandler&) = delete;
+    ~ForkHandler();
+
+    void run() const noexcept { action_(object_); }
+
+private:
+    Action action_;
+    void* object_;
+};
+
+inline constexpr const char* inherited_endpoint =
+    "this process is a forked child, and can't use an endpoint that was opened before the fork";
 
 } // namespace weft

@@ -14,16 +14,22 @@ public:
     // `on_accept` gets non-blocking sockets. If it throws, the failure is logged and the dialler sees a hang-up.
     Listener(const fi_provider* provider, Reactor& reactor, Fd socket, std::function<void(Fd)> on_accept);
 
+    const Fd& socket() const noexcept { return socket_; }
+    // Accepts from a second listening socket too, unless that is empty.
+    void add_socket(Fd socket);
+
 private:
     void on_ready(uint32_t events) noexcept override;
-    bool accept_one();
+    bool accept_one(const Fd& socket);
 
     const fi_provider* provider_;
     Fd socket_;
+    Fd second_socket_;
     // Given up at the limit on open files, to turn diallers away rather than leave them waiting.
     Fd spare_;
     std::function<void(Fd)> on_accept_;
     Reactor::Watch watch_;
+    Reactor::Watch second_watch_;
 };
 
 } // namespace weft

@@ -48,6 +48,15 @@ Mapping::Mapping(const Fd& memory, size_t offset, size_t size, Access access) {
     madvise(data, size, MADV_DONTDUMP);
 }
 
+bool Mapping::grow(size_t size) noexcept {
+    void* data = mremap(data_.get(), this->size(), size, MREMAP_MAYMOVE);
+    if (data == MAP_FAILED)
+        return false;
+    static_cast<void>(data_.release());
+    data_ = {static_cast<std::byte*>(data), Unmap{size}};
+    return true;
+}
+
 void Mapping::prefer_local_node(size_t offset, size_t size) const noexcept {
     unsigned node = 0;
     constexpr unsigned mask_bits = sizeof(unsigned long) * CHAR_BIT;

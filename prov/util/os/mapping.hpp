@@ -22,6 +22,9 @@ public:
     Mapping(const Fd& memory, size_t offset, size_t size, Access access);
 
     std::byte* data() const noexcept { return data_.get(); }
+    size_t size() const noexcept { return data_.get_deleter().size; }
+    // Maps more of the same memory, perhaps at another address. Returns false if there is no room.
+    bool grow(size_t size) noexcept;
     explicit operator bool() const noexcept { return data_ != nullptr; }
 
     // Asks for pages not yet touched to come from this thread's NUMA node. Where that is forbidden, it does nothing.

@@ -53,10 +53,11 @@ void Reactor::allow_sleep() {
     epoll_event event{EPOLLIN, {.ptr = nullptr}};
     checked(epoll_ctl(fd(), EPOLL_CTL_ADD, alarm.get(), &event), "watch a timer");
     alarm_ = std::move(alarm);
+    has_alarm_ = true;
 }
 
 void Reactor::wake_by(Time deadline) noexcept {
-    if (deadline >= alarm_time_ || !alarm_)
+    if (deadline >= alarm_time_ || !has_alarm_)
         return;
     constexpr milliseconds coarse_lag(10);
     const std::chrono::nanoseconds at = (deadline + coarse_lag).time_since_epoch();

@@ -4,6 +4,7 @@
 #include "prov/util/os/clock.hpp"
 #include "prov/util/os/fd.hpp"
 
+#include <atomic>
 #include <cstdint>
 
 namespace weft {
@@ -45,7 +46,7 @@ public:
     // Runs the handlers that are ready, without blocking. Returns whether there were any.
     bool dispatch() noexcept;
 
-    // Creates the alarm. Without it wake_by() does nothing.
+    // Creates the alarm. Without it wake_by() does nothing. Another thread may be in the other calls.
     void allow_sleep();
     // Makes fd() readable once coarse_now() has reached `deadline`, or sooner.
     void wake_by(Time deadline) noexcept;
@@ -53,6 +54,7 @@ public:
 private:
     Fd epoll_;
     Fd alarm_;
+    std::atomic<bool> has_alarm_{false};
     Time alarm_time_ = Time::max();
 };
 

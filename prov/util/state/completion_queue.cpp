@@ -24,7 +24,7 @@ size_t entry_size(fi_cq_format format) {
 } // namespace
 
 CompletionQueue::CompletionQueue(fi_cq_format format, fi_wait_obj kind, Waitable* set, bool locked)
-    : Waitable(kind, set, locked), mutex_(locked), entry_size_(entry_size(format)) {
+    : Waitable(kind, set, locked || set), mutex_(locked || set), entry_size_(entry_size(format)) {
     if (!entries_.reserve(4 * headroom))
         throw std::bad_alloc();
     join_set();
@@ -36,6 +36,17 @@ bool CompletionQueue::use_headroom() noexcept {
     notice(nullptr, FI_LOG_CQ, "out of memory: a completion queue has overrun");
     overrun_ = true;
     return false;
+}
+
+ssize_t CompletionQueue::progress_and_read(void* buffer, size_t count) noexcept {
+    window_left_ = 0;
+    progress();
+    return read(buffer, count, nullptr);
+}
+
+void CompletionQueue::report_inherited() noexcept {
+    mutex_.reset();
+    push({{}, FI_ADDR_NOTAVAIL}, {FI_EOPBADSTATE, inherited_endpoint});
 }
 
 void CompletionQueue::enqueue(void* context, uint64_t flags, size_t size, void* buffer, uint64_t data, uint64_t tag,

@@ -49,6 +49,13 @@ public:
     // fi_cq_readfrom, without the progress. `sources` may be null.
     ssize_t read(void* buffer, size_t count, fi_addr_t* sources) noexcept;
 
+    bool is_locked() const noexcept { return mutex_.needed(); }
+    // For a queue that gets entries from an endpoint which threads share after all.
+    void make_locked() {
+        if (!is_locked())
+            expect_threads([this] { mutex_.make_needed(); });
+    }
+
     // Whether progress_into() may be used.
     bool is_empty_and_unshared() const noexcept { return !mutex_.needed() && entries_.empty() && !overrun_; }
 
@@ -56,7 +63,8 @@ public:
     [[gnu::always_inline]] ssize_t progress_into(void* buffer, size_t count) noexcept {
         window_ = static_cast<std::byte*>(buffer);
         window_left_ = count;
-        progress_unlocked();
+        if (!try_progress()) [[unlikely]]
+            return progress_and_read(buffer, count);
         const size_t left = std::exchange(window_left_, 0);
         if (window_ != buffer)
             return static_cast<ssize_t>(left != 0 ? count - left
@@ -101,6 +109,8 @@ private:
 
     bool make_room() noexcept { return entries_.reserve(headroom) || use_headroom(); }
     bool use_headroom() noexcept;
+    ssize_t progress_and_read(void* buffer, size_t count) noexcept;
+    void report_inherited() noexcept override;
 
     // In registers rather than a structure, which would have to be built even when it isn't used.
     void enqueue(void* context, uint64_t flags, size_t size, void* buffer, uint64_t data, uint64_t tag,

@@ -84,6 +84,7 @@ private:
     friend class Triggers;
 
     void on_moved() noexcept;
+    void report_inherited() noexcept override { add_errors(1); }
 
     Triggers& triggers_;
     std::atomic<uint64_t> value_{0};

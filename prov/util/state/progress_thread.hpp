@@ -1,6 +1,7 @@
 // FI_PROGRESS_AUTO: a thread that sleeps until one of its sources has work.
 #pragma once
 
+#include "prov/util/base/error.hpp"
 #include "prov/util/os/thread.hpp"
 #include "prov/util/state/waitable.hpp"
 
@@ -10,7 +11,7 @@ class ProgressThread final : public Waitable {
 public:
     ProgressThread()
         : Waitable(FI_WAIT_UNSPEC, nullptr, true),
-          thread_(start_thread("weft-progress", [this] { wait(-1, [this] { return pending(); }); })) {}
+          thread_(start_thread("weft-progress", [this] { run(); })) {}
 
     static void stop(std::unique_ptr<ProgressThread> thread) noexcept {
         if (!thread)
@@ -26,6 +27,12 @@ public:
     bool pending() noexcept override { return stopping_; }
 
 private:
+    // A wait ends early only for want of memory.
+    void run() noexcept {
+        while (guarded(nullptr, FI_LOG_DOMAIN, [this] { return wait(-1, [this] { return pending(); }); }) != 0)
+            std::this_thread::sleep_for(milliseconds(1));
+    }
+
     std::atomic<bool> stopping_{false};
     Birthplace birthplace_;
     std::thread thread_;

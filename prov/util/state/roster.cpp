@@ -37,6 +37,12 @@ void Roster::remove_source(Pollable& source) noexcept {
         counter->unlink(source);
 }
 
+void Roster::wake_sources() noexcept {
+    const std::scoped_lock lock(mutex_);
+    for (Pollable* source : sources_)
+        source->wake_watchers();
+}
+
 void Roster::add_counter(Waitable& counter) {
     const std::scoped_lock lock(mutex_);
     if (std::ranges::find(counters_, &counter) == counters_.end())

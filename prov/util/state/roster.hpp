@@ -11,6 +11,8 @@ public:
     // A source may be added more than once, and is then removed as often.
     void add_source(Pollable& source);
     void remove_source(Pollable& source) noexcept;
+    // After a change that engines notice only when they run.
+    void wake_sources() noexcept;
     // These may be repeated.
     void add_counter(Waitable& counter);
     void remove_counter(Waitable& counter) noexcept;

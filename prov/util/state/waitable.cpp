@@ -1,10 +1,11 @@
 #include "prov/util/state/waitable.hpp"
 
 #include "prov/util/base/error.hpp"
+#include "prov/util/os/signal_watch.hpp"
+#include "src/log.hpp"
 
 #include <algorithm>
-#include <climits>
-#include <poll.h>
+#include <optional>
 #include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -14,19 +15,22 @@ namespace {
 
 void watch(const Fd& epoll, int fd) {
     epoll_event event{EPOLLIN, {}};
-    checked(epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &event), "watch a descriptor");
-}
-
-int milliseconds_until(Time deadline) {
-    if (deadline == Time::max())
-        return -1;
-    const int64_t left = std::chrono::ceil<milliseconds>(deadline - Clock::now()).count();
-    return static_cast<int>(std::clamp<int64_t>(left, 0, INT_MAX));
+    const int result = epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &event);
+    require(result == 0 || errno != EINVAL, FI_ENOSPC,
+            "Linux lets only 500 wait descriptors watch one endpoint; a wait set can stand for many counters");
+    checked(result, "watch a descriptor");
 }
 
 } // namespace
 
+void Pollable::on_fork() noexcept {
+    inherited_ = true;
+    mutex_.reset();
+    std::construct_at(&watchers_mutex_);
+}
+
 void Pollable::wake_watchers() noexcept {
+    const std::scoped_lock lock(watchers_mutex_);
     for (Waitable* watcher : watchers_)
         watcher->wake();
 }
@@ -57,18 +61,40 @@ void Waitable::unlink(Pollable& source) noexcept {
     detach(source);
 }
 
-Waitable::Waitable(fi_wait_obj kind, Waitable* set, bool locked) : sources_mutex_(locked), set_(set), kind_(kind) {
+Waitable::Waitable(fi_wait_obj kind, Waitable* set, bool locked) : sources_mutex_(!locked), set_(set), kind_(kind) {
     require(kind != FI_WAIT_MUTEX_COND, FI_ENOSYS, "FI_WAIT_MUTEX_COND is not supported");
     require(kind >= FI_WAIT_NONE && kind <= FI_WAIT_POLLFD, FI_EINVAL, "unknown wait object");
     require(kind != FI_WAIT_SET || set, FI_EINVAL, "FI_WAIT_SET needs a wait set");
-    if (kind == FI_WAIT_NONE || kind == FI_WAIT_YIELD)
-        return;
-    epoll_ = Fd(epoll_create1(EPOLL_CLOEXEC), "create a wait descriptor");
-    bell_ = Fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create a wait descriptor");
-    watch(epoll_, bell_.get());
+    if (kind != FI_WAIT_NONE && kind != FI_WAIT_YIELD)
+        bell_ = Fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create a wait descriptor");
 }
 
 Waitable::~Waitable() = default;
+
+void Waitable::on_fork() noexcept {
+    sources_mutex_.reset();
+    std::construct_at(&turn_mutex_);
+    sleeping_ = false;
+    followers_ = 0;
+}
+
+void Waitable::expect_threads(const std::function<void()>& also) {
+    const std::scoped_lock lock(sources_mutex_);
+    sources_mutex_.remove_bias();
+    also();
+}
+
+void Waitable::progress_locked() noexcept {
+    const std::unique_lock lock = sources_mutex_.lock_unbiased();
+    for (Attached& attached : sources_) {
+        if (!attached.source->inherited_) [[likely]] {
+            attached.source->progress();
+        } else if (!std::exchange(attached.reported, true)) {
+            notice(nullptr, FI_LOG_EP_CTRL, "%s", inherited_endpoint);
+            report_inherited();
+        }
+    }
+}
 
 void Waitable::attach(Pollable& source) {
     const std::scoped_lock lock(sources_mutex_);
@@ -79,10 +105,12 @@ void Waitable::attach(Pollable& source) {
     if (sources_.size() == sources_.capacity())
         sources_.reserve(2 * sources_.size() + 1);
     if (can_sleep()) {
-        source.allow_sleep();
-        const std::scoped_lock source_lock(source.mutex());
+        const std::scoped_lock source_lock(source.watchers_mutex_);
+        if (source.watchers_.empty() && !source.inherited_)
+            source.allow_sleep();
         source.watchers_.reserve(source.watchers_.size() + 1);
-        watch(epoll_, source.fd());
+        if (epoll_ && !source.inherited_)
+            watch(epoll_, source.fd());
         source.watchers_.push_back(this);
     }
     sources_.push_back({&source, 1});
@@ -97,9 +125,13 @@ void Waitable::detach(Pollable& source) noexcept {
         return;
     sources_.erase(known);
     if (can_sleep()) {
-        epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, source.fd(), nullptr);
-        const std::scoped_lock source_lock(source.mutex());
+        if (epoll_)
+            epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, source.fd(), nullptr);
+        const std::scoped_lock source_lock(source.watchers_mutex_);
         std::erase(source.watchers_, this);
+        // A sleeper has the source's descriptor, whose number may be reused.
+        if (!descriptor_taken_)
+            wake();
     }
 }
 
@@ -108,13 +140,23 @@ void Waitable::ring() noexcept {
         eventfd_write(bell_.get(), 1);
 }
 
-// The caller must test its condition after this, not before.
-bool Waitable::arm() noexcept {
+// The caller must test its condition after this, not before. `descriptors` gets what to sleep on.
+bool Waitable::arm(std::vector<pollfd>* descriptors) {
     eventfd_t rings = 0;
     eventfd_read(bell_.get(), &rings);
     armed_ = true;
-    const std::scoped_lock lock(sources_mutex_);
-    return std::ranges::all_of(sources_, [](const Attached& attached) { return attached.source->arm(); });
+    const std::unique_lock lock = sources_mutex_.lock_unbiased();
+    if (descriptors)
+        descriptors->assign(1, {epoll_ ? epoll_.get() : bell_.get(), POLLIN, 0});
+    for (const Attached& attached : sources_) {
+        if (attached.source->inherited_)
+            continue;
+        if (!attached.source->arm())
+            return false;
+        if (descriptors && !epoll_)
+            descriptors->push_back({attached.source->fd(), POLLIN, 0});
+    }
+    return true;
 }
 
 int Waitable::try_wait() noexcept {
@@ -128,50 +170,76 @@ int Waitable::try_wait() noexcept {
     return -FI_EAGAIN;
 }
 
-bool Waitable::wait(int timeout_ms, const std::function<bool()>& done) {
+int Waitable::wait(int timeout_ms, const std::function<bool()>& done) {
     const Time deadline = timeout_ms < 0 ? Time::max() : Clock::now() + milliseconds(timeout_ms);
-    for (;;) {
+    std::optional<SignalWatch> signals;
+    for (unsigned round = 1;; ++round) {
         progress();
         if (done())
-            return true;
+            return 0;
         if (Clock::now() >= deadline)
-            return false;
+            return -FI_ETIMEDOUT;
+        if (!signals)
+            signals.emplace();
+        // A signal waits for a sleep that blocks, and steady traffic may allow none.
+        if (round % 16 == 0)
+            signals->check();
+        if (signals->interrupted())
+            return -FI_EINTR;
         if (can_sleep())
-            sleep(deadline, done);
+            sleep(deadline, done, *signals);
         else
             sched_yield();
     }
 }
 
-void Waitable::sleep(Time deadline, const std::function<bool()>& done) {
+void Waitable::sleep(Time deadline, const std::function<bool()>& done, SignalWatch& signals) {
     std::unique_lock lock(turn_mutex_);
-    if (sleeping_) {
-        const uint64_t turn = turn_;
+    if (std::exchange(sleeping_, true)) {
+        const uint32_t turn = turn_;
+        ++followers_;
         lock.unlock();
-        if (done())
-            return;
+        if (!done())
+            signals.wait(turn_, turn, deadline);
         lock.lock();
-        turn_over_.wait_until(lock, deadline, [&] { return turn_ != turn || !sleeping_; });
+        --followers_;
         return;
     }
-    sleeping_ = true;
-    const auto end_turn = [&](bool still_sleeping) {
-        lock.lock();
-        sleeping_ = still_sleeping;
-        ++turn_;
-        lock.unlock();
-        turn_over_.notify_all();
-    };
     lock.unlock();
-    if (arm() && !done()) {
-        // Arming may have swallowed a ring that was meant for another waiter.
-        end_turn(true);
-        pollfd readable{epoll_.get(), POLLIN, 0};
-        poll(&readable, 1, milliseconds_until(deadline));
+    try {
+        if (arm(&descriptors_) && !done()) {
+            // Arming may have swallowed a ring that was meant for another waiter.
+            end_turn(true);
+            signals.poll(descriptors_, deadline);
+        }
+    } catch (...) {
+        end_turn(false);
+        throw;
     }
     if (!descriptor_taken_)
         armed_ = false;
     end_turn(false);
+}
+
+void Waitable::end_turn(bool still_sleeping) noexcept {
+    const std::scoped_lock lock(turn_mutex_);
+    sleeping_ = still_sleeping;
+    ++turn_;
+    if (followers_ != 0)
+        SignalWatch::wake_all(turn_);
+}
+
+int Waitable::take_descriptor() {
+    const std::unique_lock lock = sources_mutex_.lock_unbiased();
+    if (!epoll_) {
+        Fd epoll(epoll_create1(EPOLL_CLOEXEC), "create a wait descriptor");
+        watch(epoll, bell_.get());
+        for (const Attached& attached : sources_)
+            watch(epoll, attached.source->fd());
+        epoll_ = std::move(epoll);
+        descriptor_taken_ = true;
+    }
+    return epoll_.get();
 }
 
 int Waitable::control(int command, void* argument) {
@@ -183,15 +251,15 @@ int Waitable::control(int command, void* argument) {
         return 0;
     }
     require(can_sleep(), FI_ENODATA, "the object was opened without a wait descriptor");
-    descriptor_taken_ = true;
+    const int descriptor = take_descriptor();
     if (kind_ != FI_WAIT_POLLFD) {
-        *static_cast<int*>(argument) = epoll_.get();
+        *static_cast<int*>(argument) = descriptor;
         return 0;
     }
     auto& set = *static_cast<fi_wait_pollfd*>(argument);
     const bool fits = set.nfds != 0 && set.fd;
     if (fits)
-        set.fd[0] = {epoll_.get(), POLLIN, 0};
+        set.fd[0] = {descriptor, POLLIN, 0};
     set.change_index = 1;
     set.nfds = 1;
     return fits ? 0 : -FI_ETOOSMALL;

@@ -3,41 +3,48 @@
 #pragma once
 
 #include "prov/util/base/sharing.hpp"
+#include "prov/util/os/biased_mutex.hpp"
 #include "prov/util/os/clock.hpp"
 #include "prov/util/os/fd.hpp"
 
-#include <condition_variable>
 #include <functional>
+#include <poll.h>
 #include <rdma/fi_eq.h>
 #include <vector>
 
 namespace weft {
 
+class SignalWatch;
 class Waitable;
 
 class Pollable {
 public:
-    explicit Pollable(bool locked) noexcept : mutex_(locked) {}
+    explicit Pollable(bool locked) : mutex_(locked) {}
     virtual ~Pollable() = default;
 
     virtual void progress() noexcept = 0;
     // Promises that fd() will become readable when there is work. Returns false if there is some already.
     virtual bool arm() noexcept = 0;
     virtual int fd() const noexcept = 0;
-    // Called, without the lock, before anybody first sleeps on fd().
+    // Called before anybody first sleeps on fd(), without the lock and perhaps during another thread's progress().
     virtual void allow_sleep() {}
 
     OptionalMutex& mutex() noexcept { return mutex_; }
 
-protected:
-    // With the lock held: this thread has undone what arm() promised to another, which must look again.
+    // There is work that arm() did not know of, so whoever sleeps on fd() must look again.
     void wake_watchers() noexcept;
 
 private:
     friend class Waitable;
 
+    void on_fork() noexcept;
+
     OptionalMutex mutex_;
+    std::mutex watchers_mutex_;
     std::vector<Waitable*> watchers_;
+    // Its connections and shared memory are the parent's, so it must not be driven.
+    bool inherited_ = false;
+    ForkHandler fork_handler_{[](void* self) noexcept { static_cast<Pollable*>(self)->on_fork(); }, this};
 };
 
 class Waitable : public Usable {
@@ -67,8 +74,8 @@ public:
     virtual bool pending() noexcept = 0;
 
     void progress() noexcept {
-        const std::scoped_lock lock(sources_mutex_);
-        progress_unlocked();
+        if (!sources_mutex_.is_biased() || !try_progress())
+            progress_locked();
     }
 
     // Call after any change that a sleeper may be waiting for.
@@ -80,11 +87,13 @@ public:
     }
 
     fi_wait_obj kind() const noexcept { return kind_; }
-    bool can_sleep() const noexcept { return static_cast<bool>(epoll_); }
+    bool can_sleep() const noexcept { return static_cast<bool>(bell_); }
+    bool has_wait_set() const noexcept { return static_cast<bool>(set_); }
     // fi_trywait: 0 if the program may now sleep on the descriptor.
     int try_wait() noexcept;
-    // Makes progress until `done` holds. Returns false after `timeout_ms`, which is endless if negative.
-    bool wait(int timeout_ms, const std::function<bool()>& done);
+    // Makes progress until `done` holds, and returns 0. Otherwise -FI_ETIMEDOUT after `timeout_ms`, which is endless if
+    // negative, or -FI_EINTR once a signal's handler has run.
+    int wait(int timeout_ms, const std::function<bool()>& done);
     // FI_GETWAIT and FI_GETWAITOBJ.
     int control(int command, void* argument);
 
@@ -93,10 +102,20 @@ public:
     void leave_set() noexcept;
 
 protected:
-    [[gnu::always_inline]] void progress_unlocked() noexcept {
+    // Returns false, having done nothing, if progress needs a lock.
+    [[gnu::always_inline]] bool try_progress() noexcept {
+        if (!sources_mutex_.try_enter()) [[unlikely]]
+            return false;
         for (const Attached& attached : sources_)
             attached.source->progress();
+        sources_mutex_.leave();
+        return true;
     }
+
+    // Several threads may now make progress at once. `also` is called while none does.
+    void expect_threads(const std::function<void()>& also);
+    // Tells the program, once, that it is waiting for an endpoint of its parent's.
+    virtual void report_inherited() noexcept {}
 
     // For a wait set: whether any member is pending.
     bool any_member_pending() noexcept;
@@ -105,31 +124,40 @@ private:
     struct Attached {
         Pollable* source;
         size_t count;
+        bool reported = false;
     };
 
     void attach(Pollable& source);
     void detach(Pollable& source) noexcept;
-    bool arm() noexcept;
+    void progress_locked() noexcept;
+    bool arm(std::vector<pollfd>* descriptors = nullptr);
     void ring() noexcept;
-    void sleep(Time deadline, const std::function<bool()>& done);
+    void sleep(Time deadline, const std::function<bool()>& done, SignalWatch& signals);
+    void end_turn(bool still_sleeping) noexcept;
+    int take_descriptor();
+    void on_fork() noexcept;
 
-    OptionalMutex sources_mutex_;
+    // Under FI_THREAD_DOMAIN the program serialises progress, but not the enabling and closing of endpoints.
+    BiasedMutex sources_mutex_;
     std::vector<Attached> sources_;
     std::atomic<bool> armed_{false};
     Use<Waitable> set_;
     fi_wait_obj kind_;
-    // Readable when `bell_` or a source is.
-    Fd epoll_;
     Fd bell_;
+    // Readable when `bell_` or a source is. It is made only if the program asks for it, because the kernel lets no more
+    // than 500 epoll sets hold another.
+    Fd epoll_;
     // Whether a thread of the program may be asleep on the descriptor.
     std::atomic<bool> descriptor_taken_{false};
 
     // One waiter sleeps in the kernel. The others wait for it to finish its turn, then look again.
     std::mutex turn_mutex_;
-    std::condition_variable turn_over_;
     bool sleeping_ = false;
-    uint64_t turn_ = 0;
+    unsigned followers_ = 0;
+    std::atomic<uint32_t> turn_{0};
+    std::vector<pollfd> descriptors_;
     std::vector<Waitable*> members_;
+    ForkHandler fork_handler_{[](void* self) noexcept { static_cast<Waitable*>(self)->on_fork(); }, this};
 };
 
 } // namespace weft
