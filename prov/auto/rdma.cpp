@@ -12,13 +12,13 @@ namespace {
 
 class VerbsRoute final : public RdmaRoute {
 public:
-    explicit VerbsRoute(Engine& engine) : transport_(engine, verbs::Service::automatic) {}
+    explicit VerbsRoute(LinkEvents& events) : transport_(events, verbs::Service::automatic) {}
 
     Name listen(const Name& wanted) override { return transport_.listen(wanted); }
     std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override { return transport_.dial(peer, attempt); }
     bool poll() noexcept override { return transport_.poll(); }
     void tick(Time now) noexcept override { transport_.tick(now); }
-    Patience patience() const noexcept override { return transport_.patience(); }
+    PollBudget poll_budget() const noexcept override { return transport_.poll_budget(); }
     bool arm() noexcept override { return transport_.arm(); }
     void drain() noexcept override { transport_.drain(); }
 
@@ -28,14 +28,14 @@ private:
 
 } // namespace
 
-std::unique_ptr<RdmaRoute> RdmaRoute::open(Engine& engine, const Name& name) noexcept try {
+std::unique_ptr<RdmaRoute> RdmaRoute::open(LinkEvents& events, const Name& name) noexcept try {
     if (!verbs::is_usable(to_sockaddr(name)))
         return nullptr;
-    auto route = std::make_unique<VerbsRoute>(engine);
+    auto route = std::make_unique<VerbsRoute>(events);
     route->listen(name);
     return route;
 } catch (const std::exception& error) {
-    WEFT_LOG(engine.provider(), FI_LOG_WARN, FI_LOG_EP_CTRL, "remote peers will use tcp: %s", error.what());
+    WEFT_LOG(events.provider(), FI_LOG_WARN, FI_LOG_EP_CTRL, "remote peers will use tcp: %s", error.what());
     return nullptr;
 }
 
@@ -45,7 +45,7 @@ void RdmaRoute::finish() noexcept {
 
 } // namespace weft::automatic
 #else
-std::unique_ptr<weft::automatic::RdmaRoute> weft::automatic::RdmaRoute::open(Engine& /*engine*/,
+std::unique_ptr<weft::automatic::RdmaRoute> weft::automatic::RdmaRoute::open(LinkEvents& /*events*/,
                                                                              const Name& /*name*/) noexcept {
     return nullptr;
 }

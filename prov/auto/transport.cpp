@@ -28,9 +28,9 @@ Name AutoTransport::listen(const Name& wanted) {
     try {
         shm_.listen_as(local_name(name));
     } catch (const Error& error) {
-        notice(shm_.engine().provider(), FI_LOG_EP_CTRL, "local peers will use tcp: %s", error.what());
+        notice(shm_.events().provider(), FI_LOG_EP_CTRL, "local peers will use tcp: %s", error.what());
     }
-    rdma_ = RdmaRoute::open(shm_.engine(), name);
+    rdma_ = RdmaRoute::open(shm_.events(), name);
     return name;
 }
 
@@ -40,14 +40,14 @@ std::unique_ptr<Link> AutoTransport::dial(const Name& peer, unsigned attempt) {
         if (attempt < max_local_attempts)
             return link;
         if (attempt == max_local_attempts)
-            notice(shm_.engine().provider(), FI_LOG_EP_CTRL,
+            notice(shm_.events().provider(), FI_LOG_EP_CTRL,
                    "using the network to reach %s: it is on this host, but keeps hanging up on shared memory",
                    to_sockaddr(peer).str().c_str());
     } catch (const Error& error) {
         // The link would stay on the network for good, so congestion gets time to pass.
         if (error.code() == FI_EAGAIN && shm_.congestion().length() < milliseconds(settings::peer_timeout_ms.get()))
             throw;
-        WEFT_LOG(shm_.engine().provider(), FI_LOG_INFO, FI_LOG_EP_CTRL, "using the network to reach %s: %s",
+        WEFT_LOG(shm_.events().provider(), FI_LOG_INFO, FI_LOG_EP_CTRL, "using the network to reach %s: %s",
                  to_sockaddr(peer).str().c_str(), error.what());
     }
     // A verbs dial that fails in any way is reset, and so comes back as the next attempt.
@@ -55,7 +55,7 @@ std::unique_ptr<Link> AutoTransport::dial(const Name& peer, unsigned attempt) {
         if (attempt == 0 && rdma_)
             return rdma_->dial(peer, attempt);
     } catch (const Error& error) {
-        WEFT_LOG(shm_.engine().provider(), FI_LOG_INFO, FI_LOG_EP_CTRL, "using tcp to reach %s: %s",
+        WEFT_LOG(shm_.events().provider(), FI_LOG_INFO, FI_LOG_EP_CTRL, "using tcp to reach %s: %s",
                  to_sockaddr(peer).str().c_str(), error.what());
     }
     return tcp_.dial(peer, attempt);
@@ -68,12 +68,12 @@ void AutoTransport::tick(Time now) noexcept {
         rdma_->tick(now);
 }
 
-Patience AutoTransport::patience() const noexcept {
+PollBudget AutoTransport::poll_budget() const noexcept {
     if (!tcp_.has_links())
-        return rdma_ ? std::min(shm_.patience(), rdma_->patience(),
-                                [](Patience a, Patience b) { return a.idle < b.idle; })
-                     : shm_.patience();
-    return local_streak_ != 0 ? Patience{polls_after_local, 4 * polls_between_reads} : tcp_.patience();
+        return rdma_ ? std::min(shm_.poll_budget(), rdma_->poll_budget(),
+                                [](PollBudget a, PollBudget b) { return a.idle < b.idle; })
+                     : shm_.poll_budget();
+    return local_streak_ != 0 ? PollBudget{polls_after_local, 4 * polls_between_reads} : tcp_.poll_budget();
 }
 
 void AutoTransport::drain() noexcept {

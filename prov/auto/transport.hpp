@@ -10,7 +10,7 @@ namespace weft::automatic {
 
 class AutoTransport final : public Dialler {
 public:
-    explicit AutoTransport(Engine& engine) : shm_(engine), tcp_(engine) {}
+    explicit AutoTransport(LinkEvents& events) : shm_(events), tcp_(events) {}
 
     Name listen(const Name& wanted) override;
     std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override;
@@ -30,7 +30,7 @@ public:
     }
 
     void tick(Time now) noexcept;
-    Patience patience() const noexcept;
+    PollBudget poll_budget() const noexcept;
     void allow_sleep() noexcept { shm_.allow_sleep(); }
     bool arm() noexcept { return shm_.arm() && tcp_.arm() && (!rdma_ || rdma_->arm()); }
     void drain() noexcept;

@@ -54,7 +54,7 @@ void write_totals(tostr::Writer& out, const Totals& totals) noexcept {
     }
 }
 
-class Profiler final : public Observer, public Hook<> {
+class Profiler final : public Observer, public ListNode<> {
 public:
     explicit Profiler(const fi_provider* provider) noexcept : Observer(provider) {
         const std::lock_guard lock(mutex_);

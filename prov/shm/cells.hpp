@@ -12,7 +12,7 @@ namespace weft::shm {
 class CellPool;
 
 // The cells that one link has filled, oldest first. Each goes back once the last slot that refers to it is consumed.
-class CellChain : public Hook<> {
+class CellChain : public ListNode<> {
 public:
     // Enough to keep both sides copying.
     static constexpr uint32_t max_cells = 8;

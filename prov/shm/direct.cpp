@@ -13,7 +13,7 @@ constexpr size_t largest_copy = 1 << 20;
 constexpr size_t shortest_streamed_handover = 48 << 10;
 constexpr size_t shortest_chosen_offer = 16 << 10;
 constexpr size_t cells_hold = CellChain::max_cells * cell_size;
-// In a term's key: the sender would rather be fetched from than pulled.
+// In a segment's key: the sender would rather be fetched from than pulled.
 constexpr uint64_t fetch_me = 1;
 
 } // namespace
@@ -23,7 +23,7 @@ bool ShmLink::goes_directly(size_t total) noexcept {
 }
 
 bool ShmLink::answers_directly(size_t size) noexcept {
-    return read_ != read_at_last_frame_ && pace_.allows() && goes_directly(size);
+    return read_ != read_at_last_frame_ && backoff_.allows() && goes_directly(size);
 }
 
 bool ShmLink::read_peer(std::span<const Piece> pieces, bool verify) noexcept {
@@ -44,29 +44,29 @@ bool ShmLink::prefers_offer(size_t size) noexcept {
     if (std::exchange(burst_poll_, transport_.polls()) != transport_.polls())
         burst_ = 0;
     burst_ += size;
-    const bool continues = !session->offered.empty() && session->offered.back().size <= link_traits.eager_limit;
+    const bool continues = !channel->offered.empty() && channel->offered.back().size <= link_traits.eager_limit;
     return (burst_ > cells_hold || continues) && size >= shortest_chosen_offer && goes_directly(size);
 }
 
-std::unique_ptr<Exposure> ShmLink::expose(const Buffers& buffers) noexcept {
+std::unique_ptr<SendRegistration> ShmLink::register_send(const Buffers& buffers) noexcept {
     if (!transport_.uses_cma())
         return nullptr;
-    tether_->cells.reclaim();
-    return expose_addresses(buffers, goes_directly(buffers.size()) ? fetch_me : 0);
+    control_->cells.reclaim();
+    return describe_addresses(buffers, goes_directly(buffers.size()) ? fetch_me : 0);
 }
 
-bool ShmLink::fetch(const wire::Terms& from, const Buffers& to) noexcept {
+bool ShmLink::fetch(const wire::RmaIov& from, const Buffers& to) noexcept {
     if (from.at(0).key != fetch_me || !transport_.uses_cma() || peer_memory_.forbidden() ||
         !fetches_.reserve(from.count() + to.pieces().size()))
         return false;
     for (size_t at = 0, size = 0; at != to.size(); at += size) {
-        const wire::Terms::Term term = from.at(at);
+        const wire::RmaIov::Segment segment = from.at(at);
         const MutableBytes run = to.at(at);
-        size = std::min(term.len, run.size());
-        fetches_.push() = {{term.addr, run.data(), size}, at + size == to.size()};
+        size = std::min(segment.len, run.size());
+        fetches_.push() = {{segment.addr, run.data(), size}, at + size == to.size()};
     }
     transport_.inspect_soon(*this);
-    engine_.disturb();
+    events_.wake_sleepers();
     return true;
 }
 
@@ -93,34 +93,34 @@ void ShmLink::run_fetches() noexcept {
     for (; !done && !fetches_.empty(); fetches_.pop())
         ended += fetches_.front().last ? 1 : 0;
     while (ended-- != 0)
-        engine_.on_fetched(*this, done);
+        events_.on_fetched(*this, done);
     if (!fetches_.empty())
         transport_.inspect_soon(*this);
 }
 
-bool ShmLink::steal(const wire::Terms::Term& from, MutableBytes to) noexcept {
+bool ShmLink::steal(const wire::RmaIov::Segment& from, MutableBytes to) noexcept {
     const Piece piece{from.addr, to.data(), to.size()};
     return transport_.uses_cma() && read_peer({&piece, 1}, true) && peer_is_there() && !has_frame();
 }
 
 size_t ShmLink::hand_over(wire::Stream stream, Bytes bytes, size_t total) noexcept {
     const size_t size = std::min(bytes.size(), largest_copy);
-    if (size <= longest_copied || (size < shortest_streamed_handover && bulk_since_input_ != 0) || !pace_.allows() ||
+    if (size <= longest_copied || (size < shortest_streamed_handover && bulk_since_input_ != 0) || !backoff_.allows() ||
         !goes_directly(total))
         return 0;
-    tether_->cells.reclaim();
+    control_->cells.reclaim();
     outgoing_->word.store(Handover::make_word(written_ + 1, Handover::open), std::memory_order_relaxed);
-    write_slot(stream == wire::Stream::request ? Content::request_handover : Content::reply_handover, size,
-               [&](std::byte* out) { put(out, reinterpret_cast<uint64_t>(bytes.data())); });
+    write_slot(Content::handover, size,
+               [&](std::byte* out) { put(out, Source{reinterpret_cast<uint64_t>(bytes.data()), static_cast<uint64_t>(stream)}); });
     push(Urgency::now);
 
     const Taken taken = await_take_over(size);
     if (taken.size == 0)
-        pace_.note_refused(std::min(size, cells_hold));
+        backoff_.note_refused(std::min(size, cells_hold));
     else if (transport_.cells_would_beat(size, taken.copying))
-        pace_.note_slow(size);
+        backoff_.note_slow(size);
     else
-        pace_.note_quick();
+        backoff_.note_quick();
     return std::min(taken.size, size);
 }
 
@@ -128,10 +128,10 @@ size_t ShmLink::hand_over(wire::Stream stream, Bytes bytes, size_t total) noexce
 // enough for pages that it has yet to touch.
 ShmLink::Taken ShmLink::await_take_over(size_t size) noexcept {
     std::atomic<uint64_t>& word = outgoing_->word;
-    const auto to_start = (tether_->cells.empty() ? 1us : 5us) + std::chrono::nanoseconds(size / 32);
+    const auto to_start = (control_->cells.empty() ? 1us : 5us) + std::chrono::nanoseconds(size / 32);
     Time moved = Clock::now();
     const Time deadline = moved + 50us + std::chrono::nanoseconds(size);
-    uint32_t consumed = tether_->cells.copier().last_count();
+    uint32_t consumed = control_->cells.copier().last_count();
     Time last_open = moved;
     Time now = moved;
     uint64_t seen = 0;
@@ -158,13 +158,13 @@ bool ShmLink::take_over(wire::Stream stream, uint64_t address, size_t size) noex
     uint64_t expected = Handover::make_word(stamp, Handover::open);
     if (!word.compare_exchange_strong(expected, Handover::make_word(stamp, Handover::reading)))
         return true;
-    const MutableBytes room = engine_.landing(*this, stream);
+    const MutableBytes room = events_.rx_buffer(*this, stream);
     const Piece piece{address, room.data(), std::min({room.size(), size, largest_copy})};
     const bool done = piece.size != 0 && transport_.uses_cma() && read_peer({&piece, 1}, false);
     expected = Handover::make_word(stamp, Handover::reading);
     if (!word.compare_exchange_strong(expected, Handover::make_word(stamp, Handover::ended, done ? piece.size : 0)))
         return true;
-    return !done || engine_.on_bulk(*this, stream, room.first(piece.size));
+    return !done || events_.on_bulk(*this, stream, room.first(piece.size));
 }
 
 } // namespace weft::shm

@@ -17,18 +17,24 @@ enum class Content : uint8_t {
     frame_in_slot = 1,
     // The slot holds a Place.
     frame,
-    request_bulk,
-    reply_bulk,
-    // The slot holds the address of bulk data in the writer's own memory. See Handover.
-    request_handover,
-    reply_handover,
+    bulk,
+    // The slot holds a Source. See Handover.
+    handover,
 };
 
 struct Place {
     // Into the writer's cells.
     uint32_t offset;
     // Not 0 if the data went to memory, past the caches. It is only a hint.
-    uint32_t streamed;
+    uint16_t streamed;
+    // A wire::Stream, for bulk data.
+    uint16_t stream;
+};
+
+// Bulk data in the writer's own memory.
+struct Source {
+    uint64_t address;
+    uint64_t stream;
 };
 
 // One cache line. The word is written last, and a reader never writes to it.

@@ -7,35 +7,35 @@
 
 namespace weft::shm {
 
-Tether::Tether(ShmLink& link, Reactor& reactor, CellPool& pool, Fd connected)
+ControlSocket::ControlSocket(ShmLink& link, Reactor& reactor, CellPool& pool, Fd connected)
     : socket(std::move(connected)), cells(pool), link_(&link), watch_(reactor, *this) {
     watch_.set(socket, EPOLLIN);
 }
 
-void Tether::linger() noexcept {
+void ControlSocket::linger() noexcept {
     link_ = nullptr;
     cells.follow(nullptr);
     shutdown(socket.get(), SHUT_WR);
     watch_.set(socket, EPOLLRDHUP);
 }
 
-void Tether::on_ready(uint32_t /*events*/) noexcept {
+void ControlSocket::on_ready(uint32_t /*events*/) noexcept {
     if (link_)
         return link_->on_socket_ready();
-    List<Tether>::remove(*this);
+    List<ControlSocket>::remove(*this);
     delete this;
 }
 
 ShmLink::ShmLink(ShmTransport& transport, Fd socket, Role role)
-    : Link(link_traits), transport_(transport), engine_(transport.engine()), peer_memory_(check_peer(socket)),
-      tether_(std::make_unique<Tether>(*this, engine_.reactor(), transport.pool(), std::move(socket))) {
+    : Link(link_traits), transport_(transport), events_(transport.events()), peer_memory_(check_peer(socket)),
+      control_(std::make_unique<ControlSocket>(*this, events_.reactor(), transport.pool(), std::move(socket))) {
     set_state(cold, true);
     set_state(sleeps, transport.may_sleep());
     number = transport.next_number();
     if (role == Role::dialler) {
         const Fd memory = make_sealed_memory("weft-link", sizeof(LinkMemory));
         map_rings(memory, role);
-        if (!transport.introduce(tether_->socket, number, std::array{transport.segment().get(), memory.get()}))
+        if (!transport.introduce(control_->socket, number, std::array{transport.segment().get(), memory.get()}))
             throw Error(FI_EAGAIN, ShmTransport::congested);
     }
     transport.add(*this);
@@ -45,9 +45,9 @@ ShmLink::~ShmLink() {
     if (!transport_.inherited())
         set_state(gone, true);
     transport_.remove(*this);
-    tether_->cells.reclaim();
-    if (!hung_up_ && !tether_->cells.empty())
-        transport_.keep_until_hang_up(std::move(tether_));
+    control_->cells.reclaim();
+    if (!hung_up_ && !control_->cells.empty())
+        transport_.keep_until_hang_up(std::move(control_));
 }
 
 std::array<char, 64> ShmLink::origin() const noexcept {
@@ -71,19 +71,19 @@ void ShmLink::map_rings(const Fd& memory, Role role) {
                              sizeof shared->rings[0]);
     ours_->reads_memory.store(transport_.uses_cma() && !peer_memory_.forbidden(), std::memory_order_relaxed);
     ours_->state.store(state_, std::memory_order_release);
-    tether_->cells.follow(&theirs_->consumed);
+    control_->cells.follow(&theirs_->consumed);
 }
 
 bool ShmLink::map_more_cells(size_t end) noexcept {
     constexpr size_t step = 1 << 20;
     if (peer_cells_.grow(end < step ? std::bit_ceil(end) : (end + step - 1) / step * step))
         return true;
-    engine_.on_down(*this, FI_ENOMEM, "its shared memory can't be mapped (see ulimit -v)");
+    events_.on_down(*this, FI_ENOMEM, "its shared memory can't be mapped (see ulimit -v)");
     return false;
 }
 
 bool ShmLink::hear_introduction() {
-    const std::optional<Introduced> met = await_introduction(tether_->socket);
+    const std::optional<Introduced> met = await_introduction(control_->socket);
     if (!met)
         return false;
     const bool accepting = !rings_;
@@ -103,7 +103,7 @@ bool ShmLink::hear_introduction() {
 
 // An acceptor that can't answer keeps the link. If it hung up, new dials could crowd out every answer for ever.
 void ShmLink::meet_peer() {
-    if (owes_introduction_ && !transport_.introduce(tether_->socket, number, std::array{transport_.segment().get()}))
+    if (owes_introduction_ && !transport_.introduce(control_->socket, number, std::array{transport_.segment().get()}))
         return transport_.answer_later();
     owes_introduction_ = false;
     peer_memory_.meet(peer_);
@@ -117,12 +117,12 @@ void ShmLink::on_socket_ready() noexcept {
         if (!introduced())
             meet_peer();
     } catch (const Error& error) {
-        return engine_.on_down(*this, error.code(), error.what());
+        return events_.on_down(*this, error.code(), error.what());
     } catch (const std::bad_alloc&) {
-        return engine_.on_down(*this, FI_ENOMEM, "out of memory");
+        return events_.on_down(*this, FI_ENOMEM, "out of memory");
     }
     std::array<char, 256> wake_ups; // NOLINT(*-member-init)
-    const ssize_t size = recv(tether_->socket.get(), wake_ups.data(), wake_ups.size(), 0);
+    const ssize_t size = recv(control_->socket.get(), wake_ups.data(), wake_ups.size(), 0);
     if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR))
         hung_up_ = true;
     if (inspect())

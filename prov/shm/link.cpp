@@ -1,5 +1,5 @@
 // A link's rings.
-#include "prov/shm/landing.hpp"
+#include "prov/shm/copy_out.hpp"
 #include "prov/shm/transport.hpp"
 
 #include <sys/socket.h>
@@ -46,8 +46,8 @@ void ShmLink::note_full() noexcept {
 }
 
 std::byte* ShmLink::reserve_in_cell(size_t size) noexcept {
-    const CellChain& cells = tether_->cells;
-    const uint32_t offset = tether_->cells.allocate(size, written_);
+    const CellChain& cells = control_->cells;
+    const uint32_t offset = control_->cells.allocate(size, written_);
     if (offset == CellChain::no_room) [[unlikely]] {
         // Reading the count again could miss the move that frees a cell.
         full_at_ = cells.empty() ? theirs_->consumed.load(std::memory_order_relaxed) : cells.copier().last_count();
@@ -60,21 +60,21 @@ std::byte* ShmLink::reserve_in_cell(size_t size) noexcept {
 
 std::byte* ShmLink::reserve_frame(size_t size) noexcept {
     std::byte* out = reserve_in_cell(size);
-    return out && tether_->cells.copier().streams(size) ? transport_.staging() : out;
+    return out && control_->cells.copier().streams(size) ? transport_.staging() : out;
 }
 
 void ShmLink::commit_frame(size_t size) noexcept {
     std::byte* const frame = transport_.cells() + reserved_offset_;
-    const Copier& copier = tether_->cells.copier();
+    const Copier& copier = control_->cells.copier();
     if (copier.streams(size))
         copier.copy(frame, transport_.staging(), size);
     publish_cell(Content::frame, size);
-    pace_.note_cells(size);
+    backoff_.note_cells(size);
     // In a dialogue the next frame's place is made ready while this one travels. It lies some way off, or the reader's
     // hardware prefetch would take it back.
     constexpr size_t prefetch_reach = 1024;
     if (std::exchange(read_at_last_frame_, read_) != read_ && !copier.streams(size))
-        if (const uint32_t next = tether_->cells.skip(prefetch_reach, size); next != CellChain::no_room)
+        if (const uint32_t next = control_->cells.skip(prefetch_reach, size); next != CellChain::no_room)
             Copier::prepare(transport_.cells() + next, size);
 }
 
@@ -89,10 +89,10 @@ size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexce
     std::byte* out = has_slot() ? reserve_in_cell(size) : nullptr;
     if (!out)
         return 0;
-    tether_->cells.copier().copy(out, bytes.data(), size);
+    control_->cells.copier().copy(out, bytes.data(), size);
     bulk_since_input_ += size;
-    pace_.note_cells(size);
-    publish_cell(stream == wire::Stream::request ? Content::request_bulk : Content::reply_bulk, size);
+    backoff_.note_cells(size);
+    publish_cell(Content::bulk, size, stream);
     return size;
 }
 
@@ -121,49 +121,49 @@ void ShmLink::wake_peer() noexcept {
     }
     // A socket that is full or broken wakes the peer anyway.
     const char byte = 0;
-    send(tether_->socket.get(), &byte, 1, MSG_NOSIGNAL);
+    send(control_->socket.get(), &byte, 1, MSG_NOSIGNAL);
 }
 
 inline bool ShmLink::deliver(const Slot& slot, uint64_t word) noexcept {
     const auto content = static_cast<Content>(word >> 32);
     const size_t size = word >> 40;
     if (content == Content::frame_in_slot && size <= slot.payload.size()) [[likely]]
-        return engine_.on_frame(*this, {slot.payload.data(), size});
+        return events_.on_frame(*this, {slot.payload.data(), size});
 
-    if (content == Content::request_handover || content == Content::reply_handover)
-        return take_over(content == Content::request_handover ? wire::Stream::request : wire::Stream::reply,
-                         read_once<uint64_t>(slot.payload.data()), size);
-
+    constexpr auto last_stream = static_cast<uint64_t>(wire::Stream::reply);
     Bytes payload = slot.payload;
+    if (Source source{}; content == Content::handover && take(payload, source) && source.stream <= last_stream)
+        return take_over(static_cast<wire::Stream>(source.stream), source.address, size);
+
     Place place{};
-    if (!take(payload, place) || content < Content::frame || content > Content::reply_bulk || size > cell_size ||
+    if (!take(payload, place) || content < Content::frame || content > Content::bulk || place.stream > last_stream || size > cell_size ||
         place.offset > cells_size - size) {
-        engine_.on_down(*this, FI_ECONNABORTED, "its shared ring is corrupt");
+        events_.on_down(*this, FI_ECONNABORTED, "its shared ring is corrupt");
         return false;
     }
     if (place.offset + size > peer_cells_.size() && !map_more_cells(place.offset + size)) [[unlikely]]
         return false;
     const Bytes bytes(peer_cells_.data() + place.offset, size);
     if (content != Content::frame)
-        return deliver_bulk(content == Content::request_bulk ? wire::Stream::request : wire::Stream::reply, bytes,
+        return deliver_bulk(static_cast<wire::Stream>(place.stream), bytes,
                             place.streamed != 0);
     prefetch(bytes);
-    return engine_.on_frame(*this, bytes);
+    return events_.on_frame(*this, bytes);
 }
 
 bool ShmLink::deliver_bulk(wire::Stream stream, Bytes bytes, bool streamed) noexcept {
-    const MutableBytes room = engine_.landing(*this, stream);
+    const MutableBytes room = events_.rx_buffer(*this, stream);
     const bool fits = room.size() >= bytes.size();
     if (fits && (room.size() >= too_large_to_cache || room.data() == streaming_to_)) {
-        land_in_memory(room.data(), bytes);
+        copy_to_memory(room.data(), bytes);
         streaming_to_ = room.size() != bytes.size() ? room.data() + bytes.size() : nullptr;
     } else if (fits && streamed) {
-        land_from_memory(room.data(), bytes);
+        copy_from_memory(room.data(), bytes);
     } else {
         prefetch(bytes);
-        return engine_.on_bulk(*this, stream, bytes);
+        return events_.on_bulk(*this, stream, bytes);
     }
-    return engine_.on_bulk(*this, stream, room.first(bytes.size()));
+    return events_.on_bulk(*this, stream, room.first(bytes.size()));
 }
 
 // In a burst this overlaps the misses. Otherwise these lines are in cache from the last lap, and nothing moves.
@@ -183,7 +183,7 @@ bool ShmLink::drain() noexcept {
         prefetch_slots(position);
         const size_t size = word >> 40;
         if (static_cast<Content>(word >> 32) != Content::frame_in_slot || size > slot.payload.size() ||
-            position - start == slots_per_drain || !engine_.try_message(*this, {slot.payload.data(), size}))
+            position - start == slots_per_drain || !events_.try_message(*this, {slot.payload.data(), size}))
             [[unlikely]] {
             read_ = position;
             return drain_from(start);
@@ -202,7 +202,7 @@ bool ShmLink::drain_from(uint32_t start) noexcept {
         const uint64_t word = slot.word.load(std::memory_order_acquire);
         if (const auto stamp = static_cast<uint32_t>(word); stamp != read_ + 1) {
             if (stamp != read_ + 1 - ring_slots && word != 0) [[unlikely]]
-                engine_.on_down(*this, FI_ECONNABORTED, "its shared ring is corrupt");
+                events_.on_down(*this, FI_ECONNABORTED, "its shared ring is corrupt");
             break;
         }
         prefetch_slots(read_);
@@ -245,7 +245,7 @@ bool ShmLink::apply_acknowledgement(uint64_t latest) noexcept {
     const uint32_t ahead = static_cast<uint32_t>(ack) - read_;
     const bool early = ahead != 0 && ahead <= ring_slots;
     if (early && !has_frame()) {
-        engine_.on_down(*this, FI_ECONNABORTED, "its shared ring is corrupt");
+        events_.on_down(*this, FI_ECONNABORTED, "its shared ring is corrupt");
         return false;
     }
     if (early || ack != latest)
@@ -255,7 +255,7 @@ bool ShmLink::apply_acknowledgement(uint64_t latest) noexcept {
         return false;
     }
     last_ack_ = ack;
-    engine_.on_acknowledged(*this, static_cast<uint32_t>(ack >> 32));
+    events_.on_acknowledged(*this, static_cast<uint32_t>(ack >> 32));
     return true;
 }
 
@@ -266,9 +266,9 @@ bool ShmLink::inspect() noexcept {
     if ((!said_goodbye && !hung_up_) || (introduced() && has_input()))
         return worked;
     if (said_goodbye)
-        engine_.on_down(*this, FI_ESHUTDOWN, "it has closed its endpoint");
+        events_.on_down(*this, FI_ESHUTDOWN, "it has closed its endpoint");
     else
-        engine_.on_down(*this, FI_ECONNRESET, "it has died, or exited without closing its endpoint");
+        events_.on_down(*this, FI_ECONNRESET, "it has died, or exited without closing its endpoint");
     return true;
 }
 

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "prov/shm/cells.hpp"
-#include "prov/shm/pace.hpp"
+#include "prov/shm/handover_backoff.hpp"
 #include "prov/shm/peer_memory.hpp"
 #include "prov/shm/socket.hpp"
-#include "prov/util/engine/engine.hpp"
+#include "prov/util/engine/link_events.hpp"
 #include "prov/util/os/mapping.hpp"
 
 namespace weft::shm {
@@ -14,9 +14,9 @@ class ShmLink;
 class ShmTransport;
 
 // The part of a link that outlives it for as long as the peer might still read its cells.
-class Tether final : public Hook<>, Reactor::Handler {
+class ControlSocket final : public ListNode<>, Reactor::Handler {
 public:
-    Tether(ShmLink& link, Reactor& reactor, CellPool& pool, Fd connected);
+    ControlSocket(ShmLink& link, Reactor& reactor, CellPool& pool, Fd connected);
 
     // It destroys itself once the peer has hung up.
     void linger() noexcept;
@@ -35,7 +35,7 @@ struct InspectTag;
 struct CoolingTag;
 struct FullTag;
 
-class ShmLink final : public Link, public Hook<InspectTag>, public Hook<CoolingTag>, public Hook<FullTag> {
+class ShmLink final : public Link, public ListNode<InspectTag>, public ListNode<CoolingTag>, public ListNode<FullTag> {
 public:
     static constexpr Traits link_traits{.inline_limit = 8 << 10, .eager_limit = 64 << 10, .commit_delivers = true};
 
@@ -84,9 +84,9 @@ public:
     void acknowledge(uint32_t count) noexcept override;
     void say_goodbye() noexcept override;
     bool prefers_offer(size_t size) noexcept override;
-    std::unique_ptr<Exposure> expose(const Buffers& buffers) noexcept override;
-    bool fetch(const wire::Terms& from, const Buffers& to) noexcept override;
-    bool steal(const wire::Terms::Term& from, MutableBytes to) noexcept override;
+    std::unique_ptr<SendRegistration> register_send(const Buffers& buffers) noexcept override;
+    bool fetch(const wire::RmaIov& from, const Buffers& to) noexcept override;
+    bool steal(const wire::RmaIov::Segment& from, MutableBytes to) noexcept override;
 
     // These need the peer's introduction.
     [[gnu::always_inline]] bool has_input() const noexcept {
@@ -104,7 +104,7 @@ public:
     void on_socket_ready() noexcept;
     void set_state(uint32_t bits, bool on) noexcept;
     void note_full() noexcept;
-    bool lacks_cells() const noexcept { return tether_->cells.empty(); }
+    bool lacks_cells() const noexcept { return control_->cells.empty(); }
     // Before sleeping, for a link that was full. has_new_room() comes after a fence.
     void ask_for_room() noexcept { set_state(wants_room, true); }
     bool has_new_room() const noexcept;
@@ -137,8 +137,8 @@ private:
                find_slots();
     }
 
-    void publish_cell(Content content, size_t size) noexcept {
-        const Place place{reserved_offset_, tether_->cells.copier().streams(size) ? 1U : 0U};
+    void publish_cell(Content content, size_t size, wire::Stream stream = {}) noexcept {
+        const Place place{reserved_offset_, control_->cells.copier().streams(size), static_cast<uint16_t>(stream)};
         write_slot(content, size, [&](std::byte* out) { put(out, place); });
     }
 
@@ -211,9 +211,9 @@ private:
     const std::byte* streaming_to_ = nullptr;
 
     ShmTransport& transport_;
-    Engine& engine_;
+    LinkEvents& events_;
     PeerMemory peer_memory_;
-    std::unique_ptr<Tether> tether_;
+    std::unique_ptr<ControlSocket> control_;
     Mapping rings_;
     Mapping peer_bell_page_;
     // As much of the start of its pool as the peer has used for this link.
@@ -229,7 +229,7 @@ private:
     Fifo<Fetch> fetches_;
     Handover* outgoing_ = nullptr;
     Handover* incoming_ = nullptr;
-    HandoverPace pace_;
+    HandoverBackoff backoff_;
     // The bytes of long messages since the last poll.
     size_t burst_ = 0;
     unsigned burst_poll_ = 0;

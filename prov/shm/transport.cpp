@@ -14,8 +14,8 @@ constexpr unsigned idle_polls = 8192;
 
 } // namespace
 
-ShmTransport::ShmTransport(Engine& engine)
-    : engine_(engine), segment_(make_sealed_memory("weft-segment", segment_size)),
+ShmTransport::ShmTransport(LinkEvents& events)
+    : events_(events), segment_(make_sealed_memory("weft-segment", segment_size)),
       mapping_(segment_, 0, segment_size, Mapping::Access::read_write), pool_(cells()),
       directory_(settings::shm_socket_dir.get()), cookie_(random_value<uint64_t>()),
       cma_threshold_(settings::shm_cma_threshold.get()), uses_cma_(!settings::shm_disable_cma.get()) {
@@ -39,14 +39,14 @@ Name ShmTransport::listen(const Name& wanted) {
 void ShmTransport::listen_as(const std::string& text) {
     const SocketAddress address(directory_, text);
     auto listener =
-        std::make_unique<Listener>(engine_.provider(), engine_.reactor(), address.bind(), [this](Fd socket) {
+        std::make_unique<Listener>(events_.provider(), events_.reactor(), address.bind(), [this](Fd socket) {
             try {
                 auto link = std::make_unique<ShmLink>(*this, std::move(socket), ShmLink::Role::acceptor);
                 ShmLink& accepted = *link;
-                engine_.on_accepted(std::move(link));
+                events_.on_accepted(std::move(link));
                 accepted.on_socket_ready();
             } catch (const Error& error) {
-                notice(engine_.provider(), FI_LOG_EP_CTRL, "turned a process away: %s", error.what());
+                notice(events_.provider(), FI_LOG_EP_CTRL, "turned a process away: %s", error.what());
             }
         });
     stop_listening();
@@ -55,7 +55,7 @@ void ShmTransport::listen_as(const std::string& text) {
 }
 
 void ShmTransport::stop_listening() noexcept {
-    if (listener_ && !birthplace_.inherited())
+    if (listener_ && !fork_guard_.inherited())
         address_->remove_file();
     listener_.reset();
 }
@@ -77,14 +77,14 @@ bool ShmTransport::introduce(const Fd& socket, size_t link_number, std::span<con
     if (passed)
         congestion_.note_pass();
     else if (congestion_.note_refusal(coarse_now()))
-        notice(engine_.provider(), FI_LOG_EP_CTRL, "new local links must wait: %s", congested);
+        notice(events_.provider(), FI_LOG_EP_CTRL, "new local links must wait: %s", congested);
     return passed;
 }
 
 void ShmTransport::answer_later() noexcept {
     // A sleeper must set its alarm.
     if (!std::exchange(answers_due_, true))
-        engine_.disturb();
+        events_.wake_sleepers();
 }
 
 bool ShmTransport::copies_directly(size_t size) const noexcept {
@@ -118,12 +118,12 @@ void ShmTransport::remove(ShmLink& link) noexcept {
     lowest_free_ = std::min(lowest_free_, link.number);
 }
 
-void ShmTransport::keep_until_hang_up(std::unique_ptr<Tether> tether) noexcept {
+void ShmTransport::keep_until_hang_up(std::unique_ptr<ControlSocket> control) noexcept {
     // Once the endpoint is closing, no cell is written again.
-    if (!listener_ || birthplace_.inherited())
+    if (!listener_ || fork_guard_.inherited())
         return;
-    tether->linger();
-    lingering_.push_back(*tether.release());
+    control->linger();
+    lingering_.push_back(*control.release());
 }
 
 bool ShmTransport::poll_cold() noexcept {
@@ -199,7 +199,7 @@ void ShmTransport::allow_sleep() noexcept {
 
 bool ShmTransport::arm() noexcept {
     if (answers_due_)
-        engine_.reactor().wake_by(coarse_now() + milliseconds(4));
+        events_.reactor().wake_by(coarse_now() + milliseconds(4));
     // A link with no cells of its own can only be waiting for those of the others.
     bool pool_is_short = false;
     for (const ShmLink& link : full_)

@@ -24,7 +24,7 @@ public:
     static constexpr const char* congested =
         "this user has more descriptors in flight than RLIMIT_NOFILE (ulimit -n) allows";
 
-    explicit ShmTransport(Engine& engine);
+    explicit ShmTransport(LinkEvents& events);
     ShmTransport(const ShmTransport&) = delete;
     ShmTransport& operator=(const ShmTransport&) = delete;
     ~ShmTransport();
@@ -51,20 +51,20 @@ public:
     }
 
     void tick(Time now) noexcept;
-    static Patience patience() noexcept { return {UINT_MAX, UINT_MAX}; }
+    static PollBudget poll_budget() noexcept { return {UINT_MAX, UINT_MAX}; }
     void allow_sleep() noexcept;
     bool arm() noexcept;
     void drain() noexcept { stop_listening(); }
 
     // For links.
-    Engine& engine() const noexcept { return engine_; }
+    LinkEvents& events() const noexcept { return events_; }
     CellPool& pool() noexcept { return pool_; }
     std::byte* cells() const noexcept { return mapping_.data() + page; }
     // Where a frame is built before a Copier writes it to a cell.
     std::byte* staging() noexcept { return staging_.data(); }
     const Fd& segment() const noexcept { return segment_; }
     bool may_sleep() const noexcept { return may_sleep_; }
-    bool inherited() const noexcept { return birthplace_.inherited(); }
+    bool inherited() const noexcept { return fork_guard_.inherited(); }
     // To its peers, a forked child's process id is still its parent's.
     bool uses_cma() const noexcept { return uses_cma_ && !inherited(); }
     // Whether a payload is better copied by the kernel than through cells.
@@ -80,7 +80,7 @@ public:
     size_t next_number();
     void add(ShmLink& link) noexcept;
     void remove(ShmLink& link) noexcept;
-    void keep_until_hang_up(std::unique_ptr<Tether> tether) noexcept;
+    void keep_until_hang_up(std::unique_ptr<ControlSocket> control) noexcept;
     void inspect_soon(ShmLink& link) noexcept { to_inspect_.include(link); }
     void note_activity(ShmLink& link) noexcept;
     void note_full(ShmLink& link) noexcept { full_.include(link); }
@@ -102,11 +102,11 @@ private:
     // These have refused a frame since the last sleep.
     List<ShmLink, FullTag> full_;
 
-    Engine& engine_;
+    LinkEvents& events_;
     Fd segment_;
     Mapping mapping_;
     CellPool pool_;
-    List<Tether> lingering_;
+    List<ControlSocket> lingering_;
     // By number.
     std::vector<ShmLink*> links_;
     size_t lowest_free_ = 0;
@@ -114,7 +114,7 @@ private:
     std::string directory_;
     std::optional<SocketAddress> address_;
     std::unique_ptr<Listener> listener_;
-    Birthplace birthplace_;
+    ForkGuard fork_guard_;
     uint64_t cookie_;
     size_t cma_threshold_;
     bool uses_cma_;

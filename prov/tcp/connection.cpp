@@ -154,7 +154,7 @@ private:
         if (verdict == DialProbe::Verdict::busy)
             return open_socket();
         require(verdict == DialProbe::Verdict::answered
-                    ? vigil_.check(exchange_->socket(), now, timeout) != Vigil::Health::lost
+                    ? liveness_.check(exchange_->socket(), now, timeout) != LivenessCheck::Health::lost
                     : verdict == DialProbe::Verdict::waiting,
                 FI_ETIMEDOUT, connect_timed_out);
     }
@@ -186,7 +186,7 @@ private:
     Stage stage_ = Stage::connecting;
     unsigned dials_ = 0;
     std::optional<DialProbe> probe_;
-    Vigil vigil_;
+    LivenessCheck liveness_;
     std::optional<Exchange> exchange_;
     Fd ticker_;
     Reactor::Watch socket_watch_;

@@ -29,17 +29,17 @@ bool lock_soon(Output& output) noexcept {
 
 } // namespace
 
-Flusher::Share Flusher::share() {
+Flusher::Handle Flusher::share() {
     const std::scoped_lock lock(fork_mutex());
-    if (!current || current->birthplace_.inherited())
+    if (!current || current->fork_guard_.inherited())
         current = new Flusher;
     ++current->shares_;
-    return Share(current);
+    return Handle(current);
 }
 
 void Flusher::Release::operator()(Flusher* flusher) const noexcept {
     // An inherited one has no thread to join, and its mutex may have been copied while locked.
-    if (flusher->birthplace_.inherited())
+    if (flusher->fork_guard_.inherited())
         return;
     {
         const std::scoped_lock lock(fork_mutex());
@@ -52,8 +52,8 @@ void Flusher::Release::operator()(Flusher* flusher) const noexcept {
 }
 
 void Flusher::finish() noexcept {
-    Share flusher;
-    if (const std::scoped_lock lock(fork_mutex()); current && !current->birthplace_.inherited()) {
+    Handle flusher;
+    if (const std::scoped_lock lock(fork_mutex()); current && !current->fork_guard_.inherited()) {
         ++current->shares_;
         flusher.reset(current);
     }
@@ -121,7 +121,7 @@ bool Flusher::enlist(Output& output) noexcept {
 }
 
 void Flusher::forget(Output& output) noexcept {
-    if (birthplace_.inherited())
+    if (fork_guard_.inherited())
         return;
     const std::scoped_lock lock(mutex_);
     List<Output>::exclude(output);

@@ -18,9 +18,9 @@ public:
         void operator()(Flusher* flusher) const noexcept;
     };
     // The thread ends with the last share. A forked child gets a flusher of its own.
-    using Share = std::unique_ptr<Flusher, Release>;
+    using Handle = std::unique_ptr<Flusher, Release>;
 
-    static Share share();
+    static Handle share();
     // At exit or unloading: refuses to hold more, and waits until what links have written is safe with their peers.
     static void finish() noexcept;
 
@@ -45,7 +45,7 @@ private:
     bool dormant_ = false;
     std::thread thread_;
     size_t shares_ = 0;
-    Birthplace birthplace_;
+    ForkGuard fork_guard_;
 };
 
 } // namespace weft::tcp

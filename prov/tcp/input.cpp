@@ -5,7 +5,7 @@ namespace weft::tcp {
 std::array<iovec, 2> Input::destinations() noexcept {
     // Enough for the frames that announce the next transfer.
     constexpr size_t look_ahead = 2048;
-    MutableBytes direct = bulk_left_ != 0 ? engine_.landing(link_, stream_) : MutableBytes();
+    MutableBytes direct = bulk_left_ != 0 ? events_.rx_buffer(link_, stream_) : MutableBytes();
     direct = direct.first(std::min(direct.size(), bulk_left_));
     size_t room = capacity - size_;
     if (!direct.empty() || (in_bulk_ && bulk_left_ == 0 && size_ == 0))
@@ -17,7 +17,7 @@ bool Input::on_read(const std::array<iovec, 2>& pieces, size_t size) noexcept {
     if (const size_t direct = std::min(size, pieces[0].iov_len); direct != 0) {
         bulk_left_ -= direct;
         size -= direct;
-        if (!engine_.on_bulk(link_, stream_, {static_cast<const std::byte*>(pieces[0].iov_base), direct}))
+        if (!events_.on_bulk(link_, stream_, {static_cast<const std::byte*>(pieces[0].iov_base), direct}))
             return false;
     }
     size_ += size;
@@ -32,7 +32,7 @@ bool Input::parse() noexcept {
     while (!bytes.empty() && !refused_) {
         if (bulk_left_ != 0) {
             const size_t size = std::min(bytes.size(), bulk_left_);
-            refused_ = !engine_.on_bulk(link_, stream_, bytes.first(size));
+            refused_ = !events_.on_bulk(link_, stream_, bytes.first(size));
             bulk_left_ -= size;
             bytes = bytes.subspan(size);
         } else if (!take_record(bytes)) {
@@ -59,19 +59,20 @@ bool Input::take_record(Bytes& bytes) noexcept {
             return stop(FI_ECONNABORTED, "it sent a frame that is too long");
         if (rest.size() < record.value)
             return false;
-        refused_ = !engine_.on_frame(link_, rest.first(record.value));
+        refused_ = !events_.on_frame(link_, rest.first(record.value));
         if (refused_)
             return false;
         rest = rest.subspan(record.value);
         break;
-    case Record::Type::request_bulk:
-    case Record::Type::reply_bulk:
-        stream_ = record.type == Record::Type::request_bulk ? wire::Stream::request : wire::Stream::reply;
+    case Record::Type::request:
+    case Record::Type::rendezvous:
+    case Record::Type::reply:
+        stream_ = record.stream();
         bulk_left_ = record.value;
         in_bulk_ = record.value >= 32 << 10;
         break;
     case Record::Type::acknowledgement:
-        engine_.on_acknowledged(link_, record.value);
+        events_.on_acknowledged(link_, record.value);
         break;
     case Record::Type::goodbye:
         return stop(FI_ESHUTDOWN, "it has closed its endpoint");
@@ -83,7 +84,7 @@ bool Input::take_record(Bytes& bytes) noexcept {
 }
 
 bool Input::stop(int error, const char* cause) noexcept {
-    engine_.on_down(link_, error, cause);
+    events_.on_down(link_, error, cause);
     refused_ = true;
     return false;
 }

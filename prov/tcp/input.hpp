@@ -2,13 +2,13 @@
 #pragma once
 
 #include "prov/tcp/record.hpp"
-#include "prov/util/engine/engine.hpp"
+#include "prov/util/engine/link_events.hpp"
 
 namespace weft::tcp {
 
 class Input {
 public:
-    Input(Engine& engine, Link& link) : engine_(engine), link_(link), buffer_(allocate_bytes(capacity)) {}
+    Input(LinkEvents& events, Link& link) : events_(events), link_(link), buffer_(allocate_bytes(capacity)) {}
 
     // Where the next read should go: first bulk data's own place, if it has one, then the buffer.
     std::array<iovec, 2> destinations() noexcept;
@@ -24,7 +24,7 @@ private:
     bool take_record(Bytes& bytes) noexcept;
     bool stop(int error, const char* cause) noexcept;
 
-    Engine& engine_;
+    LinkEvents& events_;
     Link& link_;
     OwnedBytes buffer_;
     size_t size_ = 0;

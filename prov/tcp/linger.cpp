@@ -38,7 +38,7 @@ Linger& Linger::instance() noexcept {
     alignas(Linger) static std::array<std::byte, sizeof(Linger)> storage;
     static Linger* current = nullptr;
     const std::scoped_lock lock(fork_mutex());
-    if (!current || current->birthplace_.inherited())
+    if (!current || current->fork_guard_.inherited())
         current = new (storage.data()) Linger;
     return *current;
 }
@@ -79,7 +79,7 @@ void Linger::serve_until(std::unique_lock<std::mutex>& lock, Done done) noexcept
         sockets_.remove_if([&](Socket& socket) {
             if (socket.serve())
                 pause = shortest_pause;
-            if (socket.at_risk == 0 || socket.vigil.check(socket.fd, Clock::now(), peer_timeout()) != Vigil::Health::lost)
+            if (socket.at_risk == 0 || socket.liveness.check(socket.fd, Clock::now(), peer_timeout()) != LivenessCheck::Health::lost)
                 return socket.at_risk == 0;
             report_loss(socket.fd, socket.at_risk, "the network has been silent for too long (FI_PEER_TIMEOUT_MS)");
             return true;

@@ -26,7 +26,7 @@ private:
         Fd fd;
         Output::Unsent unsent;
         size_t at_risk = SIZE_MAX;
-        Vigil vigil;
+        LivenessCheck liveness;
     };
 
     static Linger& instance() noexcept;
@@ -42,7 +42,7 @@ private:
     std::thread thread_;
     bool running_ = false;
     bool finished_ = false;
-    Birthplace birthplace_;
+    ForkGuard fork_guard_;
 };
 
 } // namespace weft::tcp

@@ -16,8 +16,8 @@ constexpr ssize_t long_read = 1024;
 } // namespace
 
 TcpLink::TcpLink(TcpTransport& transport, Fd socket, Stage stage, std::unique_ptr<DialProbe> probe)
-    : Link(link_traits), transport_(transport), engine_(transport.engine()), socket_(std::move(socket)),
-      output_(socket_.get()), input_(engine_, *this), watch_(engine_.reactor(), *this), stage_(stage),
+    : Link(link_traits), transport_(transport), events_(transport.events()), socket_(std::move(socket)),
+      output_(socket_.get()), input_(events_, *this), watch_(events_.reactor(), *this), stage_(stage),
       probe_(std::move(probe)) {
     if (connected())
         feed_ = transport.feed(socket_, *this);
@@ -31,7 +31,7 @@ TcpLink::~TcpLink() {
     transport_.remove(*this);
     // Ending the feed may read ahead for other links.
     if (feed_)
-        engine_.disturb();
+        events_.wake_sleepers();
     feed_.reset();
     watch_.stop();
     if (said_goodbye_ && output_.error() == 0)
@@ -43,7 +43,7 @@ std::array<char, 64> TcpLink::origin() const noexcept {
 }
 
 void TcpLink::update_watch() {
-    const uint32_t input = !connected() || (feed_ && transport_.ring_replaces_epoll()) ? 0 : uint32_t{EPOLLIN};
+    const uint32_t input = !connected() || (feed_ && transport_.uring_replaces_epoll()) ? 0 : uint32_t{EPOLLIN};
     watch_.set(socket_, input | (!connected() || waiting_for_room_ ? uint32_t{EPOLLOUT} : 0));
 }
 
@@ -77,7 +77,6 @@ bool TcpLink::flush() noexcept {
 }
 
 size_t TcpLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/) noexcept {
-    const Record::Type type = stream == wire::Stream::request ? Record::Type::request_bulk : Record::Type::reply_bulk;
     const std::scoped_lock turn(output_);
     if (waiting_for_room_)
         return 0;
@@ -88,7 +87,7 @@ size_t TcpLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/) no
             bytes = bytes.first(room);
     }
     transport_.note_written(*this);
-    const bool started = output_.write_bulk(type, bytes);
+    const bool started = output_.write_bulk(Record::type_of(stream), bytes);
     if (!started || output_.size() != 0)
         wait_for_room();
     return started ? bytes.size() : 0;
@@ -140,7 +139,7 @@ bool TcpLink::hold() noexcept {
     if (output_.size() >= Output::merge_limit || !transport_.flusher().watch(output_))
         return false;
     transport_.flush_at_next_poll(*this);
-    engine_.disturb();
+    events_.wake_sleepers();
     return true;
 }
 
@@ -178,11 +177,11 @@ void TcpLink::finish_connect() noexcept {
     if (error == EINPROGRESS)
         return;
     if (error != 0)
-        return engine_.on_down(*this, error, fi_strerror(error));
+        return events_.on_down(*this, error, fi_strerror(error));
     stage_ = Stage::connected;
     feed_ = transport_.feed(socket_, *this);
     update_watch();
-    engine_.on_connected(*this);
+    events_.on_connected(*this);
 }
 
 ssize_t TcpLink::receive(std::array<iovec, 2>& pieces) noexcept {
@@ -231,28 +230,28 @@ void TcpLink::report_end(int error) noexcept {
     if (const std::scoped_lock turn(output_); error == 0)
         error = output_.error();
     if (error == 0 || error == EPIPE || error == ECONNRESET)
-        engine_.on_down(*this, FI_ECONNRESET, "it has died, or exited without closing its endpoint");
+        events_.on_down(*this, FI_ECONNRESET, "it has died, or exited without closing its endpoint");
     else
-        engine_.on_down(*this, error, fi_strerror(error));
+        events_.on_down(*this, error, fi_strerror(error));
 }
 
 bool TcpLink::check(Time now, milliseconds timeout) noexcept {
     if (!connected())
         finish_connect();
-    if (probe_ && session->error == 0) {
+    if (probe_) {
         const DialProbe::Verdict verdict = probe_->check(socket_, now, timeout);
         if (verdict == DialProbe::Verdict::busy)
-            engine_.on_down(*this, FI_EAGAIN, "its backlog is full");
+            events_.on_down(*this, FI_EAGAIN, "its backlog is full");
         else if (verdict == DialProbe::Verdict::timed_out)
-            engine_.on_down(*this, FI_ETIMEDOUT, connect_timed_out);
+            events_.on_down(*this, FI_ETIMEDOUT, connect_timed_out);
         if (verdict != DialProbe::Verdict::answered || !connected())
             return true;
         probe_.reset();
     }
-    using Health = Vigil::Health;
-    const Health health = vigil_.check(socket_, now, timeout);
+    using Health = LivenessCheck::Health;
+    const Health health = liveness_.check(socket_, now, timeout);
     if (health == Health::lost)
-        engine_.on_down(*this, FI_ETIMEDOUT, "the network has been silent for too long (FI_PEER_TIMEOUT_MS)");
+        events_.on_down(*this, FI_ETIMEDOUT, "the network has been silent for too long (FI_PEER_TIMEOUT_MS)");
     const std::scoped_lock turn(output_);
     if (health == Health::idle)
         output_.shrink();

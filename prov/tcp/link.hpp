@@ -6,7 +6,7 @@
 #include "prov/tcp/input.hpp"
 #include "prov/tcp/output.hpp"
 #include "prov/tcp/probe.hpp"
-#include "prov/tcp/ring.hpp"
+#include "prov/tcp/uring.hpp"
 #include "prov/tcp/socket.hpp"
 
 namespace weft::tcp {
@@ -18,10 +18,10 @@ struct StalledTag;
 struct SuspectTag;
 
 class TcpLink final : public Link,
-                      public Hook<>,
-                      public Hook<HeldTag>,
-                      public Hook<StalledTag>,
-                      public Hook<SuspectTag>,
+                      public ListNode<>,
+                      public ListNode<HeldTag>,
+                      public ListNode<StalledTag>,
+                      public ListNode<SuspectTag>,
                       Reactor::Handler,
                       Feed::Reader {
 public:
@@ -90,7 +90,7 @@ private:
     bool hold() noexcept;
 
     TcpTransport& transport_;
-    Engine& engine_;
+    LinkEvents& events_;
     Fd socket_;
     // Null under epoll.
     std::unique_ptr<Feed> feed_;
@@ -105,7 +105,7 @@ private:
     uint64_t burst_ = 0;
     HoldBalance sends_;
     HoldBalance acknowledgements_;
-    Vigil vigil_;
+    LivenessCheck liveness_;
     // Until the dial has been answered.
     std::unique_ptr<DialProbe> probe_;
 };

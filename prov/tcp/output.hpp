@@ -11,7 +11,7 @@ namespace weft::tcp {
 
 struct OpenTag;
 
-class Output : public Hook<>, public Hook<OpenTag> {
+class Output : public ListNode<>, public ListNode<OpenTag> {
 public:
     struct Unsent {
         OwnedBytes buffer;

@@ -130,7 +130,7 @@ std::array<char, 64> peer_host(const Fd& socket) noexcept {
     return text;
 }
 
-Vigil::Health Vigil::check(const Fd& socket, Time now, milliseconds timeout) noexcept {
+LivenessCheck::Health LivenessCheck::check(const Fd& socket, Time now, milliseconds timeout) noexcept {
     int queued = 0;
     if (ioctl(socket.get(), SIOCOUTQ, &queued) != 0 || queued == 0) {
         *this = {};

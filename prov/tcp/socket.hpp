@@ -49,7 +49,7 @@ SockAddr peer_address(const Fd& socket) noexcept;
 std::array<char, 64> peer_host(const Fd& socket) noexcept;
 
 // Tells a silent network from a peer that has merely stopped reading, whose kernel still answers.
-class Vigil {
+class LivenessCheck {
 public:
     enum class Health : uint8_t {
         // Nothing is waiting in the kernel, and keep-alive probes watch over the rest.

@@ -11,13 +11,13 @@ constexpr int checks_per_timeout = 8;
 
 } // namespace
 
-TcpTransport::TcpTransport(Engine& engine) : timeout_(peer_timeout()), engine_(engine), flusher_(Flusher::share()) {}
+TcpTransport::TcpTransport(LinkEvents& events) : timeout_(peer_timeout()), events_(events), flusher_(Flusher::share()) {}
 
 Name TcpTransport::listen(const Name& wanted) {
     Bound bound = bind_listener(to_sockaddr(wanted));
     Name name = to_name(bound.address);
-    listener_ = std::make_unique<Listener>(engine_.provider(), engine_.reactor(), std::move(bound.socket),
-                                           [this](Fd socket) { engine_.on_accepted(adopt(std::move(socket))); });
+    listener_ = std::make_unique<Listener>(events_.provider(), events_.reactor(), std::move(bound.socket),
+                                           [this](Fd socket) { events_.on_accepted(adopt(std::move(socket))); });
     listener_->add_socket(listen_for_probes(listener_->socket()));
     family_ = bound.address.family();
     return name;
@@ -60,15 +60,15 @@ void TcpTransport::note_written(TcpLink& link) noexcept {
         return;
     if (suspects_.empty()) {
         next_check_ = coarse_now() + timeout_ / checks_per_timeout;
-        engine_.reactor().wake_by(next_check_);
+        events_.reactor().wake_by(next_check_);
     }
     suspects_.push_back(link);
 }
 
 std::unique_ptr<Feed> TcpTransport::feed(const Fd& socket, Feed::Reader& reader) noexcept {
-    if (!std::exchange(ring_tried_, true))
-        ring_ = Ring::open(engine_.provider());
-    return ring_ && ring_->running() ? ring_->feed(socket, reader) : nullptr;
+    if (!std::exchange(uring_tried_, true))
+        uring_ = Uring::open(events_.provider());
+    return uring_ && uring_->running() ? uring_->feed(socket, reader) : nullptr;
 }
 
 void TcpTransport::note_input(TcpLink& link, bool may_turn_hot) noexcept {
@@ -89,7 +89,7 @@ bool TcpTransport::catch_up() noexcept {
     bool worked = false;
     for (TcpLink& link : held_) {
         // A send that polls for credit says nothing about what the program does after its burst.
-        if (!engine_.is_submitting()) {
+        if (!events_.is_submitting()) {
             link.note_poll();
             List<TcpLink, HeldTag>::remove(link);
         }
@@ -118,8 +118,8 @@ void TcpTransport::tick(Time now) noexcept {
 
 bool TcpTransport::arm() noexcept {
     if (!suspects_.empty())
-        engine_.reactor().wake_by(next_check_);
-    return (!ring_ || ring_->arm()) && held_.empty() && stalled_.empty();
+        events_.reactor().wake_by(next_check_);
+    return (!uring_ || uring_->arm()) && held_.empty() && stalled_.empty();
 }
 
 // Linger takes over what is left. Waiting while bytes move only serves a process that next ends without calling exit.

@@ -10,7 +10,7 @@ namespace weft::tcp {
 
 class TcpTransport final : public Dialler {
 public:
-    explicit TcpTransport(Engine& engine);
+    explicit TcpTransport(LinkEvents& events);
 
     Name listen(const Name& wanted) override;
     std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override;
@@ -19,8 +19,8 @@ public:
 
     bool poll() noexcept {
         bool worked = flush();
-        if (ring_)
-            worked |= ring_->poll(hot_ != nullptr);
+        if (uring_)
+            worked |= uring_->poll(hot_ != nullptr);
         return (hot_ && read_hot()) || worked;
     }
 
@@ -31,14 +31,14 @@ public:
     }
 
     void tick(Time now) noexcept;
-    Patience patience() const noexcept { return hot_ || ring_replaces_epoll() ? Patience{16, 16} : Patience{1, 1}; }
+    PollBudget poll_budget() const noexcept { return hot_ || uring_replaces_epoll() ? PollBudget{16, 16} : PollBudget{1, 1}; }
     void allow_sleep() noexcept {}
     bool arm() noexcept;
     void drain() noexcept;
     bool has_links() const noexcept { return !links_.empty(); }
 
     // For links.
-    Engine& engine() const noexcept { return engine_; }
+    LinkEvents& events() const noexcept { return events_; }
     Flusher& flusher() const noexcept { return *flusher_; }
     uint64_t polls() const noexcept { return polls_; }
     void add(TcpLink& link) noexcept;
@@ -49,7 +49,7 @@ public:
     void note_input(TcpLink& link, bool may_turn_hot) noexcept;
     // Null if epoll is to watch the socket's input.
     std::unique_ptr<Feed> feed(const Fd& socket, Feed::Reader& reader) noexcept;
-    bool ring_replaces_epoll() const noexcept { return ring_ && ring_->replaces_epoll(); }
+    bool uring_replaces_epoll() const noexcept { return uring_ && uring_->replaces_epoll(); }
 
 private:
     bool catch_up() noexcept;
@@ -67,11 +67,11 @@ private:
     Time next_check_;
     milliseconds timeout_;
     List<TcpLink> links_;
-    Engine& engine_;
-    Flusher::Share flusher_;
+    LinkEvents& events_;
+    Flusher::Handle flusher_;
     // Opened for the first link.
-    std::unique_ptr<Ring> ring_;
-    bool ring_tried_ = false;
+    std::unique_ptr<Uring> uring_;
+    bool uring_tried_ = false;
     int family_ = AF_UNSPEC;
     std::unique_ptr<Listener> listener_;
 };

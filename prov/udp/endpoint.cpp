@@ -31,7 +31,7 @@ public:
 
 private:
     // A socket hears only the address that it is bound to, so a group needs its own unless the endpoint's covers it.
-    class Member final : public Membership, public Hook<> {
+    class Member final : public MulticastMembership, public ListNode<> {
     public:
         Member(UdpEndpoint& endpoint, const SockAddr& group, unsigned interface)
             : group_(group), interface_(interface), socket_(endpoint.socket_.get()) {
@@ -81,7 +81,7 @@ private:
     bool read(const Socket& socket) noexcept {
         int packets = 0;
         for (SockAddr source; packets < packets_per_poll; ++packets) {
-            const std::optional<Buffers> room = landing();
+            const std::optional<Buffers> room = rx_buffer();
             const std::optional<size_t> size = room ? socket.receive(*room, source) : std::nullopt;
             if (!size)
                 break;
@@ -96,7 +96,7 @@ private:
             member.socket().listen(wanted);
     }
 
-    std::unique_ptr<Membership> enter(const Name& name, bool receives) override {
+    std::unique_ptr<MulticastMembership> enter(const Name& name, bool receives) override {
         const SockAddr group = to_sockaddr(name);
         require(group.is_multicast() && group.port() != 0 && group.family() == socket_->address().family(), FI_EINVAL,
                 "a group needs a multicast address of the endpoint's family, and a port");

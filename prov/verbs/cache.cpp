@@ -14,7 +14,7 @@ Range pages_of(Bytes buffer) noexcept {
 
 // A forked child only ever closes what it inherited, and the lock may have been held at the fork.
 std::unique_lock<std::mutex> RegistrationCache::lock() noexcept {
-    return birthplace_.inherited() ? std::unique_lock<std::mutex>() : std::unique_lock(mutex_);
+    return fork_guard_.inherited() ? std::unique_lock<std::mutex>() : std::unique_lock(mutex_);
 }
 
 bool RegistrationCache::is_monitored() noexcept {

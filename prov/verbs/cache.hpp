@@ -81,7 +81,7 @@ private:
     };
 
     // While it is cached and has no users, it is on `idle_`.
-    struct Entry : Hook<> {
+    struct Entry : ListNode<> {
         RegistrationCache* cache;
         Registrar* registrar;
         unsigned access;
@@ -117,7 +117,7 @@ private:
 
     const fi_provider* provider_;
     Limits limits_;
-    Birthplace birthplace_;
+    ForkGuard fork_guard_;
     std::mutex mutex_;
     bool monitor_tried_ = false;
     std::optional<Monitor> monitor_;

@@ -15,7 +15,7 @@ void refuse_key(const std::string& key) {
 
 class VerbsRequest final : public ConnectionRequest {
 public:
-    VerbsRequest(const fi_provider* provider, std::shared_ptr<Channel> channel, CmEvent& event, std::string_view data)
+    VerbsRequest(const fi_provider* provider, std::shared_ptr<CmChannel> channel, CmEvent& event, std::string_view data)
         : ConnectionRequest(provider, to_name(local_address(*event.request)), to_name(peer_address(*event.request)),
                             data),
           channel_(std::move(channel)), event_(std::move(event)) {}
@@ -24,20 +24,20 @@ public:
 
     void send_rejection(std::string_view data) noexcept override {
         if (event_.request)
-            verbs::reject(*event_.request, Refusal::by_program, data);
+            verbs::reject(*event_.request, RejectReason::by_program, data);
         event_.request.reset();
     }
 
 private:
     // The request may outlive its passive endpoint.
-    std::shared_ptr<Channel> channel_;
+    std::shared_ptr<CmChannel> channel_;
     CmEvent event_;
 };
 
 class VerbsPassive final : public PassiveEndpoint, CmHandler {
 public:
     VerbsPassive(Fabric& fabric, const fi_info& info, void* context)
-        : PassiveEndpoint(fabric, info, context), channel_(std::make_shared<Channel>(reactor())) {
+        : PassiveEndpoint(fabric, info, context), channel_(std::make_shared<CmChannel>(reactor())) {
         refuse_key(auth_key_of(info));
     }
 
@@ -55,7 +55,7 @@ private:
     }
 
     void release_name() noexcept override { id_.reset(); }
-    void start_listening() override { Channel::listen(*id_); }
+    void start_listening() override { CmChannel::listen(*id_); }
 
     void on_event(CmEvent& event) noexcept override {
         if (!event.request)
@@ -67,15 +67,15 @@ private:
             turn_away(provider(), *event.request);
         } catch (const std::exception&) {
             log_exception(provider(), subsys);
-            verbs::reject(*event.request, Refusal::no_resources);
+            verbs::reject(*event.request, RejectReason::no_resources);
         }
     }
 
-    std::shared_ptr<Channel> channel_;
+    std::shared_ptr<CmChannel> channel_;
     Owned<rdma_cm_id> id_;
 };
 
-class VerbsConnection final : public Connection, VerbsLink::Sponsor {
+class VerbsConnection final : public Connection, VerbsLink::CmListener {
 public:
     VerbsConnection(Domain& domain, const fi_info& info, void* context) : Connection(domain, info, context) {
         refuse_key(engine().connector().key());
@@ -97,13 +97,13 @@ private:
     Name dial(const Name& source, const Name& peer, std::string_view data) override {
         Name name = bound_ ? name_of(*bound_) : bind_name(source);
         link_ = std::make_unique<VerbsLink>(transport(), std::move(bound_), to_sockaddr(peer),
-                                            VerbsLink::Suit{this, ConnectionData::of(data)});
+                                            VerbsLink::CmParams{this, ConnectionData::of(data)});
         return name;
     }
 
     void send_acceptance(ConnectionRequest& request, std::string_view data) override {
         link_ = std::make_unique<VerbsLink>(transport(), static_cast<VerbsRequest&>(request).event(),
-                                            VerbsLink::Suit{this, ConnectionData::of(data)});
+                                            VerbsLink::CmParams{this, ConnectionData::of(data)});
     }
 
     void hang_up() noexcept override { link_.reset(); }

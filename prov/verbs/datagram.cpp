@@ -36,7 +36,7 @@ public:
     // Sends have completed already, as far as the program knows.
     ~Outlet() {
         const Time deadline = Clock::now() + milliseconds(950);
-        while (!birthplace_.inherited() && sends_->error() == 0 && sends_->completed() != sends_->issued() &&
+        while (!fork_guard_.inherited() && sends_->error() == 0 && sends_->completed() != sends_->issued() &&
                Clock::now() < deadline)
             if (!reap())
                 std::this_thread::yield();
@@ -113,7 +113,7 @@ private:
     Directory directory_;
     std::optional<SendQueue> sends_;
     List<Packet> arrivals_;
-    Birthplace birthplace_;
+    ForkGuard fork_guard_;
     bool failed_ = false;
 };
 
@@ -159,7 +159,7 @@ private:
             outlet_->completions().arm();
         bool worked = outlet_->reap();
         for (; const Packet* packet = outlet_->first_arrival(); outlet_->drop_arrival()) {
-            const std::optional<Buffers> room = landing();
+            const std::optional<Buffers> room = rx_buffer();
             if (!room)
                 break;
             const size_t size = packet->size - std::min<size_t>(packet->size, header_size);
@@ -175,7 +175,7 @@ private:
             wake_watchers();
     }
 
-    std::unique_ptr<Membership> enter(const Name& /*group*/, bool /*receives*/) override {
+    std::unique_ptr<MulticastMembership> enter(const Name& /*group*/, bool /*receives*/) override {
         refuse(FI_ENOSYS, "verbs has no multicast");
     }
 

@@ -13,7 +13,7 @@ struct Shared {
     RegistrationCache cache{&provider, {settings::mr_cache_max_count.get(), settings::mr_cache_max_size.get()}};
     std::map<ibv_device*, std::weak_ptr<Device>> devices;
     std::mutex mutex;
-    Birthplace birthplace;
+    ForkGuard fork_guard;
     std::weak_ptr<Shared> self;
 
     static std::shared_ptr<Shared> get();
@@ -27,7 +27,7 @@ std::shared_ptr<Shared> Shared::get() {
     auto fresh = std::make_shared<Shared>();
     fresh->self = fresh;
     const std::scoped_lock lock(fork_mutex());
-    if (auto known = current && !current->birthplace.inherited() ? current->self.lock() : nullptr)
+    if (auto known = current && !current->fork_guard.inherited() ? current->self.lock() : nullptr)
         return known;
     current = fresh.get();
     return fresh;

@@ -56,12 +56,12 @@ public:
 private:
     RegistrationCache::Pin pin(Bytes buffer, unsigned access) noexcept;
     ibv_mr* enrol(const Range& range, unsigned access) noexcept override;
-    void withdraw(ibv_mr* region) noexcept override { Destroy{birthplace_}(region); }
+    void withdraw(ibv_mr* region) noexcept override { Destroy{fork_guard_}(region); }
     uint32_t try_queue_pair() const;
 
     // Not librdmacm's context: the host may be reading that one's events, or it may have come through a fork.
     Owned<ibv_context> context_;
-    Birthplace birthplace_;
+    ForkGuard fork_guard_;
     ibv_device_attr limits_{};
     Owned<ibv_pd> domain_;
     uint32_t max_inline_;

@@ -30,7 +30,7 @@ Nameplate::Nameplate(const SockAddr& address) : id_(channel_.bind(this, RDMA_PS_
 }
 
 void Nameplate::start() {
-    Channel::listen(*id_);
+    CmChannel::listen(*id_);
     reader_.emplace("weft-names", channel_.descriptor(), [this] { channel_.dispatch(); });
 }
 

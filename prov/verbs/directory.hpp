@@ -3,7 +3,7 @@
 #pragma once
 
 #include "prov/util/state/addressing.hpp"
-#include "prov/verbs/channel.hpp"
+#include "prov/verbs/cm_channel.hpp"
 #include "prov/verbs/device.hpp"
 
 #include <unordered_map>
@@ -24,7 +24,7 @@ public:
 private:
     void on_event(CmEvent& event) noexcept override;
 
-    Channel channel_;
+    CmChannel channel_;
     Owned<rdma_cm_id> id_;
     std::optional<Reader> reader_;
 };
@@ -46,7 +46,7 @@ public:
     bool is_asking() const noexcept { return !asking_.empty(); }
 
 private:
-    struct Entry final : CmHandler, Hook<> {
+    struct Entry final : CmHandler, ListNode<> {
         void on_event(CmEvent& event) noexcept override;
         void learn(rdma_ud_param& answer);
         void finish() noexcept;
@@ -63,7 +63,7 @@ private:
     void ask(Entry& entry, const Name& name);
 
     Device& device_;
-    Channel channel_;
+    CmChannel channel_;
     SockAddr source_;
     // One that has been replaced may still be in use by a send.
     std::vector<Owned<ibv_ah>> handles_;

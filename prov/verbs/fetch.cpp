@@ -4,7 +4,7 @@
 namespace weft::verbs {
 namespace {
 
-struct PinnedExposure final : Exposure {
+struct PinnedSend final : SendRegistration {
     Pins pins;
 };
 
@@ -17,23 +17,23 @@ size_t piece_at(const Buffers& buffers, size_t offset) noexcept {
 
 } // namespace
 
-std::unique_ptr<Exposure> VerbsLink::expose(const Buffers& buffers) noexcept {
-    std::unique_ptr<PinnedExposure> exposure(new (std::nothrow) PinnedExposure);
-    if (!exposure || !hub_->device().pin(buffers, IBV_ACCESS_REMOTE_READ, exposure->pins))
+std::unique_ptr<SendRegistration> VerbsLink::register_send(const Buffers& buffers) noexcept {
+    std::unique_ptr<PinnedSend> registration(new (std::nothrow) PinnedSend);
+    if (!registration || !group_->device().pin(buffers, IBV_ACCESS_REMOTE_READ, registration->pins))
         return nullptr;
-    const auto* pin = exposure->pins.begin();
+    const auto* pin = registration->pins.begin();
     for (const iovec& piece : buffers.pieces()) {
         const auto address = reinterpret_cast<uintptr_t>(piece.iov_base);
-        if (*pin && !exposure->terms.append({address, piece.iov_len, pin->region()->rkey}))
+        if (*pin && !registration->iov.append({address, piece.iov_len, pin->region()->rkey}))
             return nullptr;
         ++pin;
     }
-    return exposure;
+    return registration;
 }
 
-bool VerbsLink::fetch(const wire::Terms& from, const Buffers& to) noexcept {
+bool VerbsLink::fetch(const wire::RmaIov& from, const Buffers& to) noexcept {
     std::unique_ptr<Fetch> fetch(stage_ == Stage::open ? new (std::nothrow) Fetch{{}, from, to} : nullptr);
-    if (!fetch || !hub_->device().pin(to, hub_->device().read_target_access(), fetch->pins))
+    if (!fetch || !group_->device().pin(to, group_->device().read_target_access(), fetch->pins))
         return false;
     if (!unasked_)
         unasked_ = fetch.get();
@@ -47,7 +47,7 @@ void VerbsLink::start_reads() noexcept {
     seal();
     while (unasked_ && stage_ == Stage::open && sends_->room() > kept_requests) {
         Fetch& fetch = *unasked_;
-        const wire::Terms::Term from = fetch.from.at(fetch.asked);
+        const wire::RmaIov::Segment from = fetch.from.at(fetch.asked);
         const MutableBytes to = fetch.to.at(fetch.asked);
         const size_t size = std::min({from.len, to.size(), max_read_});
         const uint32_t key = fetch.pins[piece_at(fetch.to, fetch.asked)].region()->lkey;
@@ -65,7 +65,7 @@ void VerbsLink::start_reads() noexcept {
 void VerbsLink::finish_fetches() noexcept {
     while (!fetches_.empty() && fetches_.front().last <= sends_->completed()) {
         const std::unique_ptr<Fetch> done(&fetches_.pop_front());
-        transport_.engine().on_fetched(*this, true);
+        transport_.events().on_fetched(*this, true);
     }
     if (unasked_)
         start_reads();

@@ -2,7 +2,7 @@
 
 #include "prov/util/base/error.hpp"
 #include "prov/util/info/ip.hpp"
-#include "prov/verbs/channel.hpp"
+#include "prov/verbs/cm_channel.hpp"
 #include "prov/verbs/datagram.hpp"
 #include "prov/verbs/provider.hpp"
 #include "src/log.hpp"
@@ -125,7 +125,7 @@ private:
         return {address, device, std::move(nic)};
     }
 
-    Channel channel_;
+    CmChannel channel_;
     std::vector<Port> ports_;
     std::string reason_ = "no RDMA device has an IP address; InfiniBand needs IPoIB";
 };

@@ -56,7 +56,7 @@ T* created(T* object, const char* action) {
 struct Destroy {
     template <class T>
     void operator()(T* object) const noexcept {
-        if (!birthplace.inherited())
+        if (!fork_guard.inherited())
             destroy(object);
     }
 
@@ -70,7 +70,7 @@ struct Destroy {
     static void destroy(ibv_srq* object) noexcept { ibv.destroy_srq(object); }
     static void destroy(rdma_cm_id* object) noexcept;
 
-    Birthplace birthplace;
+    ForkGuard fork_guard;
 };
 
 template <class T>

@@ -13,7 +13,7 @@ constexpr milliseconds linger(50);
 constexpr milliseconds linger_of_connection(950);
 constexpr milliseconds linger_at_exit(250);
 // For a peer that tcp can reach too.
-constexpr milliseconds patience_with_a_choice(2000);
+constexpr milliseconds timeout_with_a_choice(2000);
 // The most that the protocol allows, which for the second means no limit.
 constexpr uint8_t retries = 7;
 // InfiniBand's reason for rejecting a request that seems to belong to an earlier connection.
@@ -34,7 +34,7 @@ uint8_t read_depth(int limit) noexcept {
 
 template <class Data>
 rdma_conn_param VerbsLink::parameters(const Data& data) const noexcept {
-    const ibv_device_attr& limits = hub_->device().limits();
+    const ibv_device_attr& limits = group_->device().limits();
     return {.private_data = &data,
             .private_data_len = sizeof data,
             .responder_resources = read_depth(limits.max_qp_rd_atom),
@@ -43,23 +43,23 @@ rdma_conn_param VerbsLink::parameters(const Data& data) const noexcept {
             .rnr_retry_count = retries};
 }
 
-VerbsLink::VerbsLink(VerbsTransport& transport, Owned<rdma_cm_id> id, const SockAddr& peer, const Suit& suit)
-    : Link(link_traits), transport_(transport), stage_(Stage::dialling), id_(std::move(id)), suit_(suit) {
+VerbsLink::VerbsLink(VerbsTransport& transport, Owned<rdma_cm_id> id, const SockAddr& peer, const CmParams& cm_params)
+    : Link(link_traits), transport_(transport), stage_(Stage::dialling), id_(std::move(id)), cm_params_(cm_params) {
     transport.channel().adopt(*id_, *this);
     transport.channel().resolve(*id_, peer);
     if (transport.service() == Service::automatic)
-        scout_ = std::make_unique<Scout>(transport.channel(), local_address(*id_), peer, patience_with_a_choice);
+        probe_ = std::make_unique<ReachabilityProbe>(transport.channel(), local_address(*id_), peer, timeout_with_a_choice);
     else if (id_->verbs && id_->verbs->device->transport_type != IBV_TRANSPORT_IWARP)
-        scout_due_ = coarse_now() + half_timeout();
+        probe_due_ = coarse_now() + half_timeout();
     transport.add(*this);
 }
 
-VerbsLink::VerbsLink(VerbsTransport& transport, CmEvent& request, const Suit& suit)
-    : Link(link_traits), transport_(transport), stage_(Stage::accepted), suit_(suit) {
+VerbsLink::VerbsLink(VerbsTransport& transport, CmEvent& request, const CmParams& cm_params)
+    : Link(link_traits), transport_(transport), stage_(Stage::accepted), cm_params_(cm_params) {
     rdma_cm_id& id = *request.request;
     transport.channel().adopt(id, *this);
     create_queue_pair(id);
-    const Answer own{introduction(), std::exchange(suit_.data, {})};
+    const Answer own{connect_info(), std::exchange(cm_params_.data, {})};
     rdma_conn_param answer = parameters(own);
     const rdma_conn_param& asked = request.parameters.conn;
     answer.responder_resources = std::min(answer.responder_resources, asked.responder_resources);
@@ -73,22 +73,22 @@ VerbsLink::VerbsLink(VerbsTransport& transport, CmEvent& request, const Suit& su
     }
     id_ = std::move(request.request);
     transport.add(*this);
-    if (!suit_.sponsor)
-        meet(request.data_as<Introduction>());
+    if (!cm_params_.listener)
+        meet(request.data_as<ConnectInfo>());
 }
 
 VerbsLink::~VerbsLink() {
-    if (hub_ && !birthplace_.inherited()) {
+    if (group_ && !fork_guard_.inherited()) {
         const Time deadline =
             Clock::now() + (transport_.service() == Service::connection ? linger_of_connection : linger);
-        while (!transport_.draining() && !settle() && Clock::now() < deadline)
+        while (!transport_.draining() && !is_drained() && Clock::now() < deadline)
             std::this_thread::yield();
         // This also stops the queue pair.
         cm.disconnect(id_.get());
     }
-    lane_.reset();
+    rma_qp_.reset();
     responder_.reset();
-    if (hub_)
+    if (group_)
         destroy_queue_pair(*id_);
     while (!fetches_.empty())
         std::default_delete<Fetch>()(&fetches_.pop_front());
@@ -96,11 +96,11 @@ VerbsLink::~VerbsLink() {
 }
 
 void VerbsLink::create_queue_pair(rdma_cm_id& id) {
-    Hub& hub = transport_.hub_for(id.verbs);
-    max_read_ = std::min<size_t>(hub.device().port(id.port_num).max_msg_sz, size_t{1} << 30);
-    lease_ = hub.join(id, *this);
-    hub_ = &hub;
-    sends_.emplace(hub.device(), *id.qp, hub.outgoing());
+    SrqGroup& group = transport_.group_for(id.verbs);
+    max_read_ = std::min<size_t>(group.device().port(id.port_num).max_msg_sz, size_t{1} << 30);
+    lease_ = group.join(id, *this);
+    group_ = &group;
+    sends_.emplace(group.device(), *id.qp, group.outgoing());
 }
 
 void VerbsLink::destroy_queue_pair(rdma_cm_id& id) noexcept {
@@ -108,25 +108,25 @@ void VerbsLink::destroy_queue_pair(rdma_cm_id& id) noexcept {
         const std::scoped_lock lock(fork_mutex());
         List<VerbsLink, ProcessTag>::exclude(*this);
     }
-    if (birthplace_.inherited())
+    if (fork_guard_.inherited())
         return;
-    while (!inbox_.empty())
-        hub_->recycle(inbox_.pop_front());
-    hub_->leave(id, lease_, heard_goodbye_ || peer_.window == 0);
-    hub_->unbook(answers_booked_ - Hub::standing_answers);
+    while (!received_.empty())
+        group_->recycle(received_.pop_front());
+    group_->leave(id, lease_, heard_goodbye_ || peer_.window == 0);
+    group_->unbook(answers_booked_ - SrqGroup::standing_answers);
     if (open_)
-        hub_->outgoing().give(*open_);
+        group_->outgoing().give(*open_);
     sends_.reset();
 }
 
-Introduction VerbsLink::introduction() const noexcept {
-    Introduction own{.service = transport_.service(), .window = static_cast<uint16_t>(lease_.window)};
-    own.grants = transport_.grants() && !hub_->device().is_iwarp() ? 1 : 0;
-    hub_->describe_beacon(own);
+ConnectInfo VerbsLink::connect_info() const noexcept {
+    ConnectInfo own{.service = transport_.service(), .window = static_cast<uint16_t>(lease_.window)};
+    own.grants = transport_.grants() && !group_->device().is_iwarp() ? 1 : 0;
+    group_->describe_flush_word(own);
     return own;
 }
 
-void VerbsLink::meet(const Introduction& peer) noexcept {
+void VerbsLink::meet(const ConnectInfo& peer) noexcept {
     peer_ = peer;
     credits_ = peer.window;
     const std::scoped_lock lock(fork_mutex());
@@ -163,7 +163,7 @@ void VerbsLink::on_event(CmEvent& event) noexcept {
         return end(FI_EHOSTUNREACH, "no RDMA device has a route to it");
     case RDMA_CM_EVENT_UNREACHABLE:
         // The kernel has tired of waiting for a program that is busy.
-        if (scout_ && scout_->has_answer())
+        if (probe_ && probe_->has_answer())
             return end(transport_.service() == Service::connection ? FI_ECONNRESET : FI_EAGAIN, "its program did not answer the connection request");
         return end(FI_ETIMEDOUT, "it did not answer the connection request; packets may be dropped");
     case RDMA_CM_EVENT_REJECTED:
@@ -185,65 +185,65 @@ void VerbsLink::advance(const CmEvent& event) {
             throw_verbs_errno("resolve the route");
     } else if (event.type == RDMA_CM_EVENT_ROUTE_RESOLVED) {
         create_queue_pair(*id_);
-        const Introduction own = introduction();
-        rdma_conn_param request = suit_.sponsor ? parameters(suit_.data) : parameters(own);
+        const ConnectInfo own = connect_info();
+        rdma_conn_param request = cm_params_.listener ? parameters(cm_params_.data) : parameters(own);
         if (cm.connect(id_.get(), &request) != 0)
             throw_verbs_errno("connect");
     } else {
         const auto answer = event.data_as<Answer>();
-        require(answer.introduction.suits(transport_.service()), FI_ECONNABORTED, not_weft);
-        scout_.reset();
-        meet(answer.introduction);
-        suit_.data = answer.data;
-        if (suit_.sponsor)
-            introduce_in_packet();
+        require(answer.connect_info.suits(transport_.service()), FI_ECONNABORTED, not_weft);
+        probe_.reset();
+        meet(answer.connect_info);
+        cm_params_.data = answer.data;
+        if (cm_params_.listener)
+            send_connect_info();
         stage_ = Stage::open;
         transport_.activate(*this);
-        if (!suit_.sponsor)
-            transport_.engine().on_connected(*this);
+        if (!cm_params_.listener)
+            transport_.events().on_connected(*this);
     }
 }
 
 // It takes no credit, because the peer has a receive booked for it.
-void VerbsLink::introduce_in_packet() {
-    Packet* packet = hub_->take_packet();
+void VerbsLink::send_connect_info() {
+    Packet* packet = group_->take_packet();
     require(packet, FI_ENOMEM, "out of registered memory");
-    packet->size = static_cast<uint32_t>(put(packet->data, introduction()) - packet->data);
+    packet->size = static_cast<uint32_t>(put(packet->data, connect_info()) - packet->data);
     sends_->send(*packet);
     sends_->post();
 }
 
-void VerbsLink::report_to_sponsor() noexcept {
-    if (peer_.window == 0 && !inbox_.empty() && stage_ != Stage::dialling) {
-        Introduction peer;
-        if (Bytes first(inbox_.front().data, inbox_.front().size); take(first, peer) && peer.suits(Service::connection))
+void VerbsLink::report_to_listener() noexcept {
+    if (peer_.window == 0 && !received_.empty() && stage_ != Stage::dialling) {
+        ConnectInfo peer;
+        if (Bytes first(received_.front().data, received_.front().size); take(first, peer) && peer.suits(Service::connection))
             meet(peer);
         else
             end(FI_ECONNABORTED, not_weft);
-        hub_->recycle(inbox_.pop_front());
+        group_->recycle(received_.pop_front());
     }
-    const ConnectionData data = suit_.data;
+    const ConnectionData data = cm_params_.data;
     if (peer_.window != 0) {
         transport_.activate(*this);
-        std::exchange(suit_.sponsor, nullptr)->on_established(data.view());
+        std::exchange(cm_params_.listener, nullptr)->on_established(data.view());
     } else if (declined_) {
-        suit_.sponsor->on_declined(data.view());
+        cm_params_.listener->on_declined(data.view());
     } else if (error_ != 0) {
-        suit_.sponsor->on_broken(error_, cause_.data());
+        cm_params_.listener->on_broken(error_, cause_.data());
     }
 }
 
 void VerbsLink::on_rejected(const CmEvent& event) noexcept {
     const auto answer = event.data_as<Answer>();
-    const Refusal refusal = answer.introduction.refusal;
+    const RejectReason reject_reason = answer.connect_info.reject_reason;
     if (stage_ != Stage::dialling || event.status == stale_connection)
         return end(FI_ECONNRESET, "the connection was given up");
-    if (answer.introduction.magic != Introduction::expected_magic)
+    if (answer.connect_info.magic != ConnectInfo::expected_magic)
         return end(FI_ECONNREFUSED, fi_strerror(FI_ECONNREFUSED));
-    if (refusal == Refusal::no_resources)
+    if (reject_reason == RejectReason::no_resources)
         return end(FI_ECONNABORTED, "it has no resources for a queue pair; see its log, and its limit ulimit -l");
-    declined_ = refusal == Refusal::by_program;
-    suit_.data = answer.data;
+    declined_ = reject_reason == RejectReason::by_program;
+    cm_params_.data = answer.data;
     end(FI_ECONNREFUSED, not_weft);
 }
 
@@ -269,11 +269,11 @@ void VerbsLink::end(int error, const char* cause) noexcept {
 }
 
 void VerbsLink::check() noexcept {
-    if (!hub_)
+    if (!group_)
         return;
     ibv_qp_attr state{};
     ibv_qp_init_attr unused{};
-    if (hub_->broken())
+    if (group_->broken())
         end(FI_EIO, "the RDMA device has failed");
     else if (ibv.query_qp(id_->qp, &state, IBV_QP_STATE, &unused) != 0 || state.qp_state == IBV_QPS_ERR)
         end(FI_ECONNABORTED, "the device has ended the connection");
@@ -283,34 +283,34 @@ milliseconds VerbsLink::half_timeout() const noexcept {
     return milliseconds(transport_.channel().timeout_ms()) / 2;
 }
 
-Time VerbsLink::check_scout(Time now) noexcept {
+Time VerbsLink::check_reachability(Time now) noexcept {
     if (stage_ != Stage::dialling || error_ != 0)
         return Time::max();
     try {
-        if (now >= scout_due_) {
-            scout_due_ = Time::max();
-            scout_ =
-                std::make_unique<Scout>(transport_.channel(), local_address(*id_), peer_address(*id_), half_timeout());
+        if (now >= probe_due_) {
+            probe_due_ = Time::max();
+            probe_ =
+                std::make_unique<ReachabilityProbe>(transport_.channel(), local_address(*id_), peer_address(*id_), half_timeout());
         }
     } catch (const std::exception&) {
         // The connection manager's own time limit remains.
-        log_exception(transport_.engine().provider(), FI_LOG_EP_CTRL);
+        log_exception(transport_.events().provider(), FI_LOG_EP_CTRL);
     }
-    if (!scout_)
-        return scout_due_;
-    if (now >= scout_->deadline())
+    if (!probe_)
+        return probe_due_;
+    if (now >= probe_->deadline())
         end(FI_ETIMEDOUT, "its host does not answer RDMA (FI_PEER_TIMEOUT_MS); packets may be dropped");
-    return scout_->deadline();
+    return probe_->deadline();
 }
 
-void VerbsLink::read_beacon() noexcept {
-    sends_->rdma(IBV_WR_RDMA_READ, hub_->beacon_landing(), peer_.beacon_address, peer_.beacon_key);
+void VerbsLink::read_flush_word() noexcept {
+    sends_->rdma(IBV_WR_RDMA_READ, group_->flush_buffer(), peer_.flush_address, peer_.flush_key);
     sends_->post();
 }
 
-void VerbsLink::probe() noexcept {
+void VerbsLink::send_keepalive() noexcept {
     if (!std::exchange(heard_, false) && stage_ == Stage::open && sends_->room() > kept_requests)
-        read_beacon();
+        read_flush_word();
 }
 
 void VerbsLink::say_goodbye() noexcept {
@@ -320,25 +320,25 @@ void VerbsLink::say_goodbye() noexcept {
     sends_->signal();
     send_bare(PacketHeader::goodbye, 0);
     // There a send completes before it has arrived.
-    if (hub_->device().is_iwarp())
-        read_beacon();
+    if (group_->device().is_iwarp())
+        read_flush_word();
     sends_->post();
     stage_ = Stage::closing;
 }
 
-bool VerbsLink::settle() noexcept {
-    if (!hub_)
+bool VerbsLink::is_drained() noexcept {
+    if (!group_)
         return true;
-    hub_->reap_all();
+    group_->reap_all();
     if (error_ != 0 || sends_->error() != 0 || sends_->completed() == sends_->issued())
         return true;
     // A peer that has said goodbye may have gone already.
     PacketHeader last{};
-    if (Bytes bytes = inbox_.empty() ? Bytes() : Bytes(inbox_.back().data, inbox_.back().size);
+    if (Bytes bytes = received_.empty() ? Bytes() : Bytes(received_.back().data, received_.back().size);
         take(bytes, last) && (last.flags & PacketHeader::goodbye) != 0)
         return true;
     if (!sends_->ends_signalled() && sends_->room() != 0)
-        read_beacon();
+        read_flush_word();
     return false;
 }
 
@@ -348,13 +348,13 @@ void VerbsLink::finish_all() noexcept {
     const Time deadline = Clock::now() + linger_at_exit;
     const std::scoped_lock lock(fork_mutex());
     for (VerbsLink& link : all_links()) {
-        if (link.birthplace_.inherited() || !link.has_sent_.load(std::memory_order_relaxed))
+        if (link.fork_guard_.inherited() || !link.has_sent_.load(std::memory_order_relaxed))
             continue;
-        ibv_sge landing = link.hub_->beacon_landing();
-        auto& landed = *reinterpret_cast<volatile char*>(landing.addr); // NOLINT(performance-no-int-to-ptr)
+        ibv_sge bounce = link.group_->flush_buffer();
+        auto& landed = *reinterpret_cast<volatile char*>(bounce.addr); // NOLINT(performance-no-int-to-ptr)
         landed = 0;
-        ibv_send_wr request{.sg_list = &landing, .num_sge = 1, .opcode = IBV_WR_RDMA_READ};
-        request.wr.rdma = {link.peer_.beacon_address, link.peer_.beacon_key};
+        ibv_send_wr request{.sg_list = &bounce, .num_sge = 1, .opcode = IBV_WR_RDMA_READ};
+        request.wr.rdma = {link.peer_.flush_address, link.peer_.flush_key};
         if (link.sends_->post_aside(request) == 0)
             while (landed == 0 && Clock::now() < deadline)
                 std::this_thread::sleep_for(std::chrono::microseconds(50));

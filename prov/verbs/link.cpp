@@ -4,7 +4,7 @@
 namespace weft::verbs {
 
 bool VerbsLink::book_answer() noexcept {
-    if (uncredited_ == answers_booked_ && hub_->book())
+    if (uncredited_ == answers_booked_ && group_->book())
         ++answers_booked_;
     return uncredited_ < answers_booked_;
 }
@@ -13,7 +13,7 @@ bool VerbsLink::open_packet() noexcept {
     seal();
     if (stage_ != Stage::open || credits_ == 0 || sends_->room() <= kept_requests || !book_answer())
         return false;
-    open_ = hub_->take_packet();
+    open_ = group_->take_packet();
     if (!open_)
         return false;
     open_->size = sizeof(PacketHeader);
@@ -39,7 +39,7 @@ void VerbsLink::send(Packet& packet, uint16_t flags, unsigned credits) noexcept 
 }
 
 bool VerbsLink::send_bare(uint16_t flags, unsigned credits) noexcept {
-    Packet* packet = hub_->take_packet();
+    Packet* packet = group_->take_packet();
     if (!packet)
         return false;
     packet->size = sizeof(PacketHeader);
@@ -51,8 +51,7 @@ size_t VerbsLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/) 
     if (!room_for(1))
         return 0;
     const size_t size = std::min(bytes.size(), packet_size - open_->size - sizeof(Record));
-    const Record::Type type = stream == wire::Stream::request ? Record::Type::request_bulk : Record::Type::reply_bulk;
-    std::memcpy(begin(type, size), bytes.data(), size);
+    std::memcpy(begin(Record::type_of(stream), size), bytes.data(), size);
     commit(size);
     return size;
 }
@@ -70,8 +69,8 @@ bool VerbsLink::flush() noexcept {
         sent = sends_->room() > kept_requests / 2 && send_bare(0, credits_owed_ - (acknowledging ? 0 : 1));
     }
     sends_->post();
-    if (lane_)
-        lane_->post();
+    if (rma_qp_)
+        rma_qp_->post();
     if (sends_->error() != 0) [[unlikely]]
         end(FI_EIO, "the device refused a work request");
     if (!sent) [[unlikely]]
@@ -80,7 +79,7 @@ bool VerbsLink::flush() noexcept {
 }
 
 void VerbsLink::on_received(Packet& packet) noexcept {
-    inbox_.push_back(packet);
+    received_.push_back(packet);
     transport_.activate(*this);
 }
 
@@ -91,27 +90,27 @@ void VerbsLink::on_sent(uint64_t number) noexcept {
 }
 
 bool VerbsLink::deliver() noexcept {
-    if (error_ != 0 && hub_) [[unlikely]]
-        hub_->reap_all();
+    if (error_ != 0 && group_) [[unlikely]]
+        group_->reap_all();
     if (stage_ == Stage::dialling && error_ == 0) [[unlikely]]
         return true;
-    if (stage_ == Stage::accepted && !inbox_.empty()) [[unlikely]]
+    if (stage_ == Stage::accepted && !received_.empty()) [[unlikely]]
         stage_ = Stage::open;
-    if (suit_.sponsor) [[unlikely]] {
-        report_to_sponsor();
+    if (cm_params_.listener) [[unlikely]] {
+        report_to_listener();
         return true;
     }
     if (!fetches_.empty())
         finish_fetches();
-    if (lane_)
+    if (rma_qp_)
         finish_accesses();
-    while (!inbox_.empty()) {
-        if (!unpack(inbox_.front()))
+    while (!received_.empty()) {
+        if (!unpack(received_.front()))
             return false;
-        hub_->recycle(inbox_.pop_front());
+        group_->recycle(received_.pop_front());
     }
     if (error_ != 0) [[unlikely]]
-        transport_.engine().on_down(*this, heard_goodbye_ ? FI_ESHUTDOWN : error_,
+        transport_.events().on_down(*this, heard_goodbye_ ? FI_ESHUTDOWN : error_,
                                     heard_goodbye_ ? "it has closed its endpoint" : cause_.data());
     else if (peer_starved_ || credits_owed_ > lease_.window / 2)
         flush();
@@ -120,9 +119,9 @@ bool VerbsLink::deliver() noexcept {
 
 // Returns false if the engine can't take all of it now.
 bool VerbsLink::unpack(Packet& packet) noexcept {
-    Engine& engine = transport_.engine();
+    LinkEvents& events = transport_.events();
     const auto malformed = [&](const char* cause) {
-        engine.on_down(*this, FI_ECONNABORTED, cause);
+        events.on_down(*this, FI_ECONNABORTED, cause);
         return false;
     };
     PacketHeader header{};
@@ -135,11 +134,11 @@ bool VerbsLink::unpack(Packet& packet) noexcept {
 
     for (Bytes rest(packet.data + unpacked_, packet.size - unpacked_); !rest.empty();) {
         Record record{};
-        if (!take(rest, record) || record.size > rest.size())
+        if (!take(rest, record) || record.value > rest.size())
             return malformed("it sent a malformed record");
-        if (!take_record(record.type, rest.first(record.size)))
+        if (!take_record(record, rest.first(record.value)))
             return false;
-        rest = rest.subspan(record.size);
+        rest = rest.subspan(record.value);
         unpacked_ = packet.size - rest.size();
     }
     unpacked_ = sizeof(PacketHeader);
@@ -147,20 +146,20 @@ bool VerbsLink::unpack(Packet& packet) noexcept {
     return true;
 }
 
-bool VerbsLink::take_record(Record::Type type, Bytes body) noexcept {
-    Engine& engine = transport_.engine();
+bool VerbsLink::take_record(const Record& record, Bytes body) noexcept {
+    const Record::Type type = record.type;
+    LinkEvents& events = transport_.events();
     if (type == Record::Type::frame)
-        return engine.on_frame(*this, body);
-    if (type == Record::Type::request_bulk || type == Record::Type::reply_bulk)
-        return engine.on_bulk(*this, type == Record::Type::request_bulk ? wire::Stream::request : wire::Stream::reply,
-                              body);
-    if (Ask ask{}; type == Record::Type::ask && take(body, ask))
+        return events.on_frame(*this, body);
+    if (record.is_bulk())
+        return events.on_bulk(*this, record.stream(), body);
+    if (Ask ask{}; type == ask_record && take(body, ask))
         on_ask(ask);
-    else if (Grant grant{}; type == Record::Type::grant && take(body, grant))
+    else if (Grant grant{}; type == grant_record && take(body, grant))
         on_grant(grant);
     else
-        engine.on_down(*this, FI_ECONNABORTED, "it sent a record of an unknown type");
-    return session->error == 0;
+        events.on_down(*this, FI_ECONNABORTED, "it sent a record of an unknown type");
+    return channel->error == 0;
 }
 
 void VerbsLink::take_header(const PacketHeader& header) noexcept {
@@ -169,10 +168,10 @@ void VerbsLink::take_header(const PacketHeader& header) noexcept {
     peer_starved_ |= (header.flags & PacketHeader::starved) != 0;
     credits_ += header.credits;
     uncredited_ -= header.credits;
-    const unsigned needed = std::max(uncredited_, Hub::standing_answers);
-    hub_->unbook(std::exchange(answers_booked_, needed) - needed);
+    const unsigned needed = std::max(uncredited_, SrqGroup::standing_answers);
+    group_->unbook(std::exchange(answers_booked_, needed) - needed);
     if (header.acknowledged != acks_seen_)
-        transport_.engine().on_acknowledged(*this, acks_seen_ = header.acknowledged);
+        transport_.events().on_acknowledged(*this, acks_seen_ = header.acknowledged);
     if ((header.flags & PacketHeader::goodbye) != 0) [[unlikely]] {
         heard_goodbye_ = true;
         end(FI_ESHUTDOWN, "");

@@ -1,4 +1,4 @@
-// One reliable queue pair. link.cpp has its traffic, fetch.cpp its large messages, rma.cpp its use of lanes, and
+// One reliable queue pair. link.cpp has its traffic, fetch.cpp its large messages, rma.cpp its use of RMA queue pairs, and
 // lifetime.cpp its start and end.
 //
 // A send never finds the peer without a receive. A packet with records takes one of the credits that the peer has
@@ -7,8 +7,8 @@
 #pragma once
 
 #include "prov/util/engine/transport.hpp"
-#include "prov/verbs/lane.hpp"
-#include "prov/verbs/scout.hpp"
+#include "prov/verbs/rma_qp.hpp"
+#include "prov/verbs/reachability_probe.hpp"
 
 namespace weft::verbs {
 
@@ -19,18 +19,18 @@ struct OwingTag;
 struct ProcessTag;
 
 class VerbsLink final : public Link,
-                        public Hook<>,
-                        public Hook<ActiveTag>,
-                        public Hook<OwingTag>,
-                        public Hook<ProcessTag>,
-                        Spoke,
+                        public ListNode<>,
+                        public ListNode<ActiveTag>,
+                        public ListNode<OwingTag>,
+                        public ListNode<ProcessTag>,
+                        QpHandler,
                         CmHandler {
 public:
     static constexpr Traits link_traits{
         .inline_limit = 8192, .eager_limit = 32 << 10, .commit_delivers = false, .device_rma = true};
 
     // Hears how an FI_EP_MSG connection turns out. Each call may destroy the link.
-    class Sponsor {
+    class CmListener {
     public:
         // It must give the link to the engine.
         virtual void on_established(std::string_view data) noexcept = 0;
@@ -38,20 +38,20 @@ public:
         virtual void on_broken(int error, const char* cause) noexcept = 0;
 
     protected:
-        ~Sponsor() = default;
+        ~CmListener() = default;
     };
 
     // Empty for a link that is the engine's from the start.
-    struct Suit {
-        Sponsor* sponsor;
+    struct CmParams {
+        CmListener* listener;
         // First ours, then the answer's.
         ConnectionData data;
     };
 
     // Dials from an identifier that is bound.
-    VerbsLink(VerbsTransport& transport, Owned<rdma_cm_id> id, const SockAddr& peer, const Suit& suit);
+    VerbsLink(VerbsTransport& transport, Owned<rdma_cm_id> id, const SockAddr& peer, const CmParams& cm_params);
     // Accepts a connection request. If it throws, the request is still the caller's.
-    VerbsLink(VerbsTransport& transport, CmEvent& request, const Suit& suit);
+    VerbsLink(VerbsTransport& transport, CmEvent& request, const CmParams& cm_params);
     ~VerbsLink() override;
 
     bool connected() const noexcept override { return stage_ != Stage::dialling; }
@@ -71,11 +71,11 @@ public:
     uint64_t departed() const noexcept override { return sends_ ? sends_->completed() : 0; }
     void say_goodbye() noexcept override;
 
-    std::unique_ptr<Exposure> expose(const Buffers& buffers) noexcept override;
-    bool fetch(const wire::Terms& from, const Buffers& to) noexcept override;
-    bool may_access(const wire::Terms::Term& remote, bool read) noexcept override;
-    Start access(const wire::Terms::Term& remote, const Buffers& local, bool read) noexcept override {
-        return lane_->start(remote, local, read);
+    std::unique_ptr<SendRegistration> register_send(const Buffers& buffers) noexcept override;
+    bool fetch(const wire::RmaIov& from, const Buffers& to) noexcept override;
+    bool may_access(const wire::RmaIov::Segment& remote, bool read) noexcept override;
+    Start access(const wire::RmaIov::Segment& remote, const Buffers& local, bool read) noexcept override {
+        return rma_qp_->start(remote, local, read);
     }
 
     // Tells the engine what has happened. Returns false if it has to be called again.
@@ -83,13 +83,13 @@ public:
     // Sends what is due. Returns false if some of it has to wait for a completion.
     bool flush() noexcept;
     // For closing. Returns whether all that was sent has arrived, or never will.
-    bool settle() noexcept;
+    bool is_drained() noexcept;
     // Makes the device find out whether a silent peer is still there.
-    void probe() noexcept;
+    void send_keepalive() noexcept;
     // After an alarm from the device.
     void check() noexcept;
-    // Sends a scout after a slow dial, and ends one whose scout has had no answer. Returns when to call it again.
-    Time check_scout(Time now) noexcept;
+    // Sends a probe after a slow dial, and ends one whose probe has had no answer. Returns when to call it again.
+    Time check_reachability(Time now) noexcept;
     bool is_starting() const noexcept { return stage_ < Stage::open; }
 
     // At exit: waits a moment for what the process has sent to arrive.
@@ -105,8 +105,8 @@ private:
         closing,
     };
 
-    struct Fetch : Hook<> {
-        wire::Terms from;
+    struct Fetch : ListNode<> {
+        wire::RmaIov from;
         Buffers to;
         Pins pins;
         size_t asked = 0;
@@ -122,7 +122,7 @@ private:
     }
 
     std::byte* begin(Record::Type type, size_t size) noexcept {
-        return put(open_->data + open_->size, Record{type, static_cast<uint16_t>(size)});
+        return put(open_->data + open_->size, Record{.type = type, .value = static_cast<uint32_t>(size)});
     }
 
     bool open_packet() noexcept;
@@ -131,7 +131,7 @@ private:
     bool send_bare(uint16_t flags, unsigned credits) noexcept;
     void send(Packet& packet, uint16_t flags, unsigned credits) noexcept;
     bool unpack(Packet& packet) noexcept;
-    bool take_record(Record::Type type, Bytes body) noexcept;
+    bool take_record(const Record& record, Bytes body) noexcept;
     void take_header(const PacketHeader& header) noexcept;
     void start_reads() noexcept;
     void finish_fetches() noexcept;
@@ -140,7 +140,7 @@ private:
     void on_ask(const Ask& ask) noexcept;
     void on_grant(const Grant& grant) noexcept;
     void finish_accesses() noexcept;
-    void give_up_lane(const char* cause) noexcept;
+    void give_up_rma_qp(const char* cause) noexcept;
 
     void on_received(Packet& packet) noexcept override;
     void on_sent(uint64_t number) noexcept override;
@@ -150,35 +150,35 @@ private:
     void on_rejected(const CmEvent& event) noexcept;
     void create_queue_pair(rdma_cm_id& id);
     void destroy_queue_pair(rdma_cm_id& id) noexcept;
-    Introduction introduction() const noexcept;
+    ConnectInfo connect_info() const noexcept;
     template <class Data>
     rdma_conn_param parameters(const Data& data) const noexcept;
-    void introduce_in_packet();
-    void report_to_sponsor() noexcept;
-    void meet(const Introduction& peer) noexcept;
+    void send_connect_info();
+    void report_to_listener() noexcept;
+    void meet(const ConnectInfo& peer) noexcept;
     milliseconds half_timeout() const noexcept;
-    void read_beacon() noexcept;
+    void read_flush_word() noexcept;
     // The engine is told once it has had all that came before. The first cause stands.
     void end(int error, const char* cause) noexcept;
 
     VerbsTransport& transport_;
     Stage stage_;
-    Hub* hub_ = nullptr;
-    Hub::Lease lease_{};
+    SrqGroup* group_ = nullptr;
+    SrqGroup::Lease lease_{};
     Owned<rdma_cm_id> id_;
 
     // Sending.
     Packet* open_ = nullptr;
     unsigned credits_ = 0;
     unsigned uncredited_ = 0;
-    unsigned answers_booked_ = Hub::standing_answers;
+    unsigned answers_booked_ = SrqGroup::standing_answers;
     uint32_t acks_ = 0;
     uint32_t acks_sent_ = 0;
     // Read at exit, by any thread.
     std::atomic<bool> has_sent_{false};
 
     // Receiving. `unpacked_` bytes of the first packet have been delivered.
-    List<Packet> inbox_;
+    List<Packet> received_;
     size_t unpacked_ = sizeof(PacketHeader);
     unsigned credits_owed_ = 0;
     uint32_t acks_seen_ = 0;
@@ -191,18 +191,18 @@ private:
     Fetch* unasked_ = nullptr;
     size_t max_read_ = 0;
     // Both are made on first use.
-    std::unique_ptr<Lane> lane_;
-    std::optional<Responder> responder_;
+    std::unique_ptr<RmaQp> rma_qp_;
+    std::optional<RmaResponder> responder_;
 
-    Introduction peer_;
-    Suit suit_;
+    ConnectInfo peer_;
+    CmParams cm_params_;
     bool declined_ = false;
     // While it dials: at once if the peer could also be reached another way, and otherwise once that takes long.
-    std::unique_ptr<Scout> scout_;
-    Time scout_due_ = Time::max();
+    std::unique_ptr<ReachabilityProbe> probe_;
+    Time probe_due_ = Time::max();
     int error_ = 0;
     std::array<char, 160> cause_{};
-    Birthplace birthplace_;
+    ForkGuard fork_guard_;
     std::optional<SendQueue> sends_;
 };
 

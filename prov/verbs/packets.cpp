@@ -25,7 +25,7 @@ RegisteredMemory::RegisteredMemory(Device& device, size_t size, unsigned access)
 }
 
 void RegisteredMemory::Unmap::operator()(std::byte* data) const noexcept {
-    if (!birthplace.inherited())
+    if (!fork_guard.inherited())
         munmap(data, size);
 }
 

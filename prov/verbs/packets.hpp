@@ -18,7 +18,7 @@ public:
 private:
     struct Unmap {
         size_t size;
-        Birthplace birthplace;
+        ForkGuard fork_guard;
         void operator()(std::byte* data) const noexcept;
     };
 
@@ -26,7 +26,7 @@ private:
     Owned<ibv_mr> region_;
 };
 
-struct Packet : Hook<> {
+struct Packet : ListNode<> {
     std::byte* data = nullptr;
     uint32_t key = 0;
     // How much of it is filled.

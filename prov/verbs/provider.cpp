@@ -25,8 +25,8 @@ public:
         return open_passive(fabric, info, context);
     }
 
-    std::unique_ptr<Adapter> open_adapter(const fi_info& info) const override {
-        return enrols_regions(info) ? adapter_for(default_device(family_of(info), info.domain_attr->name)) : nullptr;
+    std::unique_ptr<MrBackend> open_mr_backend(const fi_info& info) const override {
+        return registers_regions(info) ? mr_backend_for(default_device(family_of(info), info.domain_attr->name)) : nullptr;
     }
 
     size_t cm_data_size() const noexcept override { return ConnectionData::capacity; }
@@ -34,7 +34,7 @@ public:
 
     std::unique_ptr<Engine> make_engine(const EngineSetup& setup, const fi_info& info) const override {
         return std::make_unique<VerbsEngine>(
-            setup, info.ep_attr->type == FI_EP_MSG ? Service::connection : Service::rdm, enrols_regions(info));
+            setup, info.ep_attr->type == FI_EP_MSG ? Service::connection : Service::rdm, registers_regions(info));
     }
 
     Name default_name(const fi_info& info) const override {

@@ -20,7 +20,7 @@ Reader::Reader(const char* name, const Fd& descriptor, std::function<void()> rea
 }
 
 Reader::~Reader() {
-    if (birthplace_.inherited()) {
+    if (fork_guard_.inherited()) {
         // The thread is the parent's.
         std::ignore = thread_.release();
         return;

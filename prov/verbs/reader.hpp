@@ -22,7 +22,7 @@ public:
 
 private:
     Fd stop_;
-    Birthplace birthplace_;
+    ForkGuard fork_guard_;
     std::unique_ptr<std::thread> thread_;
 };
 

@@ -7,11 +7,11 @@
 namespace weft::verbs {
 namespace {
 
-class VerbsAdapter final : public Adapter {
+class VerbsMrBackend final : public MrBackend {
 public:
-    explicit VerbsAdapter(std::shared_ptr<Device> device) noexcept : device_(std::move(device)) {}
+    explicit VerbsMrBackend(std::shared_ptr<Device> device) noexcept : device_(std::move(device)) {}
 
-    std::unique_ptr<Enrolment> enrol(Bytes memory, uint64_t access) override {
+    std::unique_ptr<DeviceMr> register_memory(Bytes memory, uint64_t access) override {
         const unsigned remote = ((access & FI_REMOTE_READ) != 0 ? IBV_ACCESS_REMOTE_READ : 0) |
                                 ((access & FI_REMOTE_WRITE) != 0 ? IBV_ACCESS_REMOTE_WRITE : 0);
         const unsigned local = (access & FI_REMOTE_WRITE) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0;
@@ -20,7 +20,7 @@ public:
         constexpr uint64_t random_bits = 0x3fff'ffff'c000'0000;
         const uint64_t address = reinterpret_cast<uintptr_t>(memory.data()) + (random_value<uint64_t>() & random_bits);
         if (Owned<ibv_mr> region = device_->register_region(memory, address, remote | local))
-            return std::make_unique<VerbsEnrolment>(*device_, std::move(region), address, remote);
+            return std::make_unique<VerbsMr>(*device_, std::move(region), address, remote);
         if (lacks_locked_memory())
             throw_verbs_errno("register a region");
         WEFT_LOG(&provider, FI_LOG_WARN, FI_LOG_MR, "RMA to a region of %zu bytes will be copied: %s", memory.size(),
@@ -34,14 +34,14 @@ private:
 
 } // namespace
 
-bool enrols_regions(const fi_info& info) noexcept {
+bool registers_regions(const fi_info& info) noexcept {
     return (info.caps & FI_RMA) != 0 && info.domain_attr && (info.domain_attr->mr_mode & FI_MR_ALLOCATED) != 0 &&
            info.tx_attr && (info.tx_attr->msg_order & limits::order_lost_on_device) == 0;
 }
 
 // iWARP can connect a queue pair only through the connection manager, and can't tell which access a target refused.
-std::unique_ptr<Adapter> adapter_for(std::shared_ptr<Device> device) {
-    return device->is_iwarp() ? nullptr : std::make_unique<VerbsAdapter>(std::move(device));
+std::unique_ptr<MrBackend> mr_backend_for(std::shared_ptr<Device> device) {
+    return device->is_iwarp() ? nullptr : std::make_unique<VerbsMrBackend>(std::move(device));
 }
 
 } // namespace weft::verbs

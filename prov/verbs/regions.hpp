@@ -7,9 +7,9 @@
 
 namespace weft::verbs {
 
-class VerbsEnrolment final : public Enrolment {
+class VerbsMr final : public DeviceMr {
 public:
-    VerbsEnrolment(const Device& device, Owned<ibv_mr> region, uint64_t address, unsigned access) noexcept
+    VerbsMr(const Device& device, Owned<ibv_mr> region, uint64_t address, unsigned access) noexcept
         : device_(device), region_(std::move(region)), address_(address), access_(access) {}
 
     const Device& device() const noexcept { return device_; }
@@ -27,8 +27,8 @@ private:
     unsigned access_;
 };
 
-bool enrols_regions(const fi_info& info) noexcept;
+bool registers_regions(const fi_info& info) noexcept;
 // Null if the engine is to serve every region of this device.
-std::unique_ptr<Adapter> adapter_for(std::shared_ptr<Device> device);
+std::unique_ptr<MrBackend> mr_backend_for(std::shared_ptr<Device> device);
 
 } // namespace weft::verbs

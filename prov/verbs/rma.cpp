@@ -14,72 +14,72 @@ void VerbsLink::send_if_room(Record::Type type, const Body& body) noexcept {
     flush();
 }
 
-bool VerbsLink::may_access(const wire::Terms::Term& remote, bool read) noexcept {
+bool VerbsLink::may_access(const wire::RmaIov::Segment& remote, bool read) noexcept {
     if (!transport_.grants() || peer_.grants == 0 || stage_ != Stage::open)
         return false;
     try {
-        if (!lane_)
-            lane_ = std::make_unique<Lane>(*hub_, *id_, max_read_, [this] { transport_.activate(*this); });
+        if (!rma_qp_)
+            rma_qp_ = std::make_unique<RmaQp>(*group_, *id_, max_read_, [this] { transport_.activate(*this); });
     } catch (const std::exception& error) {
-        give_up_lane(error.what());
+        give_up_rma_qp(error.what());
         return false;
     }
-    const Grant* grant = lane_->find(remote);
+    const Grant* grant = rma_qp_->find(remote);
     if (!grant)
-        send_if_room(Record::Type::ask, Ask{remote.key, lane_->end()});
+        send_if_room(ask_record, Ask{remote.key, rma_qp_->end()});
     return grant && (grant->access & (read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE)) != 0;
 }
 
 void VerbsLink::on_ask(const Ask& ask) noexcept {
-    Target& target = transport_.engine().target();
-    const Region* region = session->state == Session::State::up ? target.region(ask.key) : nullptr;
+    Target& target = transport_.events().target();
+    const Region* region = channel->state == Channel::State::up ? target.region(ask.key) : nullptr;
     if (!region)
         return;
-    Grant grant{ask.key, ask.lane, region->base, region->memory.size()};
-    const auto* enrolment = static_cast<const VerbsEnrolment*>(region->enrolment.get());
-    if (enrolment && &enrolment->device() == &hub_->device() && !target.counts(*region)) {
+    Grant grant{ask.key, ask.rma_qp, region->base, region->memory.size()};
+    const auto* device_mr = static_cast<const VerbsMr*>(region->device_mr.get());
+    if (device_mr && &device_mr->device() == &group_->device() && !target.counts(*region)) {
         try {
-            if (!responder_ || !responder_->serves(ask.lane))
-                responder_.emplace(*hub_, *id_, ask.lane);
-            grant.lane = responder_->end();
-            enrolment->describe(grant);
+            if (!responder_ || !responder_->serves(ask.rma_qp))
+                responder_.emplace(*group_, *id_, ask.rma_qp);
+            grant.rma_qp = responder_->end();
+            device_mr->describe(grant);
         } catch (const std::exception&) {
-            log_exception(transport_.engine().provider(), FI_LOG_EP_DATA);
+            log_exception(transport_.events().provider(), FI_LOG_EP_DATA);
         }
     }
-    send_if_room(Record::Type::grant, grant);
+    send_if_room(grant_record, grant);
 }
 
 void VerbsLink::on_grant(const Grant& grant) noexcept {
     try {
-        if (lane_)
-            lane_->learn(grant);
+        if (rma_qp_)
+            rma_qp_->learn(grant);
     } catch (const std::bad_alloc&) {
         // It will be asked for again.
     } catch (const Error& error) {
-        give_up_lane(error.what());
+        give_up_rma_qp(error.what());
     }
 }
 
 void VerbsLink::finish_accesses() noexcept {
-    Engine& engine = transport_.engine();
-    while (lane_->take_finished())
-        engine.on_accessed(*this);
-    const ibv_wc_status failure = lane_->failure();
+    LinkEvents& events = transport_.events();
+    while (rma_qp_->take_finished())
+        events.on_accessed(*this);
+    const ibv_wc_status failure = rma_qp_->failure();
     if (failure == IBV_WC_SUCCESS || error_ != 0)
         return;
-    // The target has closed a region. The next access makes a new lane.
+    // The target has closed a region. The next access makes a new RMA queue pair.
     if (failure == IBV_WC_REM_ACCESS_ERR)
-        lane_.reset();
+        rma_qp_.reset();
     else
-        give_up_lane(ibv.wc_status_str(failure));
-    engine.on_accesses_undone(*this);
+        give_up_rma_qp(ibv.wc_status_str(failure));
+    events.on_accesses_undone(*this);
 }
 
-void VerbsLink::give_up_lane(const char* cause) noexcept {
-    WEFT_LOG(transport_.engine().provider(), FI_LOG_WARN, FI_LOG_EP_DATA, "RMA to %s will be copied: %s",
+void VerbsLink::give_up_rma_qp(const char* cause) noexcept {
+    WEFT_LOG(transport_.events().provider(), FI_LOG_WARN, FI_LOG_EP_DATA, "RMA to %s will be copied: %s",
              origin().data(), cause);
-    lane_.reset();
+    rma_qp_.reset();
     peer_.grants = 0;
 }
 

@@ -15,7 +15,7 @@ class SendQueue {
 public:
     static constexpr unsigned max_depth = 128;
 
-    static constexpr unsigned lane_depth = 64;
+    static constexpr unsigned rma_depth = 64;
 
     static unsigned depth_on(const Device& device, unsigned wanted = max_depth) noexcept {
         return std::min<unsigned>(wanted, device.limits().max_qp_wr);

@@ -8,22 +8,22 @@
 namespace weft::verbs {
 namespace {
 
-// Each further hub is twice as large, so that there are few to poll.
-constexpr size_t links_of_first_hub = 32;
+// Each further SRQ group is twice as large, so that there are few to poll.
+constexpr size_t links_of_first_group = 32;
 constexpr size_t max_doublings = 8;
-constexpr int probes_per_timeout = 3;
+constexpr int keepalives_per_timeout = 3;
 
 } // namespace
 
-VerbsTransport::VerbsTransport(Engine& engine, Service service, bool grants)
-    : engine_(engine), service_(service), grants_(grants), channel_(engine.reactor()) {}
+VerbsTransport::VerbsTransport(LinkEvents& events, Service service, bool grants)
+    : events_(events), service_(service), grants_(grants), channel_(events.reactor()) {}
 
 Name VerbsTransport::listen(const Name& wanted) {
     Owned<rdma_cm_id> listener = channel_.bind(this, RDMA_PS_TCP, to_sockaddr(wanted));
-    Channel::listen(*listener);
+    CmChannel::listen(*listener);
     // An endpoint that could never make a link fails here.
     if (listener->verbs && service_ == Service::rdm)
-        hub_for(listener->verbs);
+        group_for(listener->verbs);
     Name name = name_of(*listener);
     address_ = local_address(*listener);
     listener_ = std::move(listener);
@@ -32,45 +32,45 @@ Name VerbsTransport::listen(const Name& wanted) {
 
 std::unique_ptr<Link> VerbsTransport::dial(const Name& peer, unsigned /*attempt*/) {
     return std::make_unique<VerbsLink>(*this, channel_.bind(nullptr, RDMA_PS_TCP, any_port(address_)),
-                                       to_sockaddr(peer), VerbsLink::Suit{});
+                                       to_sockaddr(peer), VerbsLink::CmParams{});
 }
 
 void VerbsTransport::on_event(CmEvent& event) noexcept {
     if (!event.request)
         return;
     try {
-        if (!event.data_as<Introduction>().suits(service_))
-            return turn_away(engine_.provider(), *event.request);
-        engine_.on_accepted(std::make_unique<VerbsLink>(*this, event, VerbsLink::Suit{}));
+        if (!event.data_as<ConnectInfo>().suits(service_))
+            return turn_away(events_.provider(), *event.request);
+        events_.on_accepted(std::make_unique<VerbsLink>(*this, event, VerbsLink::CmParams{}));
     } catch (const std::exception&) {
-        log_exception(engine_.provider(), FI_LOG_EP_CTRL);
+        log_exception(events_.provider(), FI_LOG_EP_CTRL);
         if (event.request)
-            reject(*event.request, Refusal::no_resources);
+            reject(*event.request, RejectReason::no_resources);
     }
 }
 
-void reject(rdma_cm_id& request, Refusal reason, std::string_view data) noexcept {
-    const Answer answer{{.refusal = reason}, ConnectionData::of(data)};
+void reject(rdma_cm_id& request, RejectReason reason, std::string_view data) noexcept {
+    const Answer answer{{.reject_reason = reason}, ConnectionData::of(data)};
     cm.reject(&request, &answer, sizeof answer);
 }
 
 void turn_away(const fi_provider* provider, rdma_cm_id& request) {
     notice(provider, FI_LOG_EP_CTRL, "refused %s: it is another kind of endpoint, or not this version of Weft",
            peer_address(request).host_str().c_str());
-    reject(request, Refusal::wrong_service);
+    reject(request, RejectReason::wrong_service);
 }
 
-Hub& VerbsTransport::hub_for(ibv_context* context) {
-    for (const std::unique_ptr<Hub>& hub : hubs_)
-        if (hub->device().context()->device == context->device && hub->has_room())
-            return *hub;
+SrqGroup& VerbsTransport::group_for(ibv_context* context) {
+    for (const std::unique_ptr<SrqGroup>& group : groups_)
+        if (group->device().context()->device == context->device && group->has_room())
+            return *group;
     const size_t links =
-        service_ == Service::connection ? 1 : links_of_first_hub << std::min(hubs_.size(), max_doublings);
-    auto hub = std::make_unique<Hub>(Device::share(context), engine_.reactor(), links);
-    require(hub->has_room(), FI_ENOSPC, "the RDMA device has failed, or its queues are too short for FI_VERBS_RX_SIZE");
+        service_ == Service::connection ? 1 : links_of_first_group << std::min(groups_.size(), max_doublings);
+    auto group = std::make_unique<SrqGroup>(Device::share(context), events_.reactor(), links);
+    require(group->has_room(), FI_ENOSPC, "the RDMA device has failed, or its queues are too short for FI_VERBS_RX_SIZE");
     // A sleeper has yet to arm it.
-    engine_.disturb();
-    return *hubs_.emplace_back(std::move(hub));
+    events_.wake_sleepers();
+    return *groups_.emplace_back(std::move(group));
 }
 
 void VerbsTransport::remove(VerbsLink& link) noexcept {
@@ -101,9 +101,9 @@ bool VerbsTransport::serve() noexcept {
 void VerbsTransport::check_devices() noexcept {
     unsigned alarms = 0;
     bool broken = false;
-    for (const std::unique_ptr<Hub>& hub : hubs_) {
-        alarms += hub->device().alarms();
-        broken |= hub->broken();
+    for (const std::unique_ptr<SrqGroup>& group : groups_) {
+        alarms += group->device().alarms();
+        broken |= group->broken();
     }
     if (std::exchange(alarms_seen_, alarms) != alarms || broken)
         for (VerbsLink& link : links_)
@@ -112,33 +112,33 @@ void VerbsTransport::check_devices() noexcept {
 
 void VerbsTransport::tick(Time now) noexcept {
     check_devices();
-    std::erase_if(hubs_, [](const std::unique_ptr<Hub>& hub) { return hub->is_spent(); });
-    if (!hubs_.empty())
-        hubs_.front()->device().sweep();
-    if (now >= next_scout_) {
-        next_scout_ = Time::max();
+    std::erase_if(groups_, [](const std::unique_ptr<SrqGroup>& group) { return group->is_spent(); });
+    if (!groups_.empty())
+        groups_.front()->device().sweep();
+    if (now >= next_reachability_check_) {
+        next_reachability_check_ = Time::max();
         for (VerbsLink& link : links_)
-            next_scout_ = std::min(next_scout_, link.check_scout(now));
+            next_reachability_check_ = std::min(next_reachability_check_, link.check_reachability(now));
     }
-    if (now < next_probe_)
+    if (now < next_keepalive_)
         return;
-    next_probe_ = now + milliseconds(channel_.timeout_ms()) / probes_per_timeout;
+    next_keepalive_ = now + milliseconds(channel_.timeout_ms()) / keepalives_per_timeout;
     for (VerbsLink& link : links_)
-        link.probe();
+        link.send_keepalive();
 }
 
 bool VerbsTransport::arm() noexcept {
     bool idle = true;
-    for (const std::unique_ptr<Hub>& hub : hubs_) {
-        hub->completions().arm();
-        idle &= !hub->reap();
+    for (const std::unique_ptr<SrqGroup>& group : groups_) {
+        group->completions().arm();
+        idle &= !group->reap();
     }
     check_devices();
     if (!links_.empty())
-        engine_.reactor().wake_by(std::max(std::min(next_probe_, next_scout_), coarse_now()));
+        events_.reactor().wake_by(std::max(std::min(next_keepalive_, next_reachability_check_), coarse_now()));
     // What the engine or a link was waiting for may just have completed, and only a poll that works makes them look.
     if (!idle)
-        engine_.disturb();
+        events_.wake_sleepers();
     return idle && active_.empty();
 }
 
@@ -150,11 +150,11 @@ void VerbsTransport::drain() noexcept {
          pause = std::min<std::chrono::microseconds>(2 * pause, milliseconds(2))) {
         size_t unsafe = 0;
         for (VerbsLink& link : links_)
-            unsafe += link.settle() ? 0 : 1;
+            unsafe += link.is_drained() ? 0 : 1;
         if (unsafe == 0)
             return;
         if (Clock::now() >= deadline)
-            return notice(engine_.provider(), FI_LOG_EP_CTRL,
+            return notice(events_.provider(), FI_LOG_EP_CTRL,
                           "closed an endpoint before %zu peers had confirmed the last of what it sent", unsafe);
         // A peer that closes at the same time answers only here.
         channel_.dispatch();

@@ -1,21 +1,21 @@
 // What travels on a reliable queue pair. Each send is one packet: a PacketHeader, then records.
 #pragma once
 
-#include "prov/util/engine/wire.hpp"
+#include "prov/util/engine/record.hpp"
 
 namespace weft::verbs {
 
 // What a listener is for. A port may have a listener of another kind than the dialler expects.
 enum class Service : uint8_t { rdm = 1, connection, automatic };
 
-enum class Refusal : uint8_t { none, wrong_service, no_resources, by_program };
+enum class RejectReason : uint8_t { none, wrong_service, no_resources, by_program };
 
 // What fi_connect, fi_accept and fi_reject carry. It fills all the private data of an InfiniBand request, so an
-// FI_EP_MSG dialler sends its Introduction as its first packet.
+// FI_EP_MSG dialler sends its ConnectInfo as its first packet.
 struct ConnectionData {
     static constexpr size_t capacity = 55;
 
-    // One more than the size, so that neither zeros nor an Introduction pass for it.
+    // One more than the size, so that neither zeros nor an ConnectInfo pass for it.
     uint8_t mark = 1;
     std::array<char, capacity> bytes{};
 
@@ -30,26 +30,26 @@ struct ConnectionData {
 };
 
 // The private data of any other request, and the start of every answer's.
-struct Introduction {
+struct ConnectInfo {
     // "Wfv", and the version of this file's formats.
-    static constexpr uint32_t expected_magic = 0x01766657;
+    static constexpr uint32_t expected_magic = 0x02766657;
 
     uint32_t magic = expected_magic;
     Service service{};
-    Refusal refusal = Refusal::none;
+    RejectReason reject_reason = RejectReason::none;
     // How many packets the other side may send before it gets credits back.
     uint16_t window = 0;
     // Not 0 if this side's regions are registered with its device, so that an Ask is worth sending.
     uint32_t grants = 0;
     // A byte that the other side may read, to learn that all it has sent before has arrived.
-    uint32_t beacon_key = 0;
-    uint64_t beacon_address = 0;
+    uint32_t flush_key = 0;
+    uint64_t flush_address = 0;
 
     bool suits(Service wanted) const noexcept { return magic == expected_magic && service == wanted && window != 0; }
 };
 
 struct Answer {
-    Introduction introduction;
+    ConnectInfo connect_info;
     ConnectionData data;
 };
 
@@ -68,30 +68,28 @@ struct PacketHeader {
     uint16_t flags;
 };
 
-struct Record {
-    enum class Type : uint16_t { frame, request_bulk, reply_bulk, ask, grant };
+using wire::Record;
 
-    Type type;
-    uint16_t size;
-};
+inline constexpr auto ask_record = Record::Type::first_private;
+inline constexpr auto grant_record = Record::Type{static_cast<uint8_t>(ask_record) + 1};
 
-// One end of a lane: its queue pair, and the first sequence number, which is random and also tells lanes apart.
-struct LaneEnd {
+// One end of a RMA queue pair: its queue pair, and the first sequence number, which is random and also tells RMA queue pairs apart.
+struct QpAddress {
     uint32_t pair;
     uint32_t sequence;
 
-    bool operator==(const LaneEnd&) const = default;
+    bool operator==(const QpAddress&) const = default;
 };
 
 // Asks for the means to reach a region by RDMA. It may go unanswered.
 struct Ask {
     uint64_t key;
-    LaneEnd lane;
+    QpAddress rma_qp;
 };
 
 struct Grant {
     uint64_t key;
-    LaneEnd lane;
+    QpAddress rma_qp;
     // The region as programs address it.
     uint64_t base;
     uint64_t size;
@@ -105,7 +103,7 @@ struct Grant {
 // Whole cache lines.
 inline constexpr size_t packet_size = (sizeof(PacketHeader) + sizeof(Record) + wire::max_frame + 63) / 64 * 64;
 
-static_assert(sizeof(Introduction) == 24 && sizeof(Answer) == 80 && sizeof(PacketHeader) == 8 && sizeof(Record) == 4);
+static_assert(sizeof(ConnectInfo) == 24 && sizeof(Answer) == 80 && sizeof(PacketHeader) == 8);
 static_assert(sizeof(Ask) == 16 && sizeof(Grant) == 48);
 
 } // namespace weft::verbs

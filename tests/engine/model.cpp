@@ -2,7 +2,7 @@
 // second completion or wrong data in a message.
 #include "tests/engine/simulation.hpp"
 
-#include "prov/util/engine/loop.hpp"
+#include "prov/util/engine/self_link.hpp"
 
 namespace weft::test {
 namespace {
@@ -140,7 +140,7 @@ void Simulation::check_memory(const Life& life) const {
     if (network_.budgets_grow)
         return;
     constexpr size_t per_link = 3000;
-    const size_t tables = ((life.group ? 32 : 16) << 10) + sizeof(LoopLink);
+    const size_t tables = ((life.group ? 32 : 16) << 10) + sizeof(SelfLink);
     const size_t budget = life.options.unexpected_bytes;
     const size_t links = life.node->transport().most_links + 1;
     const size_t loans = links * std::clamp<size_t>(budget, limits::inject_size, smallest_byte_loan);

@@ -27,13 +27,13 @@ public:
 
 constexpr MemoryBackend backend(memory_provider);
 
-struct MemoryExposure final : Exposure {
-    ~MemoryExposure() override { the_network->exposures.erase(key); }
-    uint64_t key = ++the_network->next_exposure;
+struct MemoryRegistration final : SendRegistration {
+    ~MemoryRegistration() override { the_network->registrations.erase(key); }
+    uint64_t key = ++the_network->next_registration;
 };
 
-Bytes memory_of(const wire::Terms::Term& term) noexcept {
-    return {std::bit_cast<const std::byte*>(static_cast<uintptr_t>(term.addr)), term.len};
+Bytes memory_of(const wire::RmaIov::Segment& segment) noexcept {
+    return {std::bit_cast<const std::byte*>(static_cast<uintptr_t>(segment.addr)), segment.len};
 }
 
 } // namespace
@@ -64,7 +64,7 @@ Network::Network(uint64_t seed) : random(seed) {
 }
 
 Network::~Network() {
-    EXPECT(listeners.empty() && exposures.empty());
+    EXPECT(listeners.empty() && registrations.empty());
     the_network = nullptr;
 }
 
@@ -159,18 +159,18 @@ void MemoryLink::say_goodbye() noexcept {
         ours_.send(Packet::Type::goodbye, {});
 }
 
-std::unique_ptr<Exposure> MemoryLink::expose(const Buffers& buffers) noexcept {
-    if (!network_.random.percent(network_.weather.expose))
+std::unique_ptr<SendRegistration> MemoryLink::register_send(const Buffers& buffers) noexcept {
+    if (!network_.random.percent(network_.weather.register_send))
         return nullptr;
     const Billed outside(nullptr);
-    auto exposure = std::make_unique<MemoryExposure>();
-    network_.exposures.insert(exposure->key);
+    auto registration = std::make_unique<MemoryRegistration>();
+    network_.registrations.insert(registration->key);
     for (const iovec& piece : buffers.pieces())
-        EXPECT(exposure->terms.append({reinterpret_cast<uintptr_t>(piece.iov_base), piece.iov_len, exposure->key}));
-    return exposure;
+        EXPECT(registration->iov.append({reinterpret_cast<uintptr_t>(piece.iov_base), piece.iov_len, registration->key}));
+    return registration;
 }
 
-bool MemoryLink::fetch(const wire::Terms& from, const Buffers& to) noexcept {
+bool MemoryLink::fetch(const wire::RmaIov& from, const Buffers& to) noexcept {
     if (!network_.random.percent(network_.weather.fetch))
         return false;
     const Billed outside(nullptr);
@@ -178,22 +178,22 @@ bool MemoryLink::fetch(const wire::Terms& from, const Buffers& to) noexcept {
     return true;
 }
 
-bool MemoryLink::steal(const wire::Terms::Term& from, MutableBytes to) noexcept {
+bool MemoryLink::steal(const wire::RmaIov::Segment& from, MutableBytes to) noexcept {
     if (!network_.random.percent(network_.weather.steal) || theirs_.closed || !theirs_.packets.empty())
         return false;
-    EXPECT(network_.exposures.contains(from.key) && to.size() <= from.len);
+    EXPECT(network_.registrations.contains(from.key) && to.size() <= from.len);
     copy_bytes(to.data(), memory_of(from).data(), to.size());
     return true;
 }
 
-bool MemoryLink::may_access(const wire::Terms::Term& /*remote*/, bool /*read*/) noexcept {
+bool MemoryLink::may_access(const wire::RmaIov::Segment& /*remote*/, bool /*read*/) noexcept {
     // Only the peer's word grants or revokes.
     if (std::exchange(read_when_asked_, theirs_.read) != theirs_.read)
         granted_ = network_.random.percent(network_.weather.grant);
     return granted_;
 }
 
-Link::Start MemoryLink::access(const wire::Terms::Term& remote, const Buffers& local, bool read) noexcept {
+Link::Start MemoryLink::access(const wire::RmaIov::Segment& remote, const Buffers& local, bool read) noexcept {
     if (!has_room())
         return Start::busy;
     if (!network_.random.percent(network_.weather.grant))
@@ -239,9 +239,9 @@ bool MemoryLink::finish_fetches() noexcept {
         const auto& [from, to] = fetches_.front();
         const bool succeeds = !theirs_.closed && network_.random.percent(network_.weather.fetch);
         size_t done = 0;
-        for (const wire::Terms::Term& term : succeeds ? from.all() : std::span<const wire::Terms::Term>()) {
-            EXPECT(network_.exposures.contains(term.key));
-            to.scatter(std::exchange(done, done + term.len), memory_of(term));
+        for (const wire::RmaIov::Segment& segment : succeeds ? from.all() : std::span<const wire::RmaIov::Segment>()) {
+            EXPECT(network_.registrations.contains(segment.key));
+            to.scatter(std::exchange(done, done + segment.len), memory_of(segment));
         }
         transport_.engine.on_fetched(*this, succeeds);
         worked = true;
@@ -257,7 +257,7 @@ bool MemoryLink::deliver_bulk(Packet& packet) noexcept {
         if (network_.random.percent(network_.weather.split))
             piece = piece.first(1 + network_.random.below(piece.size()));
         const MutableBytes place =
-            network_.random.percent(50) ? transport_.engine.landing(*this, stream) : MutableBytes();
+            network_.random.percent(50) ? transport_.engine.rx_buffer(*this, stream) : MutableBytes();
         if (!place.empty()) {
             copy_bytes(place.data(), piece.data(), std::min(place.size(), piece.size()));
             piece = place.first(std::min(place.size(), piece.size()));
@@ -329,7 +329,7 @@ bool MemoryLink::has_work() const noexcept {
 }
 
 bool MemoryLink::established() const noexcept {
-    return session->state == Session::State::up && theirs_.link && theirs_.link->session->state == Session::State::up;
+    return channel->state == Channel::State::up && theirs_.link && theirs_.link->channel->state == Channel::State::up;
 }
 
 void MemoryLink::lose_in_flight(End& end) noexcept {

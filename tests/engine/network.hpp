@@ -20,7 +20,7 @@ struct Weather {
     unsigned refuse = 0;
     unsigned delay_departure = 0;
     unsigned slow_connect = 0;
-    unsigned expose = 0;
+    unsigned register_send = 0;
     unsigned fetch = 0;
     unsigned steal = 0;
     // The device takes an RMA operation, and again that it carries it out.
@@ -31,7 +31,7 @@ struct Weather {
     unsigned drops = 0;
     // The unread bytes at which a link is full.
     size_t capacity = SIZE_MAX;
-    Patience patience{1, 1};
+    PollBudget poll_budget{1, 1};
 };
 
 struct Packet {
@@ -87,11 +87,11 @@ public:
     // Goes up whenever anything moves.
     uint64_t activity = 0;
     std::map<Name, MemoryTransport*> listeners;
-    std::set<uint64_t> exposures;
-    uint64_t next_exposure = 0;
+    std::set<uint64_t> registrations;
+    uint64_t next_registration = 0;
 };
 
-class MemoryLink : public Link, public Hook<> {
+class MemoryLink : public Link, public ListNode<> {
 public:
     MemoryLink(const Traits& kind, MemoryTransport& transport, std::shared_ptr<Connection> connection, size_t side,
                bool connected) noexcept;
@@ -108,11 +108,11 @@ public:
     uint64_t position() const noexcept override { return traits.commit_delivers ? 0 : ours_.written; }
     uint64_t departed() const noexcept override { return traits.commit_delivers ? 0 : ours_.departed; }
     void say_goodbye() noexcept override;
-    std::unique_ptr<Exposure> expose(const Buffers& buffers) noexcept override;
-    bool fetch(const wire::Terms& from, const Buffers& to) noexcept override;
-    bool steal(const wire::Terms::Term& from, MutableBytes to) noexcept override;
-    bool may_access(const wire::Terms::Term& remote, bool read) noexcept override;
-    Start access(const wire::Terms::Term& remote, const Buffers& local, bool read) noexcept override;
+    std::unique_ptr<SendRegistration> register_send(const Buffers& buffers) noexcept override;
+    bool fetch(const wire::RmaIov& from, const Buffers& to) noexcept override;
+    bool steal(const wire::RmaIov::Segment& from, MutableBytes to) noexcept override;
+    bool may_access(const wire::RmaIov::Segment& remote, bool read) noexcept override;
+    Start access(const wire::RmaIov::Segment& remote, const Buffers& local, bool read) noexcept override;
 
     bool poll() noexcept;
     // Whether a real transport would wake a sleeper.
@@ -133,7 +133,7 @@ protected:
 
 private:
     struct Access {
-        wire::Terms::Term remote;
+        wire::RmaIov::Segment remote;
         Buffers local;
         bool read;
     };
@@ -156,7 +156,7 @@ private:
     uint64_t read_when_asked_ = 0;
     bool said_goodbye_ = false;
     std::optional<std::vector<std::byte>> reserved_;
-    std::list<std::pair<wire::Terms, Buffers>> fetches_;
+    std::list<std::pair<wire::RmaIov, Buffers>> fetches_;
     std::list<Access> accesses_;
 };
 
@@ -189,7 +189,7 @@ public:
     std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override;
     bool poll() noexcept;
     void tick(Time /*now*/) noexcept {}
-    Patience patience() const noexcept { return network_.weather.patience; }
+    PollBudget poll_budget() const noexcept { return network_.weather.poll_budget; }
     void allow_sleep() noexcept {}
     bool arm() noexcept;
     void drain() noexcept;

@@ -1,6 +1,6 @@
 #include "tests/engine/node.hpp"
 
-#include "prov/util/api/station.hpp"
+#include "prov/util/api/engine_endpoint.hpp"
 
 #include <arpa/inet.h>
 #include <sys/eventfd.h>
@@ -138,7 +138,7 @@ bool Node::arm() {
 }
 
 Engine& Node::engine() const noexcept {
-    return static_cast<Station&>(object_of<Endpoint>(ep)).engine();
+    return static_cast<EngineEndpoint&>(object_of<Endpoint>(ep)).engine();
 }
 
 void settle(std::initializer_list<Node*> nodes) {

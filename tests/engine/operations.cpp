@@ -197,16 +197,16 @@ void Simulation::cancel(Life& life) {
 }
 
 // Some aim at a wrong key or past the window's end.
-Simulation::Op& Simulation::make_access(Life& life, size_t size, fi_rma_iov& term) {
+Simulation::Op& Simulation::make_access(Life& life, size_t size, fi_rma_iov& segment) {
     Op& op = make_op(life, Op::Kind::access, random_.below(current_.size()));
     const size_t window = life.windows[0].size();
     op.size = std::min(size, window);
-    term = {random_.below(std::min<size_t>(window - op.size, 256) / 8 + 1) * 8, op.size, life.number};
+    segment = {random_.below(std::min<size_t>(window - op.size, 256) / 8 + 1) * 8, op.size, life.number};
     if (random_.percent(5)) {
-        term.key = no_such_key;
+        segment.key = no_such_key;
         op.expected_error = FI_ENOKEY;
     } else if (random_.percent(5)) {
-        term.addr = window - op.size + 8;
+        segment.addr = window - op.size + 8;
         op.expected_error = FI_EACCES;
     }
     // A long read may see a later write, unless that is fenced.
@@ -249,9 +249,9 @@ void Simulation::rma(Life& life) {
 void Simulation::atomic(Life& life) {
     Node& node = *life.node;
     const size_t count = 1 + random_.below(random_.percent(large_chance_) ? limits::atomic_size / 8 : 4);
-    fi_rma_iov term{};
-    Op& op = make_access(life, count * 8, term);
-    std::byte* shadow = op.target && op.expected_error == 0 ? &op.target->shadows[life.number][term.addr] : nullptr;
+    fi_rma_iov segment{};
+    Op& op = make_access(life, count * 8, segment);
+    std::byte* shadow = op.target && op.expected_error == 0 ? &op.target->shadows[life.number][segment.addr] : nullptr;
     // The operands, and then the compare values, some of which will match.
     const Bytes bytes = payload(op.id, 2 * op.size);
     op.operands.assign(bytes.begin(), bytes.end());
@@ -262,7 +262,7 @@ void Simulation::atomic(Life& life) {
     const fi_ioc operands{words(op.operands), count};
     const fi_ioc compare{words(op.operands, op.size), count};
     fi_ioc results{words(op.buffer), count};
-    const fi_rma_ioc remote{term.addr, count, term.key};
+    const fi_rma_ioc remote{segment.addr, count, segment.key};
     const fi_msg_atomic message{&operands, nullptr, 1, op.peer, &remote, 1, FI_UINT64, family == 2 ? FI_CSWAP : FI_SUM,
                                 &op,       0};
     const ssize_t result =

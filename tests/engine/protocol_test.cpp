@@ -24,8 +24,8 @@ void send(Node& node, fi_addr_t to, size_t size, uint64_t tag = 0, uint64_t flag
 }
 
 void receive(Node& node, fi_addr_t from, uint64_t tag = 0) {
-    static std::array<std::byte, buffer.size()> landing;
-    EXPECT(node.call(fi_trecv, node.ep, landing.data(), landing.size(), nullptr, from, tag, 0, nullptr) == 0);
+    static std::array<std::byte, buffer.size()> rx_buffer;
+    EXPECT(node.call(fi_trecv, node.ep, rx_buffer.data(), rx_buffer.size(), nullptr, from, tag, 0, nullptr) == 0);
 }
 
 // Of what has ended since the last call.
@@ -97,7 +97,7 @@ Test(credit, offers_a_reported_inject_that_has_none) {
 
 Test(links, a_stolen_send_completes_before_its_answer) {
     Network network(1);
-    network.weather.expose = network.weather.steal = 100;
+    network.weather.register_send = network.weather.steal = 100;
     Node a(0, 2), b(1, 2);
     connect(a, 1, b);
     receive(a, 1);
@@ -114,7 +114,7 @@ Test(links, a_stolen_send_completes_before_its_answer) {
 
 Test(credit, a_payload_pulled_early_can_be_stolen_into_a_short_receive) {
     Network network(1);
-    network.weather.expose = network.weather.steal = 100;
+    network.weather.register_send = network.weather.steal = 100;
     Node a(0, 2), b(1, 2);
     connect(a, 1, b);
     send(a, 1, buffer.size());

@@ -33,14 +33,14 @@ void Simulation::choose_conditions() {
                         .refuse = seldom(),
                         .delay_departure = seldom(),
                         .slow_connect = seldom(),
-                        .expose = share(),
+                        .register_send = share(),
                         .fetch = share(),
                         .steal = share(),
                         .grant = share(),
                         .lose = share(),
                         .drops = random_.one_of({0U, 0U, 1U, 5U}),
                         .capacity = random_.one_of<size_t>({1, 6000, 50000, SIZE_MAX}),
-                        .patience = random_.one_of<Patience>({{1, 1}, {16, 64}, {1000, 1000}})};
+                        .poll_budget = random_.one_of<PollBudget>({{1, 1}, {16, 64}, {1000, 1000}})};
     fault_chance_ = random_.one_of({0U, 0U, 1U, 4U});
     compute_chance_ = random_.one_of({0U, 0U, 2U});
     receive_chance_ = random_.one_of({0U, 50U, 100U, 100U});
@@ -89,7 +89,7 @@ void Simulation::cause_fault(Life& life) {
     if (fault == 2) {
         for (MemoryLink& link : life.node->transport().links) {
             if (link.established() && random_.percent(50)) {
-                trace("node %zu loses its link to %s", life.number, link.session->peer->label.c_str());
+                trace("node %zu loses its link to %s", life.number, link.channel->peer->label.c_str());
                 link.cut();
                 life.troubled = true;
             }

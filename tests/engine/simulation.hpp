@@ -123,7 +123,7 @@ private:
     void cancel(Life& life);
     void insert_again(Life& life);
     void remove_for_a_while(Life& life);
-    Op& make_access(Life& life, size_t size, fi_rma_iov& term);
+    Op& make_access(Life& life, size_t size, fi_rma_iov& segment);
     void rma(Life& life);
     void atomic(Life& life);
     bool collective(Life& life);

@@ -29,9 +29,9 @@ ssize_t with_vectors(fid_ep* handle, Kind family, const fi_ioc* operands, size_t
     return transmit(handle, [&](const Endpoint& endpoint) {
         const size_t elements =
             call.op == FI_ATOMIC_READ ? elements_in(arrays.results, arrays.result_count) : elements_in(operands, count);
-        const fi_rma_ioc term{call.remote, elements, call.key};
+        const fi_rma_ioc segment{call.remote, elements, call.key};
         return atomic_request(
-            endpoint, {operands, nullptr, count, call.address, &term, 1, call.datatype, call.op, call.context, 0},
+            endpoint, {operands, nullptr, count, call.address, &segment, 1, call.datatype, call.op, call.context, 0},
             family, arrays, call.inject ? endpoint.inject_flags(nullptr) : endpoint.transmit_flags());
     });
 }

@@ -1,6 +1,6 @@
 #include "prov/util/api/av.hpp"
 
-#include "prov/util/collective/av_set.hpp"
+#include "prov/util/api/av_set.hpp"
 #include "src/log.hpp"
 
 #include <charconv>
@@ -135,7 +135,7 @@ int Av::remove(fi_addr_t* addresses, size_t count, uint64_t flags) {
     bool all_known = true;
     for (const fi_addr_t address : std::span(addresses, count))
         all_known &= table_.remove(without_context(address));
-    domain().roster().wake_sources();
+    domain().progress_set().wake_sources();
     require(all_known, FI_EINVAL, "an address to remove is not in the address vector");
     return 0;
 }

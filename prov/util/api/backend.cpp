@@ -1,6 +1,6 @@
 #include "prov/util/api/backend.hpp"
 
-#include "prov/util/api/station.hpp"
+#include "prov/util/api/engine_endpoint.hpp"
 #include "prov/util/net/interfaces.hpp"
 
 namespace weft {
@@ -28,14 +28,14 @@ int Backend::open_fabric(fi_fabric_attr* attr, fid_fabric** fabric, void* contex
 fid_ep* Backend::open_endpoint(Domain& domain, const fi_info& info, void* context) const {
     require(info.ep_attr->type == FI_EP_RDM || info.ep_attr->type == FI_EP_UNSPEC, FI_EINVAL,
             "this provider lacks that endpoint type");
-    return new Station(domain, info, FI_CLASS_EP, context);
+    return new EngineEndpoint(domain, info, FI_CLASS_EP, context);
 }
 
 fid_pep* Backend::open_passive_endpoint(Fabric& /*fabric*/, const fi_info& /*info*/, void* /*context*/) const {
     refuse(FI_ENOSYS, "this provider has no passive endpoints");
 }
 
-std::unique_ptr<Adapter> Backend::open_adapter(const fi_info& /*info*/) const {
+std::unique_ptr<MrBackend> Backend::open_mr_backend(const fi_info& /*info*/) const {
     return nullptr;
 }
 

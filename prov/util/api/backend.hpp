@@ -12,7 +12,7 @@
 
 namespace weft {
 
-class Adapter;
+class MrBackend;
 class Domain;
 class Engine;
 class Fabric;
@@ -39,7 +39,7 @@ public:
     virtual fid_pep* open_passive_endpoint(Fabric& fabric, const fi_info& info, void* context) const;
 
     // For a domain. The default is none.
-    virtual std::unique_ptr<Adapter> open_adapter(const fi_info& info) const;
+    virtual std::unique_ptr<MrBackend> open_mr_backend(const fi_info& info) const;
 
     virtual size_t cm_data_size() const noexcept { return limits::cm_data_size; }
 

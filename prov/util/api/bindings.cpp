@@ -49,12 +49,12 @@ void Bindings::require_queues(uint64_t caps, bool transmits, bool receives_too) 
         require(receive.queue || receives, FI_ENOCQ, "no completion queue is bound for FI_RECV");
 }
 
-void Bindings::fill(Inbox& inbox) const noexcept {
-    inbox.queue = receive.queue.get();
-    inbox.selective = receive.selective;
-    inbox.receives = receives.get();
-    inbox.remote_reads = remote_reads.get();
-    inbox.remote_writes = remote_writes.get();
+void Bindings::fill(RxContext& rx) const noexcept {
+    rx.queue = receive.queue.get();
+    rx.selective = receive.selective;
+    rx.receives = receives.get();
+    rx.remote_reads = remote_reads.get();
+    rx.remote_writes = remote_writes.get();
 }
 
 std::array<Waitable*, 8> Bindings::all() const noexcept {

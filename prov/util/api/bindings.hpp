@@ -3,7 +3,7 @@
 
 #include "prov/util/api/cntr.hpp"
 #include "prov/util/api/cq.hpp"
-#include "prov/util/engine/mailbox.hpp"
+#include "prov/util/engine/match_queues.hpp"
 
 namespace weft {
 
@@ -27,9 +27,9 @@ struct Bindings {
     // Throws unless each direction that `caps` use has somewhere to report.
     void require_queues(uint64_t caps, bool transmits, bool receives_too) const;
 
-    Outbox outbox() const noexcept { return {transmit.queue.get(), sends.get(), reads.get(), writes.get()}; }
+    TxContext tx() const noexcept { return {transmit.queue.get(), sends.get(), reads.get(), writes.get()}; }
     uint64_t always_reported() const noexcept { return transmit.queue && !transmit.selective ? FI_COMPLETION : 0; }
-    void fill(Inbox& inbox) const noexcept;
+    void fill(RxContext& rx) const noexcept;
     // A wait set belongs to the fabric, so any thread may drive the endpoint through it. An endpoint that is locked needs
     // queues that are.
     void choose_locks(OptionalMutex& endpoint) const;

@@ -10,7 +10,7 @@ public:
     static constexpr fi_log_subsys subsys = FI_LOG_CNTR;
 
     Cntr(Domain& domain, const fi_cntr_attr& attr, void* context);
-    ~Cntr() override { domain().roster().remove_counter(*this); }
+    ~Cntr() override { domain().progress_set().remove_counter(*this); }
 
     uint64_t read() noexcept;
     uint64_t read_errors() noexcept;

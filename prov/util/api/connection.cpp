@@ -5,7 +5,7 @@
 namespace weft {
 
 Connection::Connection(Domain& domain, const fi_info& info, void* context)
-    : Station(domain, info, FI_CLASS_EP, context),
+    : EngineEndpoint(domain, info, FI_CLASS_EP, context),
       default_peer_(info.dest_addr ? domain.addressing().parse(info.dest_addr, info.dest_addrlen).name : Name()) {}
 
 void Connection::inherit(::fid* handle) {
@@ -28,7 +28,7 @@ void Connection::stop() noexcept {
     attachment_.reset();
     detach();
     const Engine::Entry entry(engine());
-    engine().remove_follower(*this);
+    engine().remove_observer(*this);
     if (request_)
         request_->reject({});
     hang_up();
@@ -37,7 +37,7 @@ void Connection::stop() noexcept {
 DataPath Connection::start() {
     if (!started_) {
         const Engine::Entry entry(engine());
-        engine().add_follower(*this);
+        engine().add_observer(*this);
         engine().start(peer_table);
         started_ = true;
     }
@@ -46,7 +46,7 @@ DataPath Connection::start() {
 
 void Connection::enable() {
     require(event_queue(), FI_ENOEQ, "no event queue is bound");
-    Station::enable();
+    EngineEndpoint::enable();
 }
 
 int Connection::transmit_error() const noexcept {
@@ -175,7 +175,7 @@ void Connection::on_peer_gone(Peer& /*peer*/, const Failure& /*failure*/) noexce
 void Connection::end() noexcept {
     state_ = State::ended;
     if (!shares_receives())
-        path().inbox->mailbox->fail_all({FI_ECANCELED, "the connection has ended"});
+        path().rx->match_queues->fail_all({FI_ECANCELED, "the connection has ended"});
 }
 
 } // namespace weft

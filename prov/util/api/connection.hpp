@@ -2,7 +2,7 @@
 #pragma once
 
 #include "prov/util/api/passive.hpp"
-#include "prov/util/api/station.hpp"
+#include "prov/util/api/engine_endpoint.hpp"
 
 namespace weft {
 
@@ -11,7 +11,7 @@ struct SolePeer {
     AddressTable peer_table{limits::name_size, true};
 };
 
-class Connection : SolePeer, public Station, Follower {
+class Connection : SolePeer, public EngineEndpoint, EngineObserver {
 public:
     int set_name(void* address, size_t size) final;
     int get_name(void* address, size_t* size) final;

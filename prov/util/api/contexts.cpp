@@ -9,49 +9,49 @@ constexpr fi_ops_ep shared_transmit_ops{
 
 } // namespace
 
-Context::Context(Station& station, size_t fclass, int index, uint64_t caps, uint64_t flags, void* context)
-    : Endpoint(station.domain(), fclass, context, flags, flags), station_(&station), index_(static_cast<size_t>(index)),
+ScalableContext::ScalableContext(EngineEndpoint& parent, size_t fclass, int index, uint64_t caps, uint64_t flags, void* context)
+    : Endpoint(parent.domain(), fclass, context, flags, flags), parent_(&parent), index_(static_cast<size_t>(index)),
       caps_(caps) {
-    const std::scoped_lock lock(station.contexts_mutex_);
+    const std::scoped_lock lock(parent.contexts_mutex_);
     require(index_ < family().count, FI_EINVAL, "the endpoint has no context of that index");
     require(!family().open[index_], FI_EBUSY, "that context is open already");
-    const Engine::Entry entry(station.engine());
+    const Engine::Entry entry(parent.engine());
     if (!transmits())
-        station.engine().receiver().inbox(index_);
+        parent.engine().receiver().rx(index_);
     family().open[index_] = true;
 }
 
-Context::~Context() {
+ScalableContext::~ScalableContext() {
     detach();
     {
-        Engine& engine = station_->engine();
+        Engine& engine = parent_->engine();
         const Engine::Entry entry(engine);
         if (transmits())
-            engine.close(engine.outbox(index_));
+            engine.close(engine.tx(index_));
         else
-            engine.close(engine.receiver().inbox(index_));
+            engine.close(engine.receiver().rx(index_));
     }
-    const std::scoped_lock lock(station_->contexts_mutex_);
+    const std::scoped_lock lock(parent_->contexts_mutex_);
     family().open[index_] = false;
 }
 
-Station::Contexts& Context::family() const noexcept {
-    return transmits() ? station_->transmit_contexts_ : station_->receive_contexts_;
+EngineEndpoint::Contexts& ScalableContext::family() const noexcept {
+    return transmits() ? parent_->transmit_contexts_ : parent_->receive_contexts_;
 }
 
-int Context::bind(::fid& other, uint64_t flags) {
+int ScalableContext::bind(::fid& other, uint64_t flags) {
     if (Av* av = sibling<Av>(&other))
-        return av == station_->resources_.av.get() ? 0 : station_->bind(other, flags);
+        return av == parent_->resources_.av.get() ? 0 : parent_->bind(other, flags);
     // A context has only one direction, so the flags needn't name it.
     if (try_object<Cq>(&other) && (flags & (FI_TRANSMIT | FI_RECV)) == 0)
         flags |= transmits() ? FI_TRANSMIT : FI_RECV;
     return Endpoint::bind(other, flags);
 }
 
-void Context::enable() {
+void ScalableContext::enable() {
     const std::optional<size_t> index = index_;
     // Open MPI enables receive contexts that it never gives a queue, so none is demanded.
-    open_on(station_->engine(), station_->start(), transmits() ? index : std::nullopt,
+    open_on(parent_->engine(), parent_->start(), transmits() ? index : std::nullopt,
             transmits() ? std::nullopt : index, caps_);
 }
 
@@ -60,8 +60,8 @@ SharedTransmit::SharedTransmit(Domain& domain, void* context) noexcept
 
 SharedReceive::SharedReceive(Domain& domain, const fi_rx_attr* attr, void* context)
     : Endpoint(domain, FI_CLASS_SRX_CTX, context, 0, attr ? attr->op_flags : 0),
-      inbox_{&mailbox_} {
-    set_path({.inbox = &inbox_,
+      rx_{&match_queues_} {
+    set_path({.rx = &rx_,
               .mutex = &mutex_,
               .directed = directed_kinds(attr && attr->caps != 0 ? attr->caps : domain.caps()),
               .address_mask = UINT64_MAX,
@@ -84,10 +84,10 @@ void SharedReceive::lend_bindings(Bindings& endpoint) const noexcept {
         endpoint.receives = bindings_.receives;
 }
 
-void SharedReceive::admit(Inbox& member, const DataPath& addresses) {
+void SharedReceive::admit(RxContext& member, const DataPath& addresses) {
     if (std::ranges::find(members_, &member) == members_.end())
         members_.push_back(&member);
-    member.mailbox = &mailbox_;
+    member.match_queues = &match_queues_;
     member.shared = true;
     choose_queue();
     // Connected endpoints have no addresses to direct a receive at.
@@ -98,7 +98,7 @@ void SharedReceive::admit(Inbox& member, const DataPath& addresses) {
     }
 }
 
-void SharedReceive::leave(Inbox& member) noexcept {
+void SharedReceive::leave(RxContext& member) noexcept {
     std::erase(members_, &member);
     choose_queue();
 }
@@ -109,10 +109,10 @@ void SharedReceive::on_posted() noexcept {
 }
 
 void SharedReceive::choose_queue() noexcept {
-    bindings_.fill(inbox_);
-    if (!inbox_.queue && !members_.empty()) {
-        inbox_.queue = members_.front()->queue;
-        inbox_.receives = members_.front()->receives;
+    bindings_.fill(rx_);
+    if (!rx_.queue && !members_.empty()) {
+        rx_.queue = members_.front()->queue;
+        rx_.receives = members_.front()->receives;
     }
 }
 

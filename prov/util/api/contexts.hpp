@@ -1,25 +1,25 @@
 // Transmit and receive contexts: those of a scalable endpoint, and those that endpoints share.
 #pragma once
 
-#include "prov/util/api/station.hpp"
+#include "prov/util/api/engine_endpoint.hpp"
 
 namespace weft {
 
 // One direction of a scalable endpoint. All its contexts use its one engine, and so its lock.
-class Context final : public Endpoint {
+class ScalableContext final : public Endpoint {
 public:
-    Context(Station& station, size_t fclass, int index, uint64_t caps, uint64_t flags, void* context);
-    ~Context() override;
+    ScalableContext(EngineEndpoint& parent, size_t fclass, int index, uint64_t caps, uint64_t flags, void* context);
+    ~ScalableContext() override;
 
     int bind(::fid& other, uint64_t flags) override;
-    int get_name(void* address, size_t* size) override { return station_->get_name(address, size); }
+    int get_name(void* address, size_t* size) override { return parent_->get_name(address, size); }
 
 private:
     void enable() override;
     bool transmits() const noexcept { return fid.fclass == FI_CLASS_TX_CTX; }
-    Station::Contexts& family() const noexcept;
+    EngineEndpoint::Contexts& family() const noexcept;
 
-    Use<Station> station_;
+    Use<EngineEndpoint> parent_;
     size_t index_;
     uint64_t caps_;
 };
@@ -33,7 +33,7 @@ public:
     SharedTransmit(Domain& domain, void* context) noexcept;
 };
 
-// One mailbox, and one lock, for the engines of all the endpoints that are bound to it.
+// One match queues, and one lock, for the engines of all the endpoints that are bound to it.
 class SharedReceive final : public Endpoint {
 public:
     SharedReceive(Domain& domain, const fi_rx_attr* attr, void* context);
@@ -41,13 +41,13 @@ public:
 
     int bind(::fid& other, uint64_t flags) override;
     OptionalMutex& mutex() noexcept { return mutex_; }
-    Mailbox& mailbox() noexcept { return mailbox_; }
+    MatchQueues& match_queues() noexcept { return match_queues_; }
     // A completion goes to the queue of the endpoint that the message came to, or else to this context's.
     void lend_bindings(Bindings& endpoint) const noexcept;
 
     // These need the lock.
-    void admit(Inbox& member, const DataPath& addresses);
-    void leave(Inbox& member) noexcept;
+    void admit(RxContext& member, const DataPath& addresses);
+    void leave(RxContext& member) noexcept;
     // For the members that leave messages in the network until a receive is posted.
     void add_listener(Endpoint& member) { listeners_.push_back(&member); }
     void remove_listener(Endpoint& member) noexcept { std::erase(listeners_, &member); }
@@ -59,10 +59,10 @@ private:
 
     // Even under FI_THREAD_DOMAIN, one member may be enabled or closed while another is polled.
     OptionalMutex mutex_{true};
-    Mailbox mailbox_;
+    MatchQueues match_queues_;
     // For the receives that end without a message.
-    Inbox inbox_;
-    std::vector<Inbox*> members_;
+    RxContext rx_;
+    std::vector<RxContext*> members_;
     std::vector<Endpoint*> listeners_;
 };
 

@@ -52,7 +52,7 @@ public:
         : fid_mc{make_fid<Group>(FI_CLASS_MC, context), FI_ADDR_NOTAVAIL}, endpoint_(&endpoint),
           events_(endpoint.event_queue()) {
         const std::scoped_lock lock(endpoint.mutex());
-        std::unique_ptr<Membership> membership = endpoint.enter(name, receives);
+        std::unique_ptr<MulticastMembership> membership = endpoint.enter(name, receives);
         fi_addr = endpoint.next_group_++;
         if (sends)
             endpoint.groups_.emplace(fi_addr, name);
@@ -72,7 +72,7 @@ public:
 private:
     Use<DatagramEndpoint> endpoint_;
     Use<Eq> events_;
-    std::unique_ptr<Membership> membership_;
+    std::unique_ptr<MulticastMembership> membership_;
 };
 
 DatagramEndpoint::DatagramEndpoint(Domain& domain, const fi_info& info, size_t max_payload, void* context)
@@ -93,7 +93,7 @@ void DatagramEndpoint::stop() noexcept {
     if (SharedReceive* shared = resources_.shared_receive.get()) {
         const std::scoped_lock lock(mutex());
         shared->remove_listener(*this);
-        shared->leave(inbox_);
+        shared->leave(rx_);
     }
 }
 
@@ -128,8 +128,8 @@ void DatagramEndpoint::enable() {
     require(static_cast<bool>(resources_.av), FI_ENOAV, "no address vector is bound");
     resources_.complete(bindings_, caps_);
     bindings_.choose_locks(mutex());
-    const DataPath path{.outbox = &outbox_,
-                        .inbox = &inbox_,
+    const DataPath path{.tx = &tx_,
+                        .rx = &rx_,
                         .mutex = &mutex(),
                         .always_reported = bindings_.always_reported(),
                         .table = &resources_.av->table(),
@@ -137,13 +137,13 @@ void DatagramEndpoint::enable() {
     {
         const std::scoped_lock lock(mutex());
         ensure_name();
-        outbox_ = bindings_.outbox();
-        bindings_.fill(inbox_);
-        inbox_.source_errors = (caps_ & FI_SOURCE_ERR) != 0;
+        tx_ = bindings_.tx();
+        bindings_.fill(rx_);
+        rx_.source_errors = (caps_ & FI_SOURCE_ERR) != 0;
         last_sender_.table = path.table;
         if (SharedReceive* shared = resources_.shared_receive.get()) {
             // No receive of a datagram is directed.
-            shared->admit(inbox_, {});
+            shared->admit(rx_, {});
             shared->add_listener(*this);
         }
     }
@@ -189,11 +189,11 @@ ssize_t DatagramEndpoint::start_transmit(const Request& request) {
     const std::scoped_lock lock(mutex());
     if (!send_to(name_of(request.to.address), request.local))
         return -FI_EAGAIN;
-    Transmitter::report(outbox_, request.flags, request.context, request.size(), request.counter.get());
+    Transmitter::report(tx_, request.flags, request.context, request.size(), request.counter.get());
     return 0;
 }
 
-std::optional<Buffers> DatagramEndpoint::landing() noexcept {
+std::optional<Buffers> DatagramEndpoint::rx_buffer() noexcept {
     if (posted().empty())
         return {};
     const Receive& receive = posted().front();
@@ -209,8 +209,8 @@ void DatagramEndpoint::deliver(size_t size, std::string_view source) noexcept {
             }
             last_sender_.in_table();
         }
-        Mailbox& mailbox = *inbox_.mailbox;
-        mailbox.finish(mailbox.take(posted().front(), size), {&last_sender_, &inbox_, 0, 0, size, FI_MSG});
+        MatchQueues& match_queues = *rx_.match_queues;
+        match_queues.finish(match_queues.take(posted().front(), size), {&last_sender_, &rx_, 0, 0, size, FI_MSG});
     } catch (const std::bad_alloc&) {
         log_exception(provider(), FI_LOG_EP_DATA);
     }

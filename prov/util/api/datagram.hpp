@@ -12,8 +12,8 @@ MessageOps datagram_ops() noexcept;
 class DatagramEndpoint : public Endpoint, public Pollable {
 public:
     // Keeps the endpoint receiving from a multicast group. It is destroyed with the lock held.
-    struct Membership {
-        virtual ~Membership() = default;
+    struct MulticastMembership {
+        virtual ~MulticastMembership() = default;
     };
 
     ~DatagramEndpoint() override;
@@ -38,10 +38,10 @@ protected:
     // Whether packets are to make fd() readable. They are not while no receive could take them.
     virtual void listen(bool wanted) noexcept = 0;
     // Throws unless `group` is a multicast address. The result may be null for one who only sends.
-    virtual std::unique_ptr<Membership> enter(const Name& group, bool receives) = 0;
+    virtual std::unique_ptr<MulticastMembership> enter(const Name& group, bool receives) = 0;
 
     // Where the next packet goes, or nothing if no receive is posted.
-    std::optional<Buffers> landing() noexcept;
+    std::optional<Buffers> rx_buffer() noexcept;
     // A packet of `size` bytes has been put there, as far as it fits.
     void deliver(size_t size, std::string_view source) noexcept;
     // Call first in the most derived destructor. Afterwards nobody calls the transport's part.
@@ -63,7 +63,7 @@ private:
     void on_posted() noexcept final { listen(true); }
     const Name& name_of(fi_addr_t address);
     void ensure_name();
-    List<Receive>& posted() const noexcept { return inbox_.mailbox->queues(FI_MSG).posted.all(); }
+    List<Receive>& posted() const noexcept { return rx_.match_queues->queues(FI_MSG).posted.all(); }
     Eq* event_queue() const noexcept { return resources_.event_queue(domain()); }
 
     uint64_t caps_;
@@ -71,9 +71,9 @@ private:
     Name wanted_name_;
     Name name_;
     Resources resources_;
-    Mailbox mailbox_;
-    Inbox inbox_{&mailbox_};
-    Outbox outbox_;
+    MatchQueues match_queues_;
+    RxContext rx_{&match_queues_};
+    TxContext tx_;
     Route route_;
     Peer last_sender_;
     std::map<fi_addr_t, Name> groups_;

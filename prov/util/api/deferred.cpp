@@ -11,7 +11,7 @@ public:
         : InDomain(domain), work_(work), trigger_(required(counter(work.triggering_cntr), "no triggering counter")),
           completions_(counter(work.completion_cntr)) {
         if (completions_)
-            domain.roster().add_counter(*completions_);
+            domain.progress_set().add_counter(*completions_);
     }
 
     template <class Op, class Make>
@@ -64,7 +64,7 @@ public:
         const fi_op_cntr& op = required(work_.op.cntr, "no operation");
         require(!completions_, FI_EINVAL, "a counter operation has no completion counter");
         const Use<Counter> target(&required(counter(op.cntr), "no counter to change"));
-        domain().roster().add_counter(*target);
+        domain().progress_set().add_counter(*target);
         domain().triggers().add(trigger_, work_.threshold, {nullptr, &work_, [target, how, value = op.value](bool run) {
                                                                 if (run)
                                                                     ((*target).*how)(value);

@@ -5,7 +5,7 @@
 #include "prov/util/api/deferred.hpp"
 #include "prov/util/api/mr.hpp"
 #include "prov/util/api/sets.hpp"
-#include "prov/util/collective/membership.hpp"
+#include "prov/util/api/membership.hpp"
 #include "prov/util/state/progress_thread.hpp"
 #include "src/settings.hpp"
 
@@ -62,7 +62,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
       chooses_keys_((info.domain_attr->mr_mode & (FI_MR_PROV_KEY | FI_MR_BASIC)) != 0),
       av_type_(info.domain_attr->av_type),
       auth_key_(key_from(info.domain_attr->auth_key, info.domain_attr->auth_key_size)),
-      adapter_(fabric.backend().open_adapter(info)),
+      mr_backend_(fabric.backend().open_mr_backend(info)),
       listed_(&fid, {provider()->name, fabric.name(), info.domain_attr->name ? info.domain_attr->name : "unnamed"}) {}
 
 Domain::~Domain() {
@@ -143,7 +143,7 @@ int Domain::open_endpoint_with_flags(fi_info* info, fid_ep** endpoint, uint64_t 
 
 int Domain::open_scalable_endpoint(fi_info* info, fid_ep** endpoint, void* context) {
     require(endpoint_info(info).ep_attr->type == FI_EP_RDM, FI_ENOSYS, "only FI_EP_RDM endpoints can be scalable");
-    return open_object<Station>(endpoint, *this, *info, FI_CLASS_SEP, context);
+    return open_object<EngineEndpoint>(endpoint, *this, *info, FI_CLASS_SEP, context);
 }
 
 int Domain::open_shared_transmit(fi_tx_attr* /*attr*/, fid_stx** shared, void* context) {

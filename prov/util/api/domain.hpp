@@ -2,7 +2,7 @@
 
 #include "prov/util/api/fabric.hpp"
 #include "prov/util/state/region_table.hpp"
-#include "prov/util/state/roster.hpp"
+#include "prov/util/state/progress_set.hpp"
 
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_collective.h>
@@ -33,8 +33,8 @@ public:
     std::string auth_key(const fi_info& endpoint) const;
     RegionTable& regions() noexcept { return regions_; }
     // Null unless regions are registered with a device.
-    Adapter* adapter() const noexcept { return adapter_.get(); }
-    Roster& roster() noexcept { return roster_; }
+    MrBackend* mr_backend() const noexcept { return mr_backend_.get(); }
+    ProgressSet& progress_set() noexcept { return progress_set_; }
     Triggers& triggers() noexcept { return triggers_; }
     // Where registrations are announced, if anywhere.
     Eq* registration_queue() const noexcept { return announces_registrations_ ? events_.get() : nullptr; }
@@ -67,10 +67,10 @@ private:
     fi_av_type av_type_;
     std::string auth_key_;
     Use<Eq> events_;
-    std::unique_ptr<Adapter> adapter_;
+    std::unique_ptr<MrBackend> mr_backend_;
     RegionTable regions_;
     Triggers triggers_;
-    Roster roster_;
+    ProgressSet progress_set_;
     std::mutex thread_mutex_;
     std::unique_ptr<ProgressThread> thread_;
     OpenObject listed_;

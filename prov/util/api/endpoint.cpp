@@ -104,20 +104,20 @@ void Endpoint::open_on(Engine& engine, DataPath path, std::optional<size_t> tran
     {
         const Engine::Entry entry(engine);
         if (receive) {
-            path.inbox = &engine.receiver().inbox(*receive);
-            bindings_.fill(*path.inbox);
-            path.inbox->source_errors = (caps & FI_SOURCE_ERR) != 0;
-            path.direct_receives = !engine.mutex().needed() && path.inbox->reports_plainly(FI_COMPLETION);
-            path.needed_receive_flags = path.inbox->selective ? FI_COMPLETION : 0;
+            path.rx = &engine.receiver().rx(*receive);
+            bindings_.fill(*path.rx);
+            path.rx->source_errors = (caps & FI_SOURCE_ERR) != 0;
+            path.direct_receives = !engine.mutex().needed() && path.rx->reports_plainly(FI_COMPLETION);
+            path.needed_receive_flags = path.rx->selective ? FI_COMPLETION : 0;
         }
         if (transmit) {
-            path.outbox = &(engine.outbox(*transmit) = bindings_.outbox());
-            path.direct_sends = !engine.mutex().needed() && !path.outbox->sends;
+            path.tx = &(engine.tx(*transmit) = bindings_.tx());
+            path.direct_sends = !engine.mutex().needed() && !path.tx->sends;
             path.always_reported = bindings_.always_reported();
         }
     }
     attachments_ = bindings_.attach(domain(), engine);
-    domain().roster().add_source(engine);
+    domain().progress_set().add_source(engine);
     enrolled_ = &engine;
     set_path(path);
 }
@@ -126,7 +126,7 @@ void Endpoint::detach() noexcept {
     domain().triggers().forget_owner(this);
     attachments_.clear();
     if (enrolled_)
-        domain().roster().remove_source(*std::exchange(enrolled_, nullptr));
+        domain().progress_set().remove_source(*std::exchange(enrolled_, nullptr));
 }
 
 int Endpoint::bind(::fid& other, uint64_t flags) {
@@ -178,8 +178,8 @@ ssize_t Endpoint::cancel(void* context) {
         return 0;
     {
         const std::scoped_lock lock(*path_.mutex);
-        if (!(path_.inbox && path_.inbox->mailbox->cancel(context)) && path_.outbox && path_.engine)
-            path_.engine->transmitter().cancel(*path_.outbox, context);
+        if (!(path_.rx && path_.rx->match_queues->cancel(context)) && path_.tx && path_.engine)
+            path_.engine->transmitter().cancel(*path_.tx, context);
     }
     domain().triggers().run();
     return 0;

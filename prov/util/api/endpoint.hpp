@@ -1,4 +1,4 @@
-// Every fid_ep that leads to an engine or a mailbox: an endpoint, an alias, or a context.
+// Every fid_ep that leads to an engine or a match queues: an endpoint, an alias, or a context.
 #pragma once
 
 #include "prov/util/api/av.hpp"
@@ -17,9 +17,9 @@ class Collectives;
 // What data calls need, worked out when the endpoint is enabled.
 struct DataPath {
     // Null unless it can transmit.
-    Outbox* outbox = nullptr;
+    TxContext* tx = nullptr;
     // Null unless it can receive.
-    Inbox* inbox = nullptr;
+    RxContext* rx = nullptr;
     Engine* engine = nullptr;
     OptionalMutex* mutex = nullptr;
     // FI_COMPLETION, unless completions are selective or have nowhere to go.

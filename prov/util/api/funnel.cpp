@@ -17,7 +17,7 @@ ssize_t Endpoint::start_transmit(const Request& request) {
     const Engine::Entry entry(*path_.engine);
     if (const int error = path_.address_mask == 0 ? transmit_error() : 0)
         return -error;
-    return path_.engine->submit(*path_.outbox, request);
+    return path_.engine->submit(*path_.tx, request);
 }
 
 ssize_t Endpoint::submit(const Request& request) noexcept {
@@ -27,7 +27,7 @@ ssize_t Endpoint::submit(const Request& request) noexcept {
 ssize_t Endpoint::post(const ReceiveRequest& request) noexcept {
     return guarded(provider(), FI_LOG_EP_DATA, [&]() -> ssize_t {
         const std::scoped_lock lock(*path_.mutex);
-        path_.inbox->mailbox->post(*path_.inbox, request);
+        path_.rx->match_queues->post(*path_.rx, request);
         original().on_posted();
         return 0;
     });
@@ -71,7 +71,7 @@ void Endpoint::transmit_when(Counter& counter, uint64_t threshold, const void* h
         if (result == 0 || (!run && (request.flags & flag_deferred) != 0))
             return;
         const Failure failure{static_cast<int>(-result), {}};
-        Transmitter::report(*owner.path_.outbox, request.flags, request.context, 0, request.counter.get(), &failure);
+        Transmitter::report(*owner.path_.tx, request.flags, request.context, 0, request.counter.get(), &failure);
     };
     domain().triggers().add(counter, threshold, {&owner, handle, action});
 }
@@ -81,7 +81,7 @@ void Endpoint::receive_when(Counter& counter, uint64_t threshold, const void* ha
     const auto action = [&owner, request](bool run) {
         const ssize_t result = run ? owner.post(request) : -FI_ECANCELED;
         if (result != 0 && (run || (request.flags & flag_deferred) == 0))
-            report_unmatched(*owner.path_.inbox, request, {static_cast<int>(-result), {}});
+            report_unmatched(*owner.path_.rx, request, {static_cast<int>(-result), {}});
     };
     domain().triggers().add(counter, threshold, {&owner, handle, action});
 }

@@ -35,17 +35,17 @@ ssize_t send(fid_ep* handle, const fi_msg_tagged* message, uint64_t kind, std::o
         if (!path.table || !path.table->surely_contains(filter.source))
             return false;
     }
-    return path.inbox->mailbox->try_post(*path.inbox, buffer, size, filter, flags | kind, context, plain);
+    return path.rx->match_queues->try_post(*path.rx, buffer, size, filter, flags | kind, context, plain);
 }
 
 template <uint64_t Kind>
 [[gnu::noinline]] ssize_t receive_any(fid_ep* handle, void* buffer, size_t size, void* /*desc*/, fi_addr_t source,
                                       uint64_t tag, uint64_t ignore, void* context) noexcept {
     Endpoint& endpoint = object_of<Endpoint>(handle);
-    if (const DataPath& path = endpoint.path(); path.inbox) {
+    if (const DataPath& path = endpoint.path(); path.rx) {
         path.mutex->lock();
         const bool posted = try_post(endpoint, buffer, size, {tag, ignore, source}, Kind, context,
-                                     path.inbox->reports_plainly(endpoint.receive_flags()));
+                                     path.rx->reports_plainly(endpoint.receive_flags()));
         path.mutex->unlock();
         if (posted) {
             endpoint.domain().triggers().run();

@@ -40,12 +40,12 @@ struct Tables {
                                               uint64_t tag, uint64_t data, uint64_t flags, void* context) noexcept {
         const Endpoint& endpoint = object_of<Endpoint>(handle);
         const DataPath& path = endpoint.path();
-        if (path.outbox && (flags & unusual_send_flags) == 0 && (buffer || size == 0) &&
+        if (path.tx && (flags & unusual_send_flags) == 0 && (buffer || size == 0) &&
             ((flags & FI_INJECT) == 0 || size <= limits::inject_size)) [[likely]] {
             auto& engine = static_cast<EngineType&>(*path.engine);
             engine.mutex().lock();
             const bool sent =
-                engine.try_send(*path.outbox, {buffer, size, endpoint.destination(address), tag, data, flags, context});
+                engine.try_send(*path.tx, {buffer, size, endpoint.destination(address), tag, data, flags, context});
             engine.mutex().unlock();
             if (sent) [[likely]] {
                 engine.triggers().run();
@@ -68,10 +68,10 @@ struct Tables {
     [[gnu::noinline]] static ssize_t general(fid_ep* handle, const void* buffer, size_t size,
                                              Arguments... arguments) noexcept {
         const Endpoint& endpoint = object_of<Endpoint>(handle);
-        const Outbox* outbox = endpoint.path().outbox;
+        const TxContext* tx = endpoint.path().tx;
         const Call call = ToCall(arguments...);
         const uint64_t flags =
-            injects(Flags) ? endpoint.inject_flags(outbox ? outbox->sends : nullptr) : endpoint.transmit_flags();
+            injects(Flags) ? endpoint.inject_flags(tx ? tx->sends : nullptr) : endpoint.transmit_flags();
         return send_any(handle, buffer, size, call.address, call.tag, call.data, Flags | FI_SEND | flags, call.context);
     }
 
@@ -87,7 +87,7 @@ struct Tables {
                  .try_tiny({buffer, size, {call.address, 0}, call.tag, call.data, flags})) [[unlikely]]
             return general<Flags, ToCall>(handle, buffer, size, arguments...);
         if ((flags & FI_COMPLETION) != 0)
-            Transmitter::report(*path.outbox, flags, call.context, size, nullptr);
+            Transmitter::report(*path.tx, flags, call.context, size, nullptr);
         return 0;
     }
 

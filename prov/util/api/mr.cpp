@@ -58,8 +58,8 @@ Mr::Mr(Domain& domain, const fi_mr_attr& attr, uint64_t flags)
         region_.auth_key.assign(reinterpret_cast<const char*>(attr.auth_key), attr.auth_key_size);
     }
 
-    if (Adapter* adapter = domain.adapter(); adapter && remote() && attr.iov_count == 1 && region_.memory.size() != 0)
-        region_.enrolment = adapter->enrol(region_.memory.at(0), attr.access);
+    if (MrBackend* mr_backend = domain.mr_backend(); mr_backend && remote() && attr.iov_count == 1 && region_.memory.size() != 0)
+        region_.device_mr = mr_backend->register_memory(region_.memory.at(0), attr.access);
 
     if (remote() && domain.chooses_keys()) {
         do
@@ -88,10 +88,10 @@ int Mr::bind(::fid& other, uint64_t flags) {
     Cntr& counter = required(sibling<Cntr>(&other), "only a counter or an endpoint can be bound to a region");
     require(flags != 0 && (flags & ~(FI_REMOTE_WRITE | FI_REMOTE_READ)) == 0, FI_EBADFLAGS,
             "a region's counter counts FI_REMOTE_WRITE or FI_REMOTE_READ");
-    domain().roster().add_counter(counter);
+    domain().progress_set().add_counter(counter);
     const std::scoped_lock lock(domain().regions().mutex());
     // A device counts nothing.
-    region_.enrolment.reset();
+    region_.device_mr.reset();
     if ((flags & FI_REMOTE_WRITE) != 0)
         region_.write_counter = Use<Counter>(&counter);
     if ((flags & FI_REMOTE_READ) != 0)

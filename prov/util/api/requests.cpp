@@ -29,7 +29,7 @@ void fill(Buffers& buffers, const fi_ioc* pieces, size_t count, size_t element) 
 
 void begin(Request& request, const Endpoint& endpoint, wire::Kind kind, uint64_t flags, fi_addr_t address,
            void* context, uint64_t data) {
-    endpoint.require_state(endpoint.path().outbox, "the endpoint is not enabled, or can't transmit");
+    endpoint.require_state(endpoint.path().tx, "the endpoint is not enabled, or can't transmit");
     request.kind = kind;
     request.flags = flags;
     request.to = endpoint.destination(address);
@@ -43,11 +43,11 @@ void check_size(const Request& request) {
             "an inject is longer than inject_size");
 }
 
-template <class Term>
-std::span<const Term> remote_terms(const Term* terms, size_t count) {
+template <class Segment>
+std::span<const Segment> remote_segments(const Segment* iov, size_t count) {
     require(count <= limits::rma_iov_limit, FI_EINVAL, "there are more remote buffers than rma_iov_limit");
-    require(terms || count == 0, FI_EINVAL, "the list of remote buffers is null");
-    return {terms, count};
+    require(iov || count == 0, FI_EINVAL, "the list of remote buffers is null");
+    return {iov, count};
 }
 
 } // namespace
@@ -78,7 +78,7 @@ Request send_request(const Endpoint& endpoint, const fi_msg_tagged& message, uin
 
 ReceiveRequest receive_request(const Endpoint& endpoint, const fi_msg_tagged& message, uint64_t kind, uint64_t flags) {
     const DataPath& path = endpoint.path();
-    endpoint.require_state(path.inbox, "the endpoint is not enabled, or can't receive");
+    endpoint.require_state(path.rx, "the endpoint is not enabled, or can't receive");
     ReceiveRequest request;
     request.filter = {message.tag, message.ignore, FI_ADDR_UNSPEC};
     request.flags = flags | kind;
@@ -106,8 +106,8 @@ Request rma_request(const Endpoint& endpoint, const fi_msg_rma& message, uint64_
           message.data);
     fill(request.local, message.msg_iov, message.iov_count);
     check_size(request);
-    for (const fi_rma_iov& term : remote_terms(message.rma_iov, message.rma_iov_count))
-        static_cast<void>(request.remote.append(term));
+    for (const fi_rma_iov& segment : remote_segments(message.rma_iov, message.rma_iov_count))
+        static_cast<void>(request.remote.append(segment));
     require(request.remote.hold(request.size()), FI_EINVAL, "the remote buffers are shorter than the local ones");
     return request;
 }
@@ -135,9 +135,9 @@ Request atomic_request(const Endpoint& endpoint, const fi_msg_atomic& message, a
         request.local = request.local.slice(0, size);
     if (request.compare.size() > size)
         request.compare = request.compare.slice(0, size);
-    for (const fi_rma_ioc& term : remote_terms(message.rma_iov, message.rma_iov_count)) {
-        require(term.count <= SIZE_MAX / element, FI_EINVAL, "a remote buffer's length wraps");
-        static_cast<void>(request.remote.append({term.addr, term.count * element, term.key}));
+    for (const fi_rma_ioc& segment : remote_segments(message.rma_iov, message.rma_iov_count)) {
+        require(segment.count <= SIZE_MAX / element, FI_EINVAL, "a remote buffer's length wraps");
+        static_cast<void>(request.remote.append({segment.addr, segment.count * element, segment.key}));
     }
     require(request.remote.hold(size), FI_EINVAL, "the remote buffers are shorter than the local ones");
     return request;

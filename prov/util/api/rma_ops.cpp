@@ -18,10 +18,10 @@ template <uint64_t Flags>
 ssize_t access_vector(fid_ep* handle, const iovec* pieces, size_t count, fi_addr_t address, uint64_t remote,
                       uint64_t key, void* context, uint64_t data = 0) noexcept {
     return transmit(handle, [&](const Endpoint& endpoint) {
-        fi_rma_iov term{remote, 0, key};
+        fi_rma_iov segment{remote, 0, key};
         for (size_t i = 0; pieces && i < std::min(count, limits::iov_limit); ++i)
-            term.len += pieces[i].iov_len;
-        return rma_request(endpoint, {pieces, nullptr, count, address, &term, 1, context, data},
+            segment.len += pieces[i].iov_len;
+        return rma_request(endpoint, {pieces, nullptr, count, address, &segment, 1, context, data},
                            has(Flags, FI_READ) ? FI_READ : FI_WRITE, all_flags<Flags>(endpoint));
     });
 }
@@ -29,12 +29,12 @@ ssize_t access_vector(fid_ep* handle, const iovec* pieces, size_t count, fi_addr
 // Returns false, having done nothing, if the write needs a Request.
 [[gnu::always_inline]] inline bool try_write(const DataPath& path, const SimpleSend& write,
                                              const fi_rma_iov& remote) noexcept {
-    if (!path.outbox || !path.engine || !write.buffer || write.size > limits::inject_size ||
+    if (!path.tx || !path.engine || !write.buffer || write.size > limits::inject_size ||
         (write.flags & (FI_FENCE | FI_TRIGGER)) != 0)
         return false;
     const std::scoped_lock lock(path.engine->mutex());
     Peer* peer = path.engine->peers().cached(write.to.address);
-    return peer && path.engine->transmitter().try_write(*peer, *path.outbox, write, remote);
+    return peer && path.engine->transmitter().try_write(*peer, *path.tx, write, remote);
 }
 
 template <uint64_t Flags>

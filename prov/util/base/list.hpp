@@ -3,11 +3,11 @@
 
 namespace weft {
 
-// A type joins several lists at once through hooks with different tags.
+// A type joins several lists at once through nodes with different tags.
 template <class Tag = void>
-struct Hook {
-    Hook* previous = nullptr;
-    Hook* next = nullptr;
+struct ListNode {
+    ListNode* previous = nullptr;
+    ListNode* next = nullptr;
 
     bool linked() const noexcept { return next != nullptr; }
 
@@ -24,14 +24,14 @@ public:
     // The member that an iterator is at may be removed or freed.
     class Iterator {
     public:
-        explicit Iterator(Hook<Tag>* at) noexcept : at_(at), next_(at->next) {}
+        explicit Iterator(ListNode<Tag>* at) noexcept : at_(at), next_(at->next) {}
         T& operator*() const noexcept { return static_cast<T&>(*at_); }
         void operator++() noexcept { *this = Iterator(next_); }
         bool operator==(const Iterator& other) const noexcept { return at_ == other.at_; }
 
     private:
-        Hook<Tag>* at_;
-        Hook<Tag>* next_;
+        ListNode<Tag>* at_;
+        ListNode<Tag>* next_;
     };
 
     List() noexcept : ends_{&ends_, &ends_} {}
@@ -59,8 +59,8 @@ public:
             push_back(member);
     }
 
-    static bool holds(const T& member) noexcept { return static_cast<const Hook<Tag>&>(member).linked(); }
-    static void remove(T& member) noexcept { static_cast<Hook<Tag>&>(member).unlink(); }
+    static bool holds(const T& member) noexcept { return static_cast<const ListNode<Tag>&>(member).linked(); }
+    static void remove(T& member) noexcept { static_cast<ListNode<Tag>&>(member).unlink(); }
 
     static void exclude(T& member) noexcept {
         if (holds(member))
@@ -68,14 +68,14 @@ public:
     }
 
 private:
-    static void insert(Hook<Tag>& hook, Hook<Tag>& previous, Hook<Tag>& next) noexcept {
-        hook.previous = &previous;
-        hook.next = &next;
-        previous.next = &hook;
-        next.previous = &hook;
+    static void insert(ListNode<Tag>& node, ListNode<Tag>& previous, ListNode<Tag>& next) noexcept {
+        node.previous = &previous;
+        node.next = &next;
+        previous.next = &node;
+        next.previous = &node;
     }
 
-    Hook<Tag> ends_;
+    ListNode<Tag> ends_;
 };
 
 } // namespace weft

@@ -44,8 +44,8 @@ Request request_to(fi_addr_t member, wire::Kind kind, uint64_t flags, void* cont
 
 // Whether the very endpoint that joined is linked to us, and not just one of its name.
 bool is_linked(Peer& peer, const Card& card) noexcept {
-    for (const Session& session : peer.sessions)
-        if (session.state == Session::State::up && session.peer_greeting.incarnation == card.incarnation)
+    for (const Channel& channel : peer.channels)
+        if (channel.state == Channel::State::up && channel.peer_greeting.incarnation == card.incarnation)
             return true;
     return false;
 }
@@ -54,11 +54,11 @@ bool is_linked(Peer& peer, const Card& card) noexcept {
 
 Collectives::Collectives(Engine& engine, const AddressTable& table)
     : engine_(engine), table_(table), queue_(FI_CQ_FORMAT_TAGGED, FI_WAIT_NONE, nullptr, false),
-      outbox_(engine.outbox(wire::collective_context)), inbox_(engine.receiver().inbox(wire::collective_context)),
+      tx_(engine.tx(wire::collective_context)), rx_(engine.receiver().rx(wire::collective_context)),
       next_address_(first_group_address) {
-    engine.add_follower(*this);
-    outbox_.queue = &queue_;
-    inbox_.queue = &queue_;
+    engine.add_observer(*this);
+    tx_.queue = &queue_;
+    rx_.queue = &queue_;
 }
 
 // A join is an allgather of cards. Their random numbers make the id that keeps the group's messages apart.
@@ -86,7 +86,7 @@ fi_addr_t Collectives::join(std::vector<fi_addr_t> members, JoinListener& listen
     }
     if (has_turn)
         advance(run);
-    follow();
+    on_progress();
     return next_address_++;
 }
 
@@ -101,20 +101,20 @@ const std::shared_ptr<Group>& Collectives::group(fi_addr_t address) const {
     return found->second;
 }
 
-void Collectives::start(const std::shared_ptr<Group>& group, const Call& call, const Outbox& outbox) {
-    Run& run = add_run(group, call, &outbox, (group->id + group->calls) & ~join_bit);
+void Collectives::start(const std::shared_ptr<Group>& group, const Call& call, const TxContext& tx) {
+    Run& run = add_run(group, call, &tx, (group->id + group->calls) & ~join_bit);
     ++group->calls;
     advance(run);
-    follow();
+    on_progress();
 }
 
-Collectives::Run& Collectives::add_run(const std::shared_ptr<Group>& group, const Call& call, const Outbox* outbox,
+Collectives::Run& Collectives::add_run(const std::shared_ptr<Group>& group, const Call& call, const TxContext* tx,
                                        uint64_t tag) {
     std::list<Run> added(1);
     Run& run = added.front();
     run.group = group;
     run.call = call;
-    run.outbox = outbox;
+    run.tx = tx;
     run.tag = tag;
     run.position = added.begin();
     if (call.input.pieces().size() > 1 || (call.flags & FI_INJECT) != 0 || overlap(call.input, call.output)) {
@@ -150,10 +150,10 @@ void Collectives::finish(Run& run) noexcept {
     const Call& call = run.call;
     const Failure failure{run.error, run.cause.data()};
     const Failure* outcome = run.error != 0 ? &failure : nullptr;
-    if (run.outbox) {
+    if (run.tx) {
         if (run.output && !outcome)
             call.output.scatter(0, {run.output.get(), call.output.size()});
-        Transmitter::report(*run.outbox, call.flags, call.context, call.shape.slice, nullptr, outcome);
+        Transmitter::report(*run.tx, call.flags, call.context, call.shape.slice, nullptr, outcome);
         runs_.erase(run.position);
         return;
     }
@@ -203,7 +203,7 @@ void Collectives::send(Transfer& transfer) {
     request.tag = run.tag;
     request.data = run.group->joined ? run.group->cards[step.member].incarnation : 0;
     request.local.assign(step.from, run.error != 0 ? 0 : step.size);
-    engine_.transmitter().submit(peer, outbox_, request);
+    engine_.transmitter().submit(peer, tx_, request);
 }
 
 void Collectives::receive(Transfer& transfer) {
@@ -215,16 +215,16 @@ void Collectives::receive(Transfer& transfer) {
         ask_for_link(peer, member);
     else if (run.group->joined && !is_linked(peer, run.group->cards[step.member]))
         run.group->lost[step.member] = true;
-    inbox_.mailbox->post(inbox_, {{run.tag, 0, member}, FI_TAGGED, &transfer, 0, {}, Buffers(step.to, step.size)});
+    rx_.match_queues->post(rx_, {{run.tag, 0, member}, FI_TAGGED, &transfer, 0, {}, Buffers(step.to, step.size)});
     // What it sent before it left still counts.
-    if (run.group->lost[step.member] && inbox_.mailbox->cancel(&transfer))
+    if (run.group->lost[step.member] && rx_.match_queues->cancel(&transfer))
         fail(run, FI_ECONNRESET, Explanation(peer, has_left));
 }
 
 // Only a link can tell of a member's death. An empty write makes one, and leaves nothing at the other end.
 void Collectives::ask_for_link(Peer& peer, fi_addr_t member) {
     void* context = std::bit_cast<void*>(static_cast<uintptr_t>(member));
-    engine_.transmitter().submit(peer, outbox_, request_to(member, wire::Kind::write, FI_RMA | FI_WRITE, context));
+    engine_.transmitter().submit(peer, tx_, request_to(member, wire::Kind::write, FI_RMA | FI_WRITE, context));
 }
 
 void Collectives::on_link_outcome(fi_addr_t member, const Failure& failure) noexcept {
@@ -242,7 +242,7 @@ void Collectives::on_link_outcome(fi_addr_t member, const Failure& failure) noex
         guarded(engine_.provider(), FI_LOG_EP_DATA, attempt);
 }
 
-void Collectives::follow() noexcept {
+void Collectives::on_progress() noexcept {
     for (;;) {
         fi_cq_tagged_entry done{};
         fi_cq_err_entry entry{};
@@ -293,7 +293,7 @@ void Collectives::review(Peer& peer, const Failure& failure, bool gone) noexcept
             mark(*run.group);
         for (Transfer& transfer : std::span(run.transfers).first(run.next))
             if (transfer.step && transfer.step->kind == Step::Kind::receive && run.group->lost[transfer.step->member] &&
-                inbox_.mailbox->cancel(&transfer))
+                rx_.match_queues->cancel(&transfer))
                 fail(run, failure.error, failure.detail);
     }
 }

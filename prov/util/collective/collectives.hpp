@@ -52,7 +52,7 @@ struct Call {
 };
 
 // Every call needs an Engine::Entry. It must outlive the engine's shut_down().
-class Collectives final : public Follower {
+class Collectives final : public EngineObserver {
 public:
     Collectives(Engine& engine, const AddressTable& table);
     Collectives(const Collectives&) = delete;
@@ -64,7 +64,7 @@ public:
     void leave(fi_addr_t address) noexcept;
     // Throws unless the group has been joined.
     const std::shared_ptr<Group>& group(fi_addr_t address) const;
-    void start(const std::shared_ptr<Group>& group, const Call& call, const Outbox& outbox);
+    void start(const std::shared_ptr<Group>& group, const Call& call, const TxContext& tx);
 
 private:
     struct Run;
@@ -80,7 +80,7 @@ private:
         std::shared_ptr<Group> group;
         Call call{};
         // Null for a join.
-        const Outbox* outbox = nullptr;
+        const TxContext* tx = nullptr;
         uint64_t tag = 0;
         Schedule schedule;
         // One for each step.
@@ -96,10 +96,10 @@ private:
     };
 
     bool has_news() noexcept override { return queue_.size() != 0; }
-    void follow() noexcept override;
+    void on_progress() noexcept override;
     void on_peer_gone(Peer& peer, const Failure& failure) noexcept override;
 
-    Run& add_run(const std::shared_ptr<Group>& group, const Call& call, const Outbox* outbox, uint64_t tag);
+    Run& add_run(const std::shared_ptr<Group>& group, const Call& call, const TxContext* tx, uint64_t tag);
     void advance(Run& run) noexcept;
     void finish(Run& run) noexcept;
     void begin(Transfer& transfer) noexcept;
@@ -114,8 +114,8 @@ private:
     Engine& engine_;
     const AddressTable& table_;
     CompletionQueue queue_;
-    Outbox& outbox_;
-    Inbox& inbox_;
+    TxContext& tx_;
+    RxContext& rx_;
     std::map<fi_addr_t, std::shared_ptr<Group>> groups_;
     fi_addr_t next_address_;
     // Oldest first.

@@ -1,6 +1,6 @@
-// Dialling, and the ends of sessions.
+// Dialling, and the ends of channels.
 #include "prov/util/engine/engine.hpp"
-#include "prov/util/engine/loop.hpp"
+#include "prov/util/engine/self_link.hpp"
 #include "prov/util/os/random.hpp"
 #include "src/log.hpp"
 #include "src/settings.hpp"
@@ -31,17 +31,17 @@ void Connector::expect_links() noexcept {
     expectant_until_ = coarse_now() + milliseconds(20);
 }
 
-Session& Connector::add(std::unique_ptr<Link> link, Session::State state) {
-    auto session = std::make_unique<Session>();
-    session->own_greeting.nonce = random_value<wire::Nonce>();
-    session->state = state;
-    session->opened_at = coarse_now();
-    link->session = session.get();
-    session->link = std::move(link);
-    sessions_.push_back(*session);
-    ++session_count_;
+Channel& Connector::add(std::unique_ptr<Link> link, Channel::State state) {
+    auto channel = std::make_unique<Channel>();
+    channel->own_greeting.nonce = random_value<wire::Nonce>();
+    channel->state = state;
+    channel->opened_at = coarse_now();
+    link->channel = channel.get();
+    channel->link = std::move(link);
+    channels_.push_back(*channel);
+    ++channel_count_;
     expect_links();
-    return *session.release();
+    return *channel.release();
 }
 
 void Connector::dial(Peer& peer) noexcept {
@@ -54,14 +54,14 @@ void Connector::dial(Peer& peer) noexcept {
     try {
         if (peer.name == engine_.name())
             return close_loop(peer);
-        Session& session = add(engine_.dialler().dial(peer.name, peer.dropped_dials), Session::State::connecting);
-        session.peer = &peer;
-        peer.sessions.push_back(session);
-        peer.dial = &session;
-        prepare_hello(session, peer.name);
+        Channel& channel = add(engine_.dialler().dial(peer.name, peer.dropped_dials), Channel::State::connecting);
+        channel.peer = &peer;
+        peer.channels.push_back(channel);
+        peer.dial = &channel;
+        prepare_hello(channel, peer.name);
         // So that the greeting is on its way before the program next calls.
-        if (session.link->connected())
-            on_connected(session);
+        if (channel.link->connected())
+            on_connected(channel);
     } catch (const Error& error) {
         if (error.code() == FI_EAGAIN)
             schedule_redial(peer, milliseconds(4));
@@ -76,56 +76,56 @@ void Connector::dial(Peer& peer) noexcept {
 }
 
 void Connector::close_loop(Peer& peer) {
-    Session& session = add(std::make_unique<LoopLink>(engine_), Session::State::listening);
-    session.peer = &peer;
-    peer.sessions.push_back(session);
-    std::memcpy(&session.sending_id, session.own_greeting.nonce.data(), sizeof session.sending_id);
-    session.receiving_id = session.sending_id;
-    const Credit loan = engine_.flow().lend(session);
-    session.peer_greeting = {.incarnation = incarnation_, .bytes = loan.bytes, .messages = loan.messages};
-    bring_up(session);
+    Channel& channel = add(std::make_unique<SelfLink>(engine_), Channel::State::listening);
+    channel.peer = &peer;
+    peer.channels.push_back(channel);
+    std::memcpy(&channel.sending_id, channel.own_greeting.nonce.data(), sizeof channel.sending_id);
+    channel.receiving_id = channel.sending_id;
+    const Credit loan = engine_.flow().lend(channel);
+    channel.peer_greeting = {.incarnation = incarnation_, .bytes = loan.bytes, .messages = loan.messages};
+    bring_up(channel);
 }
 
 void Connector::schedule_redial(Peer& peer, milliseconds delay) noexcept {
     peer.redial_at = coarse_now() + delay;
     redials_.include(peer);
-    engine_.disturb();
+    engine_.wake_sleepers();
 }
 
 void Connector::accept(std::unique_ptr<Link> link) {
-    Session& session = add(std::move(link), Session::State::listening);
+    Channel& channel = add(std::move(link), Channel::State::listening);
     if (unproven_count_ >= max_silent) {
-        Session& oldest = unproven_.front();
+        Channel& oldest = unproven_.front();
         forget_unproven(oldest);
         engine_.fail(oldest, FI_ECONNABORTED, "too many links are in their handshake");
     }
-    unproven_.push_back(session);
+    unproven_.push_back(channel);
     ++unproven_count_;
 }
 
-void Connector::forget_unproven(Session& session) noexcept {
-    if (List<Session, UnprovenTag>::holds(session)) {
-        List<Session, UnprovenTag>::remove(session);
-        unproven_count_ -= session.state == Session::State::listening ? 1 : 0;
+void Connector::forget_unproven(Channel& channel) noexcept {
+    if (List<Channel, UnprovenTag>::holds(channel)) {
+        List<Channel, UnprovenTag>::remove(channel);
+        unproven_count_ -= channel.state == Channel::State::listening ? 1 : 0;
     }
 }
 
 void Connector::attach(std::unique_ptr<Link> link, Peer& peer) {
-    Session& session = add(std::move(link), Session::State::listening);
+    Channel& channel = add(std::move(link), Channel::State::listening);
     stop();
-    session.peer = &peer;
-    peer.sessions.push_back(session);
-    session.peer_greeting.bytes = smallest_byte_loan;
-    session.peer_greeting.messages = smallest_message_loan;
-    engine_.flow().assume_first_loan(session);
-    bring_up(session);
+    channel.peer = &peer;
+    peer.channels.push_back(channel);
+    channel.peer_greeting.bytes = smallest_byte_loan;
+    channel.peer_greeting.messages = smallest_message_loan;
+    engine_.flow().assume_first_loan(channel);
+    bring_up(channel);
 }
 
 void Connector::tick(Time now) noexcept {
     while (!unproven_.empty() && now >= unproven_.front().opened_at + handshake_timeout_) {
-        Session& session = unproven_.front();
-        forget_unproven(session);
-        engine_.fail(session, FI_ETIMEDOUT, "it did not finish its handshake in time");
+        Channel& channel = unproven_.front();
+        forget_unproven(channel);
+        engine_.fail(channel, FI_ETIMEDOUT, "it did not finish its handshake in time");
     }
     List<Peer, RedialTag> due;
     for (Peer& peer : redials_) {
@@ -151,39 +151,39 @@ Time Connector::next_deadline() noexcept {
     return deadline;
 }
 
-void Connector::tear_down(Session& session) noexcept {
-    std::unique_ptr<Session> owned(&session);
-    List<Session>::remove(session);
-    --session_count_;
-    List<Session, QueriedTag>::exclude(session);
-    forget_unproven(session);
-    const int error = session.error;
-    const auto cause = session.cause;
-    Peer* peer = session.peer;
+void Connector::tear_down(Channel& channel) noexcept {
+    std::unique_ptr<Channel> owned(&channel);
+    List<Channel>::remove(channel);
+    --channel_count_;
+    List<Channel, QueriedTag>::exclude(channel);
+    forget_unproven(channel);
+    const int error = channel.error;
+    const auto cause = channel.cause;
+    Peer* peer = channel.peer;
     if (!peer) {
-        List<Session, BusyTag>::exclude(session);
+        List<Channel, BusyTag>::exclude(channel);
         // Port scans and abandoned dials just hang up.
         if (error == FI_ESHUTDOWN || error == FI_ECONNRESET)
             WEFT_LOG(engine_.provider(), FI_LOG_INFO, FI_LOG_EP_CTRL, "a link ended before its handshake");
         else
-            notice(engine_.provider(), FI_LOG_EP_CTRL, "dropped a link from %s: %s", session.link->origin().data(),
+            notice(engine_.provider(), FI_LOG_EP_CTRL, "dropped a link from %s: %s", channel.link->origin().data(),
                    cause.data());
         return;
     }
 
     const Explanation text(*peer, cause.data());
     const Failure failure{error, text};
-    const bool was_up = session.state == Session::State::up;
-    const bool was_dial = peer->dial == &session;
-    const Ending ending{error, session.peer_greeting.incarnation,
-                        peer->primary == &session || peer->standby == &session, session.is_being_released()};
-    const bool dropped = error == FI_ECONNRESET || (session.state == Session::State::greeting && error == FI_ESHUTDOWN);
-    const wire::DeliveryCounts promised = engine_.transmitter().abandon(session, failure);
-    engine_.receiver().abandon(session, failure);
+    const bool was_up = channel.state == Channel::State::up;
+    const bool was_dial = peer->dial == &channel;
+    const Ending ending{error, channel.peer_greeting.incarnation,
+                        peer->primary == &channel || peer->standby == &channel, channel.is_being_released()};
+    const bool dropped = error == FI_ECONNRESET || (channel.state == Channel::State::greeting && error == FI_ESHUTDOWN);
+    const wire::DeliveryCounts promised = engine_.transmitter().abandon(channel, failure);
+    engine_.receiver().abandon(channel, failure);
     if (may_dial_)
-        engine_.delivery_check().on_link_ended(session, ending.was_chosen ? &promised : nullptr);
-    List<Session, BusyTag>::exclude(session);
-    List<Session, PeerTag>::remove(session);
+        engine_.delivery_check().on_link_ended(channel, ending.was_chosen ? &promised : nullptr);
+    List<Channel, BusyTag>::exclude(channel);
+    List<Channel, PeerTag>::remove(channel);
     owned.reset();
 
     engine_.peers().may_be_idle(*peer);
@@ -223,12 +223,12 @@ void Connector::fail_requests(Peer& peer, int error, std::string_view text) noex
 }
 
 void Connector::review_standby(Peer& peer) noexcept {
-    Session* session = peer.standby;
-    if (!session || session->is_being_released() || !engine_.delivery_check().clears(*session))
+    Channel* channel = peer.standby;
+    if (!channel || channel->is_being_released() || !engine_.delivery_check().clears(*channel))
         return;
     peer.primary = std::exchange(peer.standby, nullptr);
     peer.inject_waiting = false;
-    engine_.mark_busy(*session);
+    engine_.mark_busy(*channel);
 }
 
 void Connector::after_link_ended(Peer& peer, const Ending& ending, const Explanation& text) noexcept {
@@ -241,8 +241,8 @@ void Connector::after_link_ended(Peer& peer, const Ending& ending, const Explana
             engine_.transmitter().fail_started_request(peer, failure);
         else
             engine_.transmitter().fail_requests(peer, failure);
-        for (Session& other : peer.sessions)
-            if (other.state == Session::State::up)
+        for (Channel& other : peer.channels)
+            if (other.state == Channel::State::up)
                 peer.standby = &other;
         review_standby(peer);
     }
@@ -251,11 +251,11 @@ void Connector::after_link_ended(Peer& peer, const Ending& ending, const Explana
     if (peer.primary)
         engine_.mark_busy(*peer.primary);
 
-    const Session* successor = peer.primary ? peer.primary : peer.standby;
+    const Channel* successor = peer.primary ? peer.primary : peer.standby;
     if (!orderly && !successor) {
         notice(engine_.provider(), FI_LOG_EP_CTRL, "lost %s", text.c_str());
         if (const fi_addr_t address = peer.in_table().address; address != FI_ADDR_NOTAVAIL)
-            engine_.receiver().for_each_inbox([&](Inbox& inbox) { inbox.mailbox->fail_directed(address, failure); });
+            engine_.receiver().for_each_rx([&](RxContext& rx) { rx.match_queues->fail_directed(address, failure); });
     }
     const bool lives_on = ending.released || (successor && successor->peer_greeting.incarnation == ending.incarnation);
     if (!orderly || !lives_on)

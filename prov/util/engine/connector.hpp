@@ -18,17 +18,17 @@ public:
     // Takes a link that is connected and authenticated already. The engine dials nobody from then on.
     void attach(std::unique_ptr<Link> link, Peer& peer);
 
-    void on_connected(Session& session) noexcept;
-    // A frame on a session that is not up. If it throws, nothing has changed.
-    void on_frame(Session& session, wire::Kind kind, Bytes frame);
+    void on_connected(Channel& channel) noexcept;
+    // A frame on a channel that is not up. If it throws, nothing has changed.
+    void on_frame(Channel& channel, wire::Kind kind, Bytes frame);
 
     // Makes the peer's standby its primary, if nothing stands in the way any more.
     void review_standby(Peer& peer) noexcept;
     // For all that waits for a link to the peer, an inject that is being retried included.
     void fail_requests(Peer& peer, int error, std::string_view text) noexcept;
 
-    // Destroys a session that has an error.
-    void tear_down(Session& session) noexcept;
+    // Destroys a channel that has an error.
+    void tear_down(Channel& channel) noexcept;
     // Drops the handshakes that have run out of time, and dials again where that is due.
     void tick(Time now) noexcept;
     Time next_deadline() noexcept;
@@ -36,14 +36,14 @@ public:
     bool expectant(Time now) const noexcept { return now < expectant_until_; }
     void expect_links() noexcept;
 
-    List<Session>& sessions() noexcept { return sessions_; }
-    size_t session_count() const noexcept { return session_count_; }
+    List<Channel>& channels() noexcept { return channels_; }
+    size_t channel_count() const noexcept { return channel_count_; }
     const std::string& key() const noexcept { return key_; }
     uint64_t incarnation() const noexcept { return incarnation_; }
     void stop() noexcept { may_dial_ = false; }
 
 private:
-    // What is needed of a session that was up, once it has been destroyed.
+    // What is needed of a channel that was up, once it has been destroyed.
     struct Ending {
         int error;
         uint64_t incarnation;
@@ -52,24 +52,24 @@ private:
         bool released;
     };
 
-    Session& add(std::unique_ptr<Link> link, Session::State state);
+    Channel& add(std::unique_ptr<Link> link, Channel::State state);
     void close_loop(Peer& peer);
-    void on_hello(Session& session, Bytes frame);
-    void on_answer(Session& session, wire::Kind kind, Bytes frame) noexcept;
-    void on_proof(Session& session, Bytes frame);
-    void greet(Session& session, wire::Kind kind) noexcept;
-    void send(Session& session, std::initializer_list<Bytes> parts) noexcept;
-    void turn_away(Session& session, wire::Refusal reason) noexcept;
-    void prepare_hello(Session& session, const Name& dialled) const;
-    std::optional<wire::Refusal> check_hello(const Session& session, Bytes mac) const;
-    void challenge(Session& session) noexcept;
-    void admit(Session& session, Peer& peer) noexcept;
-    bool must_wait(const Session& session) const noexcept;
+    void on_hello(Channel& channel, Bytes frame);
+    void on_answer(Channel& channel, wire::Kind kind, Bytes frame) noexcept;
+    void on_proof(Channel& channel, Bytes frame);
+    void greet(Channel& channel, wire::Kind kind) noexcept;
+    void send(Channel& channel, std::initializer_list<Bytes> parts) noexcept;
+    void turn_away(Channel& channel, wire::Refusal reason) noexcept;
+    void prepare_hello(Channel& channel, const Name& dialled) const;
+    std::optional<wire::Refusal> check_hello(const Channel& channel, Bytes mac) const;
+    void challenge(Channel& channel) noexcept;
+    void admit(Channel& channel, Peer& peer) noexcept;
+    bool must_wait(const Channel& channel) const noexcept;
     void give_up_crossed_dial(Peer& peer) noexcept;
-    void welcome(Session& session) noexcept;
-    void bring_up(Session& session) noexcept;
+    void welcome(Channel& channel) noexcept;
+    void bring_up(Channel& channel) noexcept;
     void welcome_parked(Peer& peer) noexcept;
-    void forget_unproven(Session& session) noexcept;
+    void forget_unproven(Channel& channel) noexcept;
     void after_dial_ended(Peer& peer, int error, const char* cause, bool dropped) noexcept;
     void after_link_ended(Peer& peer, const Ending& ending, const Explanation& text) noexcept;
     void schedule_redial(Peer& peer, milliseconds delay) noexcept;
@@ -80,13 +80,13 @@ private:
     milliseconds handshake_timeout_;
     bool may_dial_ = true;
     Time expectant_until_;
-    List<Session> sessions_;
-    size_t session_count_ = 0;
+    List<Channel> channels_;
+    size_t channel_count_ = 0;
     // Accepted links that have yet to bring a hello, oldest first.
-    List<Session, UnprovenTag> unproven_;
+    List<Channel, UnprovenTag> unproven_;
     size_t unproven_count_ = 0;
     // These have brought a hello with the right Mac, so their diallers may be as slow as any peer.
-    List<Session, UnprovenTag> challenged_;
+    List<Channel, UnprovenTag> challenged_;
     List<Peer, RedialTag> redials_;
 };
 

@@ -14,47 +14,47 @@ constexpr const char* receives_lost = "a link broke, and lost messages that it h
 
 } // namespace
 
-void DeliveryCheck::on_link_ended(const Session& session, const wire::DeliveryCounts* promised) noexcept {
-    Peer& peer = *session.peer;
-    const bool orderly = session.error == FI_ESHUTDOWN;
+void DeliveryCheck::on_link_ended(const Channel& channel, const wire::DeliveryCounts* promised) noexcept {
+    Peer& peer = *channel.peer;
+    const bool orderly = channel.error == FI_ESHUTDOWN;
     // The peer may not hear this side's goodbye.
-    if (!orderly || session.is_being_released())
-        keep_receipt(session);
-    for (Session& asking : queried_)
-        if (asking.waiting_query->first == session.receiving_id)
+    if (!orderly || channel.is_being_released())
+        keep_receipt(channel);
+    for (Channel& asking : queried_)
+        if (asking.waiting_query->first == channel.receiving_id)
             answer(asking);
     if (orderly || !promised || peer.in_table().address == FI_ADDR_NOTAVAIL)
         return;
-    if (promised->messages != 0 || promised->acknowledged != session.acks_seen)
-        peer.unconfirmed = {session.sending_id, session.peer_greeting.incarnation, *promised, peer.entry.insertion};
+    if (promised->messages != 0 || promised->acknowledged != channel.acks_seen)
+        peer.unconfirmed = {channel.sending_id, channel.peer_greeting.incarnation, *promised, peer.entry.insertion};
     if (peer.unconfirmed && !peer.unconfirmed->lost && peer.unconfirmed->dials < max_dials &&
-        peer.unconfirmed->incarnation == session.peer_greeting.incarnation) {
+        peer.unconfirmed->incarnation == channel.peer_greeting.incarnation) {
         to_dial_.include(peer);
-        engine_.disturb();
+        engine_.wake_sleepers();
     }
 }
 
-void DeliveryCheck::keep_receipt(const Session& session) noexcept {
-    const wire::DeliveryCounts received{session.messages_received(), session.acks_owed};
+void DeliveryCheck::keep_receipt(const Channel& channel) noexcept {
+    const wire::DeliveryCounts received{channel.messages_received(), channel.acks_owed};
     if (received.messages == 0 && received.acknowledged == 0)
         return;
     // An outage can break every link at once.
-    most_receipts_ = std::max(most_receipts_, 2 * engine_.connector().session_count());
+    most_receipts_ = std::max(most_receipts_, 2 * engine_.connector().channel_count());
     if (receipts_.size() >= most_receipts_)
         receipts_.pop();
     if (receipts_.reserve(1))
-        receipts_.push() = {session.receiving_id, received};
+        receipts_.push() = {channel.receiving_id, received};
 }
 
-bool DeliveryCheck::clears(Session& session) noexcept {
-    Peer& peer = *session.peer;
+bool DeliveryCheck::clears(Channel& channel) noexcept {
+    Peer& peer = *channel.peer;
     stop_dialling(peer);
-    if (!peer.unconfirmed || peer.unconfirmed->incarnation != session.peer_greeting.incarnation)
+    if (!peer.unconfirmed || peer.unconfirmed->incarnation != channel.peer_greeting.incarnation)
         return true;
     const Unconfirmed& unconfirmed = *peer.unconfirmed;
     if (!unconfirmed.lost) {
-        if (!std::exchange(session.has_queried, true))
-            engine_.control(session, unconfirmed.promised.in_frame(wire::Kind::delivery_query, unconfirmed.link));
+        if (!std::exchange(channel.has_queried, true))
+            engine_.control(channel, unconfirmed.promised.in_frame(wire::Kind::delivery_query, unconfirmed.link));
         return false;
     }
     if (unconfirmed.insertion == peer.in_table().insertion) {
@@ -65,41 +65,41 @@ bool DeliveryCheck::clears(Session& session) noexcept {
     return true;
 }
 
-Session* DeliveryCheck::session_receiving(uint64_t link) noexcept {
-    for (Session& session : engine_.connector().sessions())
-        if (session.receiving_id == link)
-            return &session;
+Channel* DeliveryCheck::channel_receiving(uint64_t link) noexcept {
+    for (Channel& channel : engine_.connector().channels())
+        if (channel.receiving_id == link)
+            return &channel;
     return nullptr;
 }
 
-void DeliveryCheck::on_query(Session& session, const wire::Control& query) noexcept {
-    if (session.waiting_query || ++session.queries_heard > max_queries)
-        return engine_.violation(session, "it asked about too many broken links");
-    session.waiting_query = query;
-    queried_.push_back(session);
-    Session* old = session_receiving(query.first);
+void DeliveryCheck::on_query(Channel& channel, const wire::Control& query) noexcept {
+    if (channel.waiting_query || ++channel.queries_heard > max_queries)
+        return engine_.violation(channel, "it asked about too many broken links");
+    channel.waiting_query = query;
+    queried_.push_back(channel);
+    Channel* old = channel_receiving(query.first);
     if (!old)
-        answer(session);
-    else if (old->state == Session::State::up)
+        answer(channel);
+    else if (old->state == Channel::State::up)
         engine_.probe(*old);
 }
 
-void DeliveryCheck::answer(Session& session) noexcept {
-    List<Session, QueriedTag>::remove(session);
-    const wire::Control query = *std::exchange(session.waiting_query, std::nullopt);
+void DeliveryCheck::answer(Channel& channel) noexcept {
+    List<Channel, QueriedTag>::remove(channel);
+    const wire::Control query = *std::exchange(channel.waiting_query, std::nullopt);
     wire::DeliveryCounts received;
     for (size_t i = 0; i != receipts_.size(); ++i)
         if (receipts_[i].link == query.first)
             received = receipts_[i].received;
     if (!received.covers(wire::DeliveryCounts::of(query)))
-        report_to_receivers(*session.peer);
-    engine_.control(session, received.in_frame(wire::Kind::delivery_answer, query.first));
+        report_to_receivers(*channel.peer);
+    engine_.control(channel, received.in_frame(wire::Kind::delivery_answer, query.first));
 }
 
-void DeliveryCheck::on_answer(Session& session, const wire::Control& answer) noexcept {
-    if (!std::exchange(session.has_queried, false))
-        return engine_.violation(session, "it answered a question that nobody asked");
-    Peer& peer = *session.peer;
+void DeliveryCheck::on_answer(Channel& channel, const wire::Control& answer) noexcept {
+    if (!std::exchange(channel.has_queried, false))
+        return engine_.violation(channel, "it answered a question that nobody asked");
+    Peer& peer = *channel.peer;
     if (peer.unconfirmed && peer.unconfirmed->link == answer.first && !peer.unconfirmed->lost) {
         peer.unconfirmed->lost = !wire::DeliveryCounts::of(answer).covers(peer.unconfirmed->promised);
         if (peer.unconfirmed->lost)
@@ -116,15 +116,15 @@ void DeliveryCheck::report_to_receivers(Peer& peer) noexcept {
     const Failure failure{FI_ECONNRESET, text};
     notice(engine_.provider(), FI_LOG_EP_DATA, "%s", text.c_str());
     const AddressTable::Entry source = peer.in_table();
-    engine_.receiver().for_each_inbox([&](Inbox& inbox) {
-        if (&inbox == engine_.receiver().find_inbox(wire::collective_context))
+    engine_.receiver().for_each_rx([&](RxContext& rx) {
+        if (&rx == engine_.receiver().find_rx(wire::collective_context))
             return;
         if (source.address != FI_ADDR_NOTAVAIL)
-            inbox.mailbox->fail_directed(source.address, failure);
-        if (inbox.queue)
-            inbox.queue->push({{nullptr, FI_RECV, 0, nullptr, 0, 0}, source.user_id}, failure);
-        if (inbox.receives)
-            inbox.receives->add_errors(1);
+            rx.match_queues->fail_directed(source.address, failure);
+        if (rx.queue)
+            rx.queue->push({{nullptr, FI_RECV, 0, nullptr, 0, 0}, source.user_id}, failure);
+        if (rx.receives)
+            rx.receives->add_errors(1);
     });
 }
 
@@ -133,7 +133,7 @@ void DeliveryCheck::report_to_senders(Peer& peer) noexcept {
     const Failure failure{FI_ECONNRESET, text};
     notice(engine_.provider(), FI_LOG_EP_DATA, "%s", text.c_str());
     for (size_t context = 0; context != wire::collective_context; ++context)
-        Transmitter::report(engine_.outbox(context), FI_SEND, nullptr, 0, nullptr, &failure);
+        Transmitter::report(engine_.tx(context), FI_SEND, nullptr, 0, nullptr, &failure);
 }
 
 void DeliveryCheck::forget(Peer& peer) noexcept {

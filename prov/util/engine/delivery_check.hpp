@@ -2,7 +2,7 @@
 // receiver how much had come. The two are compared on the next link, before that carries any request.
 #pragma once
 
-#include "prov/util/engine/session.hpp"
+#include "prov/util/engine/channel.hpp"
 
 namespace weft {
 
@@ -12,12 +12,12 @@ class DeliveryCheck {
 public:
     explicit DeliveryCheck(Engine& engine) noexcept : engine_(engine) {}
 
-    // A session that was up is being torn down, and is no longer listed. `promised` is null if it carried no requests.
-    void on_link_ended(const Session& session, const wire::DeliveryCounts* promised) noexcept;
-    // Whether the session may carry requests. If not, it asks the peer, or fails the requests behind a known loss.
-    bool clears(Session& session) noexcept;
-    void on_query(Session& session, const wire::Control& query) noexcept;
-    void on_answer(Session& session, const wire::Control& answer) noexcept;
+    // A channel that was up is being torn down, and is no longer listed. `promised` is null if it carried no requests.
+    void on_link_ended(const Channel& channel, const wire::DeliveryCounts* promised) noexcept;
+    // Whether the channel may carry requests. If not, it asks the peer, or fails the requests behind a known loss.
+    bool clears(Channel& channel) noexcept;
+    void on_query(Channel& channel, const wire::Control& query) noexcept;
+    void on_answer(Channel& channel, const wire::Control& answer) noexcept;
 
     // A loss must be reported even if nothing more is sent, so a peer is dialled a few times only to ask.
     static bool wants_link(const Peer& peer) noexcept { return List<Peer, UnconfirmedTag>::holds(peer); }
@@ -32,9 +32,9 @@ private:
         wire::DeliveryCounts received;
     };
 
-    void keep_receipt(const Session& session) noexcept;
-    Session* session_receiving(uint64_t link) noexcept;
-    void answer(Session& session) noexcept;
+    void keep_receipt(const Channel& channel) noexcept;
+    Channel* channel_receiving(uint64_t link) noexcept;
+    void answer(Channel& channel) noexcept;
     void report_to_receivers(Peer& peer) noexcept;
     void report_to_senders(Peer& peer) noexcept;
 
@@ -42,7 +42,7 @@ private:
     // The newest is last. One that has been dropped counts as nothing received, so no loss is ever missed.
     Fifo<Receipt> receipts_;
     size_t most_receipts_ = 4096;
-    List<Session, QueriedTag> queried_;
+    List<Channel, QueriedTag> queried_;
     List<Peer, UnconfirmedTag> to_dial_;
 };
 

@@ -16,111 +16,111 @@ template <class Fixed>
 } // namespace
 
 bool Engine::on_frame(Link& link, Bytes frame) noexcept {
-    Session& session = *link.session;
-    if (!session.departing.empty())
-        transmitter_.complete_departed(session);
+    Channel& channel = *link.channel;
+    if (!channel.departing.empty())
+        transmitter_.complete_departed(channel);
     if (try_message(link, frame))
         return true;
     try {
         wire::Header header;
         if (Bytes rest = frame; !take(rest, header))
-            violation(session, "it sent a frame with no header");
-        if (session.error == 0)
-            dispatch(session, header, frame);
+            violation(channel, "it sent a frame with no header");
+        if (channel.error == 0)
+            dispatch(channel, header, frame);
     } catch (const std::exception&) {
         log_exception(provider_, FI_LOG_EP_DATA);
         return false;
     }
-    session.update_readiness();
-    return session.error == 0;
+    channel.update_readiness();
+    return channel.error == 0;
 }
 
-void Engine::dispatch(Session& session, wire::Header header, Bytes frame) {
-    if (session.state != Session::State::up)
-        return connector_.on_frame(session, header.kind, frame);
+void Engine::dispatch(Channel& channel, wire::Header header, Bytes frame) {
+    if (channel.state != Channel::State::up)
+        return connector_.on_frame(channel, header.kind, frame);
     if (header.kind == wire::Kind::reply)
-        return receiver_.on_bulk(session, wire::Stream::reply, frame.subspan(sizeof header));
+        return receiver_.on_bulk(channel, wire::Stream::reply, frame.subspan(sizeof header));
     if (header.kind < wire::Kind::reply)
-        return dispatch_request(session, header, frame);
+        return dispatch_request(channel, header, frame);
     if (wire::Control control; take_after(header, frame, control))
-        return dispatch_control(session, control);
-    violation(session, "it sent a short control frame");
+        return dispatch_control(channel, control);
+    violation(channel, "it sent a short control frame");
 }
 
-void Engine::dispatch_request(Session& session, wire::Header header, Bytes frame) {
-    if (header.context > wire::collective_context || session.mid_request())
-        return violation(session, "it sent a request out of place");
+void Engine::dispatch_request(Channel& channel, wire::Header header, Bytes frame) {
+    if (header.context > wire::collective_context || channel.mid_request())
+        return violation(channel, "it sent a request out of place");
     const wire::Kind kind = header.kind;
     if (kind >= wire::Kind::message && kind <= wire::Kind::offer)
-        transmitter_.on_message_header(session, std::bit_cast<uint64_t>(header));
+        transmitter_.on_message_header(channel, std::bit_cast<uint64_t>(header));
     if (wire::Message message; kind == wire::Kind::message && take_after(header, frame, message))
-        return receiver_.on_message(session, message, frame);
+        return receiver_.on_message(channel, message, frame);
     if (wire::Access access; kind == wire::Kind::write && take_after(header, frame, access))
-        return target_.on_write(session, access, frame);
+        return target_.on_write(channel, access, frame);
     if (wire::Access access; kind == wire::Kind::read && take_after(header, frame, access))
-        return target_.on_read(session, access, frame);
+        return target_.on_read(channel, access, frame);
     if (wire::Atomic atomic; kind == wire::Kind::atomic && take_after(header, frame, atomic))
-        return target_.on_atomic(session, atomic, frame);
+        return target_.on_atomic(channel, atomic, frame);
     if (wire::LongMessage message; kind == wire::Kind::long_message && take_after(header, frame, message))
-        return receiver_.on_long_message(session, message);
+        return receiver_.on_long_message(channel, message);
     if (wire::Offer offer; kind == wire::Kind::offer && take_after(header, frame, offer))
-        return receiver_.on_offer(session, offer, frame);
-    violation(session, "it sent a malformed request");
+        return receiver_.on_offer(channel, offer, frame);
+    violation(channel, "it sent a malformed request");
 }
 
-void Engine::dispatch_control(Session& session, const wire::Control& control) noexcept {
+void Engine::dispatch_control(Channel& channel, const wire::Control& control) noexcept {
     switch (control.header.kind) {
     case wire::Kind::abort:
-        return receiver_.on_abort(session, checked_error(control.first));
+        return receiver_.on_abort(channel, checked_error(control.first));
     case wire::Kind::pull:
-        return transmitter_.on_pull(session, control.first, control.second);
+        return transmitter_.on_pull(channel, control.first, control.second);
     case wire::Kind::taken:
-        return transmitter_.on_taken(session, control.first);
+        return transmitter_.on_taken(channel, control.first);
     case wire::Kind::reject:
-        return transmitter_.on_rejected(session, static_cast<uint32_t>(control.first), checked_error(control.second));
+        return transmitter_.on_rejected(channel, static_cast<uint32_t>(control.first), checked_error(control.second));
     case wire::Kind::credit:
-        session.add_credit({control.first, control.second});
-        return resume_requests(session);
+        channel.add_credit({control.first, control.second});
+        return resume_requests(channel);
     case wire::Kind::stall:
-        return flow_.on_stall(session, {control.first, control.second});
+        return flow_.on_stall(channel, {control.first, control.second});
     case wire::Kind::delivery_query:
-        return delivery_check_.on_query(session, control);
+        return delivery_check_.on_query(channel, control);
     case wire::Kind::delivery_answer:
-        return delivery_check_.on_answer(session, control);
+        return delivery_check_.on_answer(channel, control);
     case wire::Kind::release:
-        return link_release_.on_release(session);
+        return link_release_.on_release(channel);
     case wire::Kind::keep:
-        return link_release_.on_keep(session);
+        return link_release_.on_keep(channel);
     case wire::Kind::released:
-        return link_release_.on_released(session);
+        return link_release_.on_released(channel);
     default:
-        return violation(session, "it sent a frame of an unknown kind");
+        return violation(channel, "it sent a frame of an unknown kind");
     }
 }
 
-MutableBytes Engine::landing(Link& link, wire::Stream stream) noexcept {
-    Session& session = *link.session;
-    if (session.error != 0)
+MutableBytes Engine::rx_buffer(Link& link, wire::Stream stream) noexcept {
+    Channel& channel = *link.channel;
+    if (channel.error != 0)
         return {};
-    const bool writing = stream == wire::Stream::request && session.write.active();
-    return writing ? target_.landing(session) : receiver_.landing(session, stream);
+    const bool writing = stream == wire::Stream::request && channel.write.active();
+    return writing ? target_.rx_buffer(channel) : receiver_.rx_buffer(channel, stream);
 }
 
 bool Engine::on_bulk(Link& link, wire::Stream stream, Bytes bytes) noexcept {
-    Session& session = *link.session;
-    if (session.error != 0)
+    Channel& channel = *link.channel;
+    if (channel.error != 0)
         return false;
-    if (stream == wire::Stream::request && session.write.active())
-        target_.on_bulk(session, bytes);
+    if (stream == wire::Stream::request && channel.write.active())
+        target_.on_bulk(channel, bytes);
     else
-        receiver_.on_bulk(session, stream, bytes);
-    session.update_readiness();
-    return session.error == 0;
+        receiver_.on_bulk(channel, stream, bytes);
+    channel.update_readiness();
+    return channel.error == 0;
 }
 
 void Engine::on_acknowledged(Link& link, uint32_t count) noexcept {
-    if (link.session->error == 0)
-        transmitter_.on_acknowledged(*link.session, count);
+    if (link.channel->error == 0)
+        transmitter_.on_acknowledged(*link.channel, count);
 }
 
 } // namespace weft

@@ -30,16 +30,16 @@ public:
     }
 
     // Needs the lock. Returns false, having done nothing, if the send must go through submit().
-    [[gnu::always_inline]] bool try_send(Outbox& outbox, const SimpleSend& send) noexcept {
+    [[gnu::always_inline]] bool try_send(TxContext& tx, const SimpleSend& send) noexcept {
         Peer* peer = peers().cached(send.to.address);
-        return peer && (transmitter().template try_send<Links>(*peer, outbox, send) || ...);
+        return peer && (transmitter().template try_send<Links>(*peer, tx, send) || ...);
     }
 
     void progress() noexcept override {
         if (mutex().needed())
             return progress_locked();
         const bool worked = transport_.poll();
-        if (const bool paused = pace_.step(worked); paused || has_aftermath(worked)) [[unlikely]]
+        if (const bool paused = throttle_.step(worked); paused || has_deferred_work(worked)) [[unlikely]]
             return finish_progress(worked, paused);
         // Even a read that finds nothing may have looked up where its bytes would land.
         target().release();
@@ -54,14 +54,14 @@ public:
             if (!std::exchange(has_slept_, true)) {
                 transport_.allow_sleep();
                 // A peer may be sending just now, unaware that it must wake this side.
-                if (!connector().sessions().empty())
+                if (!connector().channels().empty())
                     reactor().wake_by(coarse_now());
             }
             if (prepare_to_sleep()) {
                 idle = transport_.arm() && sleep_stands();
                 // The transport's last look may have taken in a message, whose acknowledgement is now owed.
                 if (!idle)
-                    settle(true);
+                    flush_channels(true);
             }
         }
         idle = idle && !triggers().due();
@@ -86,23 +86,23 @@ private:
 
     bool drive() noexcept override {
         const bool worked = transport_.poll();
-        return finish_round(worked, pace_.step(worked));
+        return finish_round(worked, throttle_.step(worked));
     }
 
     bool finish_round(bool worked, bool paused) noexcept {
-        if (paused && pace_.reactor_due())
-            worked |= attend();
-        return has_aftermath(worked) ? settle(worked) : worked;
+        if (paused && throttle_.reactor_due())
+            worked |= poll_fds();
+        return has_deferred_work(worked) ? flush_channels(worked) : worked;
     }
 
     void drain() noexcept override { transport_.drain(); }
 
-    [[gnu::noinline]] bool attend() noexcept {
+    [[gnu::noinline]] bool poll_fds() noexcept {
         const bool worked = reactor().dispatch();
         const Time now = coarse_now();
         if (tick(now))
             transport_.tick(now);
-        set_patience(transport_.patience(), now);
+        set_poll_budget(transport_.poll_budget(), now);
         return worked;
     }
 

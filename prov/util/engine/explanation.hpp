@@ -1,6 +1,6 @@
 #pragma once
 
-#include "prov/util/engine/session.hpp"
+#include "prov/util/engine/channel.hpp"
 
 #include <cstdio>
 

@@ -8,7 +8,7 @@ namespace {
 
 constexpr uint64_t largest_byte_loan = 4 << 20;
 constexpr uint64_t largest_message_loan = 16384;
-// An Arrival with a small payload, and its share of the match indexes.
+// An UnexpectedMessage with a small payload, and its share of the match indexes.
 constexpr size_t memory_per_message = 256;
 
 // A queue of this many entries is one that its program is keeping up with.
@@ -38,59 +38,59 @@ FlowControl::FlowControl(Engine& engine, const BudgetLimits& limits) noexcept
                 memory_per_message,
                 !limits.messages.fixed} {}
 
-bool FlowControl::reject_overdraft(Session& session) noexcept {
-    engine_.violation(session, "it sent more than its credit");
+bool FlowControl::reject_overdraft(Channel& channel) noexcept {
+    engine_.violation(channel, "it sent more than its credit");
     return false;
 }
 
-void FlowControl::lend_soon(Session& session) noexcept {
-    engine_.mark_busy(session);
+void FlowControl::lend_soon(Channel& channel) noexcept {
+    engine_.mark_busy(channel);
 }
 
-Credit FlowControl::lend(Session& session) noexcept {
-    Loan& bytes = session.byte_loan;
-    Loan& messages = session.message_loan;
+Credit FlowControl::lend(Channel& channel) noexcept {
+    Loan& bytes = channel.byte_loan;
+    Loan& messages = channel.message_loan;
     if (!bytes.is_low() && !messages.is_low())
         return {};
-    const Peer* peer = session.peer;
+    const Peer* peer = channel.peer;
     const Credit grant{bytes.is_low() ? bytes_.budget.top_up(bytes, peer->held_bytes) : 0,
                        messages.is_low() ? messages_.budget.top_up(messages, peer->held_messages) : 0};
-    session.received_offset += grant.messages;
-    if (!session.sender_stalled) [[likely]]
+    channel.received_offset += grant.messages;
+    if (!channel.sender_stalled) [[likely]]
         return grant;
-    List<Session, StalledSenderTag>::exclude(session);
+    List<Channel, StalledSenderTag>::exclude(channel);
     // After any grant the sender says again if it is still stalled.
-    session.sender_stalled = grant.bytes == 0 && grant.messages == 0;
-    if (session.sender_stalled) {
+    channel.sender_stalled = grant.bytes == 0 && grant.messages == 0;
+    if (channel.sender_stalled) {
         Resource& lacking = messages.remaining == 0 ? messages_ : bytes_;
-        lacking.stalled.push_back(session);
+        lacking.stalled.push_back(channel);
         if (!lacking.may_grow)
             log_limit(lacking);
     }
     return grant;
 }
 
-void FlowControl::assume_first_loan(Session& session) noexcept {
-    bytes_.budget.lend(session.byte_loan, smallest_byte_loan);
-    messages_.budget.lend(session.message_loan, smallest_message_loan);
-    session.received_offset += smallest_message_loan;
+void FlowControl::assume_first_loan(Channel& channel) noexcept {
+    bytes_.budget.lend(channel.byte_loan, smallest_byte_loan);
+    messages_.budget.lend(channel.message_loan, smallest_message_loan);
+    channel.received_offset += smallest_message_loan;
 }
 
-void FlowControl::on_stall(Session& session, const Credit& left) noexcept {
-    const uint64_t bytes = session.byte_loan.remaining;
-    const uint64_t messages = session.message_loan.remaining;
+void FlowControl::on_stall(Channel& channel, const Credit& left) noexcept {
+    const uint64_t bytes = channel.byte_loan.remaining;
+    const uint64_t messages = channel.message_loan.remaining;
     const bool grant_in_flight = bytes > left.bytes || messages > left.messages;
     if (grant_in_flight || (messages != 0 && bytes >= limits::inject_size))
         return;
-    session.sender_stalled = true;
+    channel.sender_stalled = true;
     release_read();
-    retry(session);
+    retry(channel);
 }
 
-void FlowControl::retry(Session& session) noexcept {
-    List<Session, StalledSenderTag>::exclude(session);
-    (session.message_loan.remaining == 0 ? session.message_loan : session.byte_loan).ask_for_more();
-    lend_soon(session);
+void FlowControl::retry(Channel& channel) noexcept {
+    List<Channel, StalledSenderTag>::exclude(channel);
+    (channel.message_loan.remaining == 0 ? channel.message_loan : channel.byte_loan).ask_for_more();
+    lend_soon(channel);
 }
 
 void FlowControl::retry_stalled() noexcept {
@@ -99,18 +99,18 @@ void FlowControl::retry_stalled() noexcept {
             retry(resource->stalled.front());
 }
 
-void FlowControl::widen_loan(Session& session, uint64_t payload) noexcept {
+void FlowControl::widen_loan(Channel& channel, uint64_t payload) noexcept {
     if (!bytes_.budget.has_room())
         return;
-    session.byte_loan.window = std::max(session.byte_loan.window, 2 * payload);
-    session.byte_loan.ask_for_more();
-    lend_soon(session);
+    channel.byte_loan.window = std::max(channel.byte_loan.window, 2 * payload);
+    channel.byte_loan.ask_for_more();
+    lend_soon(channel);
 }
 
-void FlowControl::forget(Session& session) noexcept {
-    List<Session, StalledSenderTag>::exclude(session);
-    bytes_.budget.forget(session.byte_loan);
-    messages_.budget.forget(session.message_loan);
+void FlowControl::forget(Channel& channel) noexcept {
+    List<Channel, StalledSenderTag>::exclude(channel);
+    bytes_.budget.forget(channel.byte_loan);
+    messages_.budget.forget(channel.message_loan);
 }
 
 void FlowControl::release(Peer& peer, size_t messages, size_t bytes) noexcept {
@@ -125,34 +125,34 @@ void FlowControl::release(Peer& peer, size_t messages, size_t bytes) noexcept {
         engine_.peers().may_be_idle(peer);
     if (bytes_.stalled.empty() && messages_.stalled.empty()) [[likely]]
         return;
-    for (Session& session : peer.sessions) {
-        if (session.sender_stalled) {
+    for (Channel& channel : peer.channels) {
+        if (channel.sender_stalled) {
             program_is_taking_ = true;
-            retry(session);
+            retry(channel);
         }
     }
     retry_stalled();
 }
 
-void FlowControl::hold_until_read(Session& session, const Inbox& inbox) noexcept {
-    const CompletionQueue::Position position = inbox.queue->position();
+void FlowControl::hold_until_read(Channel& channel, const RxContext& rx) noexcept {
+    const CompletionQueue::Position position = rx.queue->position();
     if (position.written - position.read <= short_backlog)
         return;
-    auto unread = std::ranges::find(unread_, &inbox, &Unread::inbox);
+    auto unread = std::ranges::find(unread_, &rx, &Unread::rx);
     try {
         if (unread == unread_.end())
-            unread = unread_.insert(unread, {&inbox, {}});
+            unread = unread_.insert(unread, {&rx, {}});
     } catch (const std::bad_alloc&) {
         return;
     }
     Fifo<UnreadRun>& runs = unread->runs;
-    if (!runs.empty() && runs.back().peer == session.peer && runs.back().count != longest_run)
-        runs.back() = {session.peer, position.written, runs.back().count + 1};
+    if (!runs.empty() && runs.back().peer == channel.peer && runs.back().count != longest_run)
+        runs.back() = {channel.peer, position.written, runs.back().count + 1};
     else if (runs.reserve(1))
-        runs.push() = {session.peer, position.written, 1};
+        runs.push() = {channel.peer, position.written, 1};
     else
         return;
-    hold(session, wire::cq_data_cost);
+    hold(channel, wire::cq_data_cost);
 }
 
 void FlowControl::release_runs(Unread& unread, uint64_t read) noexcept {
@@ -165,7 +165,7 @@ void FlowControl::release_runs(Unread& unread, uint64_t read) noexcept {
 void FlowControl::release_read() noexcept {
     for (Unread& unread : unread_)
         if (!unread.runs.empty())
-            release_runs(unread, unread.inbox->queue ? unread.inbox->queue->position().read : UINT64_MAX);
+            release_runs(unread, unread.rx->queue ? unread.rx->queue->position().read : UINT64_MAX);
 }
 
 void FlowControl::release_unread() noexcept {

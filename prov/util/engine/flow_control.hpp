@@ -2,7 +2,7 @@
 // lends out of them, and their growth when nothing else would free a stalled sender.
 #pragma once
 
-#include "prov/util/engine/mailbox.hpp"
+#include "prov/util/engine/match_queues.hpp"
 
 namespace weft {
 
@@ -27,37 +27,37 @@ public:
     FlowControl(Engine& engine, const BudgetLimits& limits) noexcept;
 
     // Whether the sender had the credit for a message with this payload. If not, its link is dropped.
-    bool admits(Session& session, size_t payload) noexcept {
-        return (session.message_loan.remaining != 0 && credit_cost(payload) <= session.byte_loan.remaining) ||
-               reject_overdraft(session);
+    bool admits(Channel& channel, size_t payload) noexcept {
+        return (channel.message_loan.remaining != 0 && credit_cost(payload) <= channel.byte_loan.remaining) ||
+               reject_overdraft(channel);
     }
 
-    void charge(Session& session, size_t payload) noexcept {
-        --session.message_loan.remaining;
+    void charge(Channel& channel, size_t payload) noexcept {
+        --channel.message_loan.remaining;
         const size_t cost = credit_cost(payload);
-        session.byte_loan.remaining -= cost;
-        if (session.message_loan.is_low() || (cost != 0 && session.byte_loan.is_low())) [[unlikely]]
-            lend_soon(session);
+        channel.byte_loan.remaining -= cost;
+        if (channel.message_loan.is_low() || (cost != 0 && channel.byte_loan.is_low())) [[unlikely]]
+            lend_soon(channel);
     }
 
     // Returns what to add to the peer's credit.
-    Credit lend(Session& session) noexcept;
+    Credit lend(Channel& channel) noexcept;
     // For a link that skips the handshake.
-    void assume_first_loan(Session& session) noexcept;
-    void on_stall(Session& session, const Credit& left) noexcept;
+    void assume_first_loan(Channel& channel) noexcept;
+    void on_stall(Channel& channel, const Credit& left) noexcept;
     // The sender has offered a payload that it would have sent at once if it had had the credit.
-    void widen_loan(Session& session, uint64_t payload) noexcept;
-    void forget(Session& session) noexcept;
+    void widen_loan(Channel& channel, uint64_t payload) noexcept;
+    void forget(Channel& channel) noexcept;
 
     // An unexpected message with so many bytes of payload is being kept, or no longer is.
-    void hold(Session& session, size_t payload) noexcept {
+    void hold(Channel& channel, size_t payload) noexcept {
         const size_t cost = credit_cost(payload);
-        ++session.peer->held_messages;
-        session.peer->held_bytes += cost;
+        ++channel.peer->held_messages;
+        channel.peer->held_bytes += cost;
         messages_.budget.hold(1);
         bytes_.budget.hold(cost);
-        ++session.message_loan.kept;
-        session.byte_loan.kept += cost;
+        ++channel.message_loan.kept;
+        channel.byte_loan.kept += cost;
     }
     void release(Peer& peer, size_t messages, size_t bytes) noexcept;
 
@@ -67,9 +67,9 @@ public:
     void hold_pulled(uint64_t size) noexcept { bytes_.budget.hold(size); }
     void release_pulled(uint64_t size) noexcept { bytes_.budget.release(size); }
 
-    // A write with CQ data has added an entry to the inbox's queue. If the program has fallen behind, the write's credit
+    // A write with CQ data has added an entry to the receive context's queue. If the program has fallen behind, the write's credit
     // stays held until the entry has been read.
-    void hold_until_read(Session& session, const Inbox& inbox) noexcept;
+    void hold_until_read(Channel& channel, const RxContext& rx) noexcept;
     // Releases what has been read, and all that was for a queue that has gone.
     void release_read() noexcept;
     void release_unread() noexcept;
@@ -87,8 +87,8 @@ private:
         size_t cost;
         bool may_grow;
         bool limit_logged = false;
-        // Stalled sessions that wait for room in this budget.
-        List<Session, StalledSenderTag> stalled;
+        // Stalled channels that wait for room in this budget.
+        List<Channel, StalledSenderTag> stalled;
     };
 
     // Consecutive entries of one peer, the last of which is at `end` in the queue.
@@ -99,13 +99,13 @@ private:
     };
 
     struct Unread {
-        const Inbox* inbox;
+        const RxContext* rx;
         Fifo<UnreadRun> runs;
     };
 
-    bool reject_overdraft(Session& session) noexcept;
-    void lend_soon(Session& session) noexcept;
-    void retry(Session& session) noexcept;
+    bool reject_overdraft(Channel& channel) noexcept;
+    void lend_soon(Channel& channel) noexcept;
+    void retry(Channel& channel) noexcept;
     void retry_stalled() noexcept;
     void release_runs(Unread& unread, uint64_t read) noexcept;
     bool wants_more(const Resource& resource, uint64_t waiting_offers) const noexcept;

@@ -9,8 +9,8 @@ constexpr std::chrono::microseconds stall(25);
 // A sender that comes back wastes at most one step.
 constexpr size_t steal_step = 256 << 10;
 
-List<Inbound>& stream_of(Session& session, wire::Stream stream) noexcept {
-    return stream == wire::Stream::request ? session.body : session.awaiting;
+List<Inbound>& stream_of(Channel& channel, wire::Stream stream) noexcept {
+    return stream == wire::Stream::request ? channel.body : channel.awaiting;
 }
 
 const Buffers* buffers_of(const Inbound& inbound) noexcept {
@@ -23,14 +23,14 @@ void finish_receive(Inbound& inbound) noexcept {
     Receive& receive = *std::exchange(inbound.receive, nullptr);
     const Envelope envelope = receive.envelope;
     envelope.peer->in_table();
-    envelope.inbox->mailbox->finish(receive, envelope);
+    envelope.rx->match_queues->finish(receive, envelope);
 }
 
 } // namespace
 
-Pool<Inbound>::Owned Receiver::expect(Session& session, Operation& operation) {
+Pool<Inbound>::Owned Receiver::expect(Channel& channel, Operation& operation) {
     auto inbound = inbounds_.make_owned();
-    inbound->session = &session;
+    inbound->channel = &channel;
     inbound->operation = &operation;
     inbound->size = operation.size;
     return inbound;
@@ -38,16 +38,16 @@ Pool<Inbound>::Owned Receiver::expect(Session& session, Operation& operation) {
 
 // The offer has been matched. No more is asked for than fits.
 void Receiver::request_payload(Inbound& inbound) noexcept {
-    Session& session = *inbound.session;
+    Channel& channel = *inbound.channel;
     inbound.size = std::min<uint64_t>(inbound.size, inbound.receive->buffers.size());
     inbound.only_offered = false;
     if (inbound.size == 0) {
-        engine_.control(session, wire::Kind::taken, inbound.offer_id);
+        engine_.control(channel, wire::Kind::taken, inbound.offer_id);
         finish_receive(inbound);
         inbounds_.free(inbound);
-    } else if (inbound.exposed && session.error == 0 &&
-               session.link->fetch(*inbound.exposed, inbound.receive->buffers.slice(0, inbound.size))) {
-        session.fetching.push_back(inbound);
+    } else if (inbound.source && channel.error == 0 &&
+               channel.link->fetch(*inbound.source, inbound.receive->buffers.slice(0, inbound.size))) {
+        channel.fetching.push_back(inbound);
     } else {
         pull(inbound);
     }
@@ -55,69 +55,69 @@ void Receiver::request_payload(Inbound& inbound) noexcept {
 
 void Receiver::pull(Inbound& inbound) noexcept {
     inbound.only_offered = false;
-    inbound.session->awaiting.push_back(inbound);
-    engine_.control(*inbound.session, wire::Kind::pull, inbound.offer_id, inbound.size);
+    inbound.channel->awaiting.push_back(inbound);
+    engine_.control(*inbound.channel, wire::Kind::pull, inbound.offer_id, inbound.size);
 }
 
-void Receiver::on_fetched(Session& session, bool succeeded) noexcept {
-    Inbound& inbound = session.fetching.pop_front();
+void Receiver::on_fetched(Channel& channel, bool succeeded) noexcept {
+    Inbound& inbound = channel.fetching.pop_front();
     if (!succeeded)
         return pull(inbound);
-    engine_.control(session, wire::Kind::taken, inbound.offer_id);
+    engine_.control(channel, wire::Kind::taken, inbound.offer_id);
     finish_receive(inbound);
     inbounds_.free(inbound);
 }
 
-MutableBytes Receiver::landing(Session& session, wire::Stream stream) noexcept {
-    const List<Inbound>& list = stream_of(session, stream);
+MutableBytes Receiver::rx_buffer(Channel& channel, wire::Stream stream) noexcept {
+    const List<Inbound>& list = stream_of(channel, stream);
     if (list.empty())
         return {};
     const Inbound& inbound = list.front();
     const size_t left = inbound.size - inbound.done;
-    if (inbound.arrival)
-        return {inbound.arrival->payload() + inbound.done, left};
+    if (inbound.unexpected)
+        return {inbound.unexpected->payload() + inbound.done, left};
     const Buffers* buffers = buffers_of(inbound);
     const MutableBytes run = buffers ? buffers->at(inbound.done) : MutableBytes();
     return run.first(std::min(run.size(), left));
 }
 
-void Receiver::on_bulk(Session& session, wire::Stream stream, Bytes bytes) noexcept {
-    const List<Inbound>& list = stream_of(session, stream);
+void Receiver::on_bulk(Channel& channel, wire::Stream stream, Bytes bytes) noexcept {
+    const List<Inbound>& list = stream_of(channel, stream);
     if (list.empty() || bytes.size() > list.front().size - list.front().done)
-        return engine_.violation(session, "it sent data that nobody asked for");
+        return engine_.violation(channel, "it sent data that nobody asked for");
     Inbound& inbound = list.front();
     if (const Buffers* buffers = buffers_of(inbound))
         buffers->scatter(inbound.done, bytes);
-    else if (inbound.arrival)
-        Buffers(inbound.arrival->payload(), inbound.size).scatter(inbound.done, bytes);
+    else if (inbound.unexpected)
+        Buffers(inbound.unexpected->payload(), inbound.size).scatter(inbound.done, bytes);
     inbound.done += bytes.size();
-    session.stalled_since = {};
+    channel.stalled_since = {};
     if (inbound.done == inbound.size)
         finish(inbound);
 }
 
 void Receiver::finish(Inbound& inbound) noexcept {
-    Session& session = *inbound.session;
-    session.received_offset += inbound.operation ? 0 : 1;
+    Channel& channel = *inbound.channel;
+    channel.received_offset += inbound.operation ? 0 : 1;
     if (inbound.receive)
         finish_receive(inbound);
-    else if (inbound.arrival)
-        inbound.arrival->inbound = nullptr;
+    else if (inbound.unexpected)
+        inbound.unexpected->inbound = nullptr;
     else if (inbound.operation)
-        engine_.transmitter().on_answered(session, *inbound.operation, nullptr);
+        engine_.transmitter().on_answered(channel, *inbound.operation, nullptr);
     if (inbound.wants_ack)
-        engine_.owe_ack(session);
+        engine_.owe_ack(channel);
     List<Inbound>::remove(inbound);
     inbounds_.free(inbound);
 }
 
-void Receiver::on_abort(Session& session, int error) noexcept {
-    if (session.awaiting.empty())
-        return engine_.violation(session, "it ended a reply that nobody asked for");
-    Inbound& inbound = session.awaiting.front();
-    if (inbound.receive || inbound.arrival)
-        return engine_.violation(session, "it withheld a message that it had offered");
-    const Explanation text(*session.peer, describe_access_error(error));
+void Receiver::on_abort(Channel& channel, int error) noexcept {
+    if (channel.awaiting.empty())
+        return engine_.violation(channel, "it ended a reply that nobody asked for");
+    Inbound& inbound = channel.awaiting.front();
+    if (inbound.receive || inbound.unexpected)
+        return engine_.violation(channel, "it withheld a message that it had offered");
+    const Explanation text(*channel.peer, describe_access_error(error));
     fail(inbound, {error, text});
 }
 
@@ -125,58 +125,58 @@ void Receiver::fail(Inbound& inbound, const Failure& failure) noexcept {
     if (Receive* receive = inbound.receive) {
         const Envelope envelope = receive->envelope;
         envelope.peer->in_table();
-        envelope.inbox->mailbox->end(*receive, envelope, &failure);
-    } else if (Arrival* arrival = inbound.arrival; arrival && arrival->claimed) {
-        arrival->inbound = nullptr;
-        arrival->lost = true;
-    } else if (arrival) {
-        arrival->envelope.inbox->mailbox->queues(arrival->envelope.flags).unexpected.remove(*arrival);
-        release(*arrival);
+        envelope.rx->match_queues->end(*receive, envelope, &failure);
+    } else if (UnexpectedMessage* unexpected = inbound.unexpected; unexpected && unexpected->claimed) {
+        unexpected->inbound = nullptr;
+        unexpected->lost = true;
+    } else if (unexpected) {
+        unexpected->envelope.rx->match_queues->queues(unexpected->envelope.flags).unexpected.remove(*unexpected);
+        release(*unexpected);
     } else if (inbound.operation) {
-        engine_.transmitter().on_answered(*inbound.session, *inbound.operation, &failure);
+        engine_.transmitter().on_answered(*inbound.channel, *inbound.operation, &failure);
     }
     unlist(inbound);
     inbounds_.free(inbound);
 }
 
-bool Receiver::may_steal(const Session& session) noexcept {
-    return !session.awaiting.empty() && session.awaiting.back().exposed && session.awaiting.back().receive;
+bool Receiver::may_steal(const Channel& channel) noexcept {
+    return !channel.awaiting.empty() && channel.awaiting.back().source && channel.awaiting.back().receive;
 }
 
 // A stolen payload keeps its place in `awaiting`, with nowhere to land, until the sender aborts or finishes it.
-bool Receiver::steal_if_stalled(Session& session) noexcept {
+bool Receiver::steal_if_stalled(Channel& channel) noexcept {
     const Time now = Clock::now();
-    if (session.stalled_since == Time())
-        session.stalled_since = now;
-    if (now - session.stalled_since < stall || !session.controls.empty())
+    if (channel.stalled_since == Time())
+        channel.stalled_since = now;
+    if (now - channel.stalled_since < stall || !channel.controls.empty())
         return false;
-    for (Inbound& inbound : session.awaiting) {
-        if (!inbound.exposed || !inbound.receive)
+    for (Inbound& inbound : channel.awaiting) {
+        if (!inbound.source || !inbound.receive)
             continue;
         // A payload that was pulled before its match may be longer than the receive.
         const uint64_t end = std::min<uint64_t>(inbound.size, inbound.receive->buffers.size());
         for (uint64_t at = inbound.done; at < end;) {
-            const wire::Terms::Term from = inbound.exposed->at(at);
+            const wire::RmaIov::Segment from = inbound.source->at(at);
             const MutableBytes to = inbound.receive->buffers.at(at);
             const size_t size = std::min({from.len, to.size(), end - at, steal_step});
-            if (!session.link->steal(from, to.first(size))) {
-                inbound.exposed.reset();
-                session.stalled_since = {};
+            if (!channel.link->steal(from, to.first(size))) {
+                inbound.source.reset();
+                channel.stalled_since = {};
                 return false;
             }
             at += size;
         }
-        engine_.control(session, wire::Kind::taken, inbound.offer_id);
+        engine_.control(channel, wire::Kind::taken, inbound.offer_id);
         finish_receive(inbound);
         return true;
     }
     return false;
 }
 
-bool Receiver::lands_in(Session& session, const Inbox& inbox) noexcept {
-    for (List<Inbound>* list : {&session.body, &session.awaiting, &session.fetching})
+bool Receiver::lands_in(Channel& channel, const RxContext& rx) noexcept {
+    for (List<Inbound>* list : {&channel.body, &channel.awaiting, &channel.fetching})
         for (const Inbound& inbound : *list)
-            if (inbound.receive && inbound.receive->envelope.inbox == &inbox)
+            if (inbound.receive && inbound.receive->envelope.rx == &rx)
                 return true;
     return false;
 }

@@ -5,14 +5,14 @@ namespace {
 
 constexpr milliseconds retry_period(100);
 
-bool is_idle(const Session& session) noexcept {
-    return session.state == Session::State::up && session.is_quiet() && session.peer->requests.empty() &&
-           !session.has_queried;
+bool is_idle(const Channel& channel) noexcept {
+    return channel.state == Channel::State::up && channel.is_quiet() && channel.peer->requests.empty() &&
+           !channel.has_queried;
 }
 
-void stop_requests(Session& session) noexcept {
-    Peer& peer = *session.peer;
-    if (peer.primary == &session)
+void stop_requests(Channel& channel) noexcept {
+    Peer& peer = *channel.peer;
+    if (peer.primary == &channel)
         peer.standby = std::exchange(peer.primary, nullptr);
 }
 
@@ -34,7 +34,7 @@ void LinkRelease::tick(Time now) noexcept {
 }
 
 Time LinkRelease::next_deadline() noexcept {
-    if (generation_ != engine_.peers().table().generation() && !engine_.connector().sessions().empty())
+    if (generation_ != engine_.peers().table().generation() && !engine_.connector().channels().empty())
         return coarse_now();
     return removed_.empty() ? Time::max() : retry_at_;
 }
@@ -55,41 +55,41 @@ bool LinkRelease::ask(Peer& peer) noexcept {
     peer.inject_waiting = false;
     peer.dial_error = 0;
     bool asked_all = true;
-    for (Session& session : peer.sessions) {
-        if (session.is_being_released())
+    for (Channel& channel : peer.channels) {
+        if (channel.is_being_released())
             continue;
-        asked_all &= session.asked_to_release = is_idle(session);
-        if (session.asked_to_release) {
-            stop_requests(session);
-            engine_.control(session, wire::Kind::release, 0);
+        asked_all &= channel.asked_to_release = is_idle(channel);
+        if (channel.asked_to_release) {
+            stop_requests(channel);
+            engine_.control(channel, wire::Kind::release, 0);
         }
     }
     return asked_all;
 }
 
-void LinkRelease::on_release(Session& session) noexcept {
-    if (session.agreed_to_release || session.rejects_queued > wire::max_unacknowledged)
-        return engine_.violation(session, "it asked too often to release the link");
-    session.agreed_to_release = is_idle(session);
-    if (session.agreed_to_release)
-        stop_requests(session);
+void LinkRelease::on_release(Channel& channel) noexcept {
+    if (channel.agreed_to_release || channel.rejects_queued > wire::max_unacknowledged)
+        return engine_.violation(channel, "it asked too often to release the link");
+    channel.agreed_to_release = is_idle(channel);
+    if (channel.agreed_to_release)
+        stop_requests(channel);
     else
-        ++session.rejects_queued;
-    engine_.control(session, session.agreed_to_release ? wire::Kind::released : wire::Kind::keep, 0);
+        ++channel.rejects_queued;
+    engine_.control(channel, channel.agreed_to_release ? wire::Kind::released : wire::Kind::keep, 0);
 }
 
-void LinkRelease::on_keep(Session& session) noexcept {
-    if (!std::exchange(session.asked_to_release, false))
-        return engine_.violation(session, "it answered a question that nobody asked");
-    removed_.include(*session.peer);
-    engine_.connector().review_standby(*session.peer);
+void LinkRelease::on_keep(Channel& channel) noexcept {
+    if (!std::exchange(channel.asked_to_release, false))
+        return engine_.violation(channel, "it answered a question that nobody asked");
+    removed_.include(*channel.peer);
+    engine_.connector().review_standby(*channel.peer);
 }
 
-void LinkRelease::on_released(Session& session) noexcept {
-    if (!session.asked_to_release)
-        return engine_.violation(session, "it answered a question that nobody asked");
-    session.link->say_goodbye();
-    engine_.fail(session, FI_ESHUTDOWN, "its address has been removed");
+void LinkRelease::on_released(Channel& channel) noexcept {
+    if (!channel.asked_to_release)
+        return engine_.violation(channel, "it answered a question that nobody asked");
+    channel.link->say_goodbye();
+    engine_.fail(channel, FI_ESHUTDOWN, "its address has been removed");
 }
 
 } // namespace weft

@@ -2,7 +2,7 @@
 // stops starting requests before the other closes, and nothing is lost. Whoever needs a link later dials a new one.
 #pragma once
 
-#include "prov/util/engine/session.hpp"
+#include "prov/util/engine/channel.hpp"
 
 namespace weft {
 
@@ -15,9 +15,9 @@ public:
     void tick(Time now) noexcept;
     Time next_deadline() noexcept;
 
-    void on_release(Session& session) noexcept;
-    void on_keep(Session& session) noexcept;
-    void on_released(Session& session) noexcept;
+    void on_release(Channel& channel) noexcept;
+    void on_keep(Channel& channel) noexcept;
+    void on_released(Channel& channel) noexcept;
 
 private:
     void find_removed() noexcept;

@@ -12,12 +12,12 @@ uint64_t mix(uint64_t value) noexcept {
     return value ^ (value >> 31);
 }
 
-fi_addr_t source_of(const Arrival& arrival) noexcept {
-    return arrival.envelope.peer->in_table().address;
+fi_addr_t source_of(const UnexpectedMessage& unexpected) noexcept {
+    return unexpected.envelope.peer->in_table().address;
 }
 
-bool accepts(const Filter& filter, const Arrival& arrival) noexcept {
-    return filter.accepts_tag(arrival.envelope.tag) && (!filter.directed() || filter.source == source_of(arrival));
+bool accepts(const Filter& filter, const UnexpectedMessage& unexpected) noexcept {
+    return filter.accepts_tag(unexpected.envelope.tag) && (!filter.directed() || filter.source == source_of(unexpected));
 }
 
 } // namespace
@@ -100,50 +100,50 @@ bool UnexpectedQueue::Index<N>::build(UnexpectedQueue& queue, const Filter& filt
         return false;
     shape = Shape::of(filter);
     generation = table_generation;
-    for (Arrival& arrival : queue.order_)
-        add(arrival, queue.size_);
+    for (UnexpectedMessage& unexpected : queue.order_)
+        add(unexpected, queue.size_);
     return true;
 }
 
 template <int N>
-void UnexpectedQueue::Index<N>::add(Arrival& arrival, size_t members) noexcept {
+void UnexpectedQueue::Index<N>::add(UnexpectedMessage& unexpected, size_t members) noexcept {
     if (buckets && buckets.crowded(members))
         buckets.drop();
     if (buckets)
-        buckets[shape.hash(arrival.envelope.tag, source_of(arrival))].push_back(arrival);
+        buckets[shape.hash(unexpected.envelope.tag, source_of(unexpected))].push_back(unexpected);
 }
 
 template <int N>
-void UnexpectedQueue::Index<N>::remove(Arrival& arrival, size_t members) noexcept {
+void UnexpectedQueue::Index<N>::remove(UnexpectedMessage& unexpected, size_t members) noexcept {
     if (buckets && members == 0)
         buckets.drop();
     if (buckets)
-        List<Arrival, IndexTag<N>>::remove(arrival);
+        List<UnexpectedMessage, IndexTag<N>>::remove(unexpected);
 }
 
 template <int N>
-Arrival* UnexpectedQueue::Index<N>::find(const Filter& filter) noexcept {
-    for (Arrival& arrival : buckets[shape.hash(filter.tag, filter.source)])
-        if (accepts(filter, arrival))
-            return &arrival;
+UnexpectedMessage* UnexpectedQueue::Index<N>::find(const Filter& filter) noexcept {
+    for (UnexpectedMessage& unexpected : buckets[shape.hash(filter.tag, filter.source)])
+        if (accepts(filter, unexpected))
+            return &unexpected;
     return nullptr;
 }
 
-void UnexpectedQueue::push(Arrival& arrival) noexcept {
-    order_.push_back(arrival);
+void UnexpectedQueue::push(UnexpectedMessage& unexpected) noexcept {
+    order_.push_back(unexpected);
     ++size_;
-    first_.add(arrival, size_);
-    second_.add(arrival, size_);
+    first_.add(unexpected, size_);
+    second_.add(unexpected, size_);
 }
 
-void UnexpectedQueue::remove(Arrival& arrival) noexcept {
-    List<Arrival>::remove(arrival);
+void UnexpectedQueue::remove(UnexpectedMessage& unexpected) noexcept {
+    List<UnexpectedMessage>::remove(unexpected);
     --size_;
-    first_.remove(arrival, size_);
-    second_.remove(arrival, size_);
+    first_.remove(unexpected, size_);
+    second_.remove(unexpected, size_);
 }
 
-Arrival* UnexpectedQueue::find(const Filter& filter) noexcept {
+UnexpectedMessage* UnexpectedQueue::find(const Filter& filter) noexcept {
     if (order_.empty())
         return nullptr;
     if (accepts(filter, order_.front()))
@@ -161,9 +161,9 @@ Arrival* UnexpectedQueue::find(const Filter& filter) noexcept {
 
     const bool build_first = !first_.buckets || (second_.buckets && !first_used_last_);
     size_t steps = 0;
-    for (Arrival& arrival : order_) {
-        if (accepts(filter, arrival))
-            return &arrival;
+    for (UnexpectedMessage& unexpected : order_) {
+        if (accepts(filter, unexpected))
+            return &unexpected;
         if (++steps < longest_scan)
             continue;
         const bool replacing = first_.buckets && second_.buckets;

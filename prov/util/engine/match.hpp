@@ -3,11 +3,11 @@
 // would be awkward, and rebuilt on demand.
 #pragma once
 
-#include "prov/util/engine/session.hpp"
+#include "prov/util/engine/channel.hpp"
 
 namespace weft {
 
-struct Inbox;
+struct RxContext;
 
 // Which messages a receive accepts.
 struct Filter {
@@ -25,7 +25,7 @@ struct Filter {
 // All that is known of a message but its payload.
 struct Envelope {
     Peer* peer;
-    Inbox* inbox;
+    RxContext* rx;
     uint64_t tag;
     uint64_t data;
     uint64_t size;
@@ -48,9 +48,9 @@ struct ReceiveRequest { // NOLINT(*-member-init)
 template <int N>
 struct IndexTag;
 
-struct Receive : Hook<>, Hook<IndexTag<0>>, ReceiveRequest { // NOLINT(*-member-init)
+struct Receive : ListNode<>, ListNode<IndexTag<0>>, ReceiveRequest { // NOLINT(*-member-init)
     // Where it was posted.
-    Inbox* inbox;
+    RxContext* rx;
     uint64_t sequence;
     // One buffer, whose success is reported by a completion and nothing else.
     bool plain = false;
@@ -64,7 +64,7 @@ struct Receive : Hook<>, Hook<IndexTag<0>>, ReceiveRequest { // NOLINT(*-member-
 };
 
 // An unexpected message. An eager one's payload follows it in memory.
-struct Arrival : Hook<>, Hook<IndexTag<0>>, Hook<IndexTag<1>> {
+struct UnexpectedMessage : ListNode<>, ListNode<IndexTag<0>>, ListNode<IndexTag<1>> {
     Envelope envelope{};
     // Set until the payload is here.
     Inbound* inbound = nullptr;
@@ -158,28 +158,28 @@ private:
 class UnexpectedQueue {
 public:
     bool empty() const noexcept { return order_.empty(); }
-    List<Arrival>& all() noexcept { return order_; }
-    void push(Arrival& arrival) noexcept;
-    void remove(Arrival& arrival) noexcept;
-    Arrival* find(const Filter& filter) noexcept;
+    List<UnexpectedMessage>& all() noexcept { return order_; }
+    void push(UnexpectedMessage& unexpected) noexcept;
+    void remove(UnexpectedMessage& unexpected) noexcept;
+    UnexpectedMessage* find(const Filter& filter) noexcept;
 
 private:
     // Every message, hashed as one shape of receive would look for it.
     template <int N>
     struct Index {
-        Buckets<Arrival, IndexTag<N>> buckets;
+        Buckets<UnexpectedMessage, IndexTag<N>> buckets;
         Shape shape{};
         // Of the address table: a source's fi_addr_t can change.
         uint64_t generation = 0;
 
         bool serves(const Filter& filter, uint64_t table_generation) const noexcept;
         bool build(UnexpectedQueue& queue, const Filter& filter, uint64_t table_generation) noexcept;
-        void add(Arrival& arrival, size_t members) noexcept;
-        void remove(Arrival& arrival, size_t members) noexcept;
-        Arrival* find(const Filter& filter) noexcept;
+        void add(UnexpectedMessage& unexpected, size_t members) noexcept;
+        void remove(UnexpectedMessage& unexpected, size_t members) noexcept;
+        UnexpectedMessage* find(const Filter& filter) noexcept;
     };
 
-    List<Arrival> order_;
+    List<UnexpectedMessage> order_;
     size_t size_ = 0;
     Index<0> first_;
     Index<1> second_;

@@ -18,7 +18,7 @@ inline constexpr uint64_t flag_uncounted = 1ULL << 61;
 inline constexpr uint64_t flag_deferred = 1ULL << 62;
 
 // Where one transmit context reports. Any of them may be null.
-struct Outbox {
+struct TxContext {
     CompletionQueue* queue = nullptr;
     Counter* sends = nullptr;
     Counter* reads = nullptr;
@@ -60,7 +60,7 @@ struct Request { // NOLINT(*-member-init)
     uint64_t data = 0;
     // The payload of a send or write, or where a read or an atomic's old values go.
     Buffers local;
-    wire::Terms remote;
+    wire::RmaIov remote;
     AtomicCode code{};
     Buffers operands;
     Buffers compare;
@@ -71,8 +71,8 @@ struct Request { // NOLINT(*-member-init)
     size_t size() const noexcept { return std::max(local.size(), operands.size()); }
 };
 
-// An accepted request, or a reply to the peer's read. It is always on exactly one list of its peer or session.
-struct Operation : Hook<> { // NOLINT(*-member-init)
+// An accepted request, or a reply to the peer's read. It is always on exactly one list of its peer or channel.
+struct Operation : ListNode<> { // NOLINT(*-member-init)
     enum class Stage : uint8_t { queued, offered, streaming, aborting };
 
     // Its kind is `reply` for a reply.
@@ -82,7 +82,7 @@ struct Operation : Hook<> { // NOLINT(*-member-init)
     bool undone = false;
     uint64_t flags;
     void* context;
-    Outbox* outbox;
+    TxContext* tx;
     Use<Counter> counter;
     uint64_t tag;
     uint64_t data;
@@ -92,15 +92,15 @@ struct Operation : Hook<> { // NOLINT(*-member-init)
     uint64_t to_send;
     // An offer's id; then the position at which it has departed. For a reply that aborts, the error.
     uint64_t mark;
-    // For a message that has been sent whole: Session::messages_sent() then.
+    // For a message that has been sent whole: Channel::messages_sent() then.
     uint64_t sequence;
     Buffers local;
-    wire::Terms remote;
+    wire::RmaIov remote;
     // An atomic's operands and compare values.
     Bytes operands;
     // Holds whatever had to be copied.
     OwnedBytes copy;
-    std::unique_ptr<Exposure> exposure;
+    std::unique_ptr<SendRegistration> registration;
 };
 
 } // namespace weft

@@ -46,7 +46,7 @@ void Peers::unroute(Peer& peer) noexcept {
 void Peers::sweep() noexcept {
     while (!idle_.empty()) {
         Peer& peer = idle_.pop_front();
-        if (peer.sessions.empty() && peer.requests.empty() && peer.held_messages == 0 && peer.dial_error == 0 &&
+        if (peer.channels.empty() && peer.requests.empty() && peer.held_messages == 0 && peer.dial_error == 0 &&
             !peer.unconfirmed && !List<Peer, RedialTag>::holds(peer) && !List<Peer, RemovedTag>::holds(peer)) {
             unroute(peer);
             by_name_.erase(by_name_.find(peer.name));

@@ -1,7 +1,7 @@
 // The peers that an endpoint is in touch with, by name and by fi_addr_t.
 #pragma once
 
-#include "prov/util/engine/session.hpp"
+#include "prov/util/engine/channel.hpp"
 
 namespace weft {
 

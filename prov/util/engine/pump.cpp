@@ -1,4 +1,4 @@
-// Turns a session's queues into frames. Control frames go first; requests and replies take turns.
+// Turns a channel's queues into frames. Control frames go first; requests and replies take turns.
 #include "prov/util/engine/engine.hpp"
 
 namespace weft {
@@ -28,11 +28,11 @@ bool send_frame(Link& link, const Fixed& fixed) noexcept {
     return send_frame(link, fixed, 0, [](std::byte*) {});
 }
 
-wire::Message message_of(const Session& session, const Operation& operation) noexcept {
-    return {wire::with_acknowledgement(operation.header, session.acks_sent), operation.tag, operation.data};
+wire::Message message_of(const Channel& channel, const Operation& operation) noexcept {
+    return {wire::with_acknowledgement(operation.header, channel.acks_sent), operation.tag, operation.data};
 }
 
-// The frame that starts an RMA operation or an atomic: its fixed part, its terms, then `payload`.
+// The frame that starts an RMA operation or an atomic: its fixed part, its segments, then `payload`.
 bool send_access(Link& link, const Operation& operation, const Buffers& payload) noexcept {
     const size_t more = operation.remote.wire_size() + payload.size();
     const auto fill = [&](std::byte* out) { payload.gather(operation.remote.write(out)); };
@@ -44,95 +44,95 @@ bool send_access(Link& link, const Operation& operation, const Buffers& payload)
 // The device tells the target nothing, and can't send again from a buffer that the program has got back.
 bool suits_device(const Operation& operation) noexcept {
     const wire::Header& header = operation.header;
-    return (header.kind == wire::Kind::write || header.kind == wire::Kind::read) && header.term_count == 1 &&
+    return (header.kind == wire::Kind::write || header.kind == wire::Kind::read) && header.iov_count == 1 &&
            header.context == 0 && operation.size != 0 && !operation.undone &&
            (operation.flags & (FI_INJECT | FI_REMOTE_CQ_DATA | FI_COMMIT_COMPLETE)) == 0;
 }
 
-bool awaits_target(const Session& session) noexcept {
-    return session.reads_outstanding != 0 || session.last_write - session.acks_seen - 1 < session.unacknowledged_count;
+bool awaits_target(const Channel& channel) noexcept {
+    return channel.reads_outstanding != 0 || channel.last_write - channel.acks_seen - 1 < channel.unacknowledged_count;
 }
 
-void push(Session& session, Urgency urgency) noexcept {
-    if (!session.departing.empty())
-        session.link->watch_departure();
-    session.link->push(urgency);
+void push(Channel& channel, Urgency urgency) noexcept {
+    if (!channel.departing.empty())
+        channel.link->watch_departure();
+    channel.link->push(urgency);
 }
 
 } // namespace
 
-Transmitter::Backlog Transmitter::pump(Session& session, Urgency urgency, bool& worked) noexcept {
-    Link& link = *session.link;
-    bool wrote = std::exchange(session.needs_push, false);
-    bool full = send_controls(session, wrote) == Step::link_full;
+Transmitter::Backlog Transmitter::pump(Channel& channel, Urgency urgency, bool& worked) noexcept {
+    Link& link = *channel.link;
+    bool wrote = std::exchange(channel.needs_push, false);
+    bool full = send_controls(channel, wrote) == Step::link_full;
     size_t budget = pump_budget;
     while (!full && budget != 0) {
-        const bool replies_first = session.replies_first = !session.replies_first;
-        Step step = replies_first ? advance_reply(session, budget) : advance_request(session, budget);
+        const bool replies_first = channel.replies_first = !channel.replies_first;
+        Step step = replies_first ? advance_reply(channel, budget) : advance_request(channel, budget);
         if (step == Step::idle)
-            step = replies_first ? advance_request(session, budget) : advance_reply(session, budget);
+            step = replies_first ? advance_request(channel, budget) : advance_reply(channel, budget);
         if (step == Step::idle)
             break;
         full = step == Step::link_full;
         wrote |= !full;
     }
     // A request that lacks credit has queued a report of that.
-    full = full || send_controls(session, wrote) == Step::link_full;
+    full = full || send_controls(channel, wrote) == Step::link_full;
 
     // An acknowledgement must not overtake a rejection.
-    const bool acknowledging = session.acks_sent != session.acks_owed && session.rejects_queued == 0;
+    const bool acknowledging = channel.acks_sent != channel.acks_owed && channel.rejects_queued == 0;
     if (acknowledging)
-        link.acknowledge(session.acks_sent = session.acks_owed);
+        link.acknowledge(channel.acks_sent = channel.acks_owed);
     if (wrote || acknowledging)
-        push(session, wrote ? urgency : Urgency::acknowledgement);
+        push(channel, wrote ? urgency : Urgency::acknowledgement);
 
-    const bool departed = complete_departed(session);
+    const bool departed = complete_departed(channel);
     worked |= wrote || acknowledging || departed;
     // A fence may have been waiting for the departure.
-    if (budget == 0 || (departed && !full && !session.peer->requests.empty()))
+    if (budget == 0 || (departed && !full && !channel.peer->requests.empty()))
         return Backlog::ready;
-    return full || !session.departing.empty() ? Backlog::blocked : Backlog::none;
+    return full || !channel.departing.empty() ? Backlog::blocked : Backlog::none;
 }
 
-bool Transmitter::send_alone(Session& session, Operation& operation) noexcept {
-    if (session.error != 0 || !session.controls.empty() || session.peer->request_count != 1 ||
-        operation.size > session.link->traits.inline_limit)
+bool Transmitter::send_alone(Channel& channel, Operation& operation) noexcept {
+    if (channel.error != 0 || !channel.controls.empty() || channel.peer->request_count != 1 ||
+        operation.size > channel.link->traits.inline_limit)
         return false;
     const Urgency urgency = urgency_of(operation.flags);
     size_t budget = pump_budget;
-    if (advance_request(session, budget) != Step::sent)
+    if (advance_request(channel, budget) != Step::sent)
         return false;
-    push(session, urgency);
+    push(channel, urgency);
     // The link may have chosen to take the payload as bulk data.
-    return session.peer->requests.empty();
+    return channel.peer->requests.empty();
 }
 
-Transmitter::Step Transmitter::send_controls(Session& session, bool& wrote) noexcept {
-    for (; !session.controls.empty(); session.controls.pop()) {
-        const wire::Control& control = session.controls.front();
-        if (!send_frame(*session.link, control))
+Transmitter::Step Transmitter::send_controls(Channel& channel, bool& wrote) noexcept {
+    for (; !channel.controls.empty(); channel.controls.pop()) {
+        const wire::Control& control = channel.controls.front();
+        if (!send_frame(*channel.link, control))
             return Step::link_full;
         if (control.header.kind == wire::Kind::reject || control.header.kind == wire::Kind::keep)
-            --session.rejects_queued;
+            --channel.rejects_queued;
         wrote = true;
     }
     return Step::idle;
 }
 
-Transmitter::Step Transmitter::advance_request(Session& session, size_t& budget) noexcept {
-    Peer& peer = *session.peer;
-    if (peer.primary != &session || peer.requests.empty())
+Transmitter::Step Transmitter::advance_request(Channel& channel, size_t& budget) noexcept {
+    Peer& peer = *channel.peer;
+    if (peer.primary != &channel || peer.requests.empty())
         return Step::idle;
     Operation& operation = peer.requests.front();
     if (operation.stage == Operation::Stage::streaming) {
-        const Step step = stream(session, operation, wire::Stream::request, budget);
+        const Step step = stream(channel, operation, wire::Stream::request, budget);
         if (operation.sent == operation.to_send)
-            finish_request(session, operation);
+            finish_request(channel, operation);
         return step;
     }
     spend(budget, frame_cost + std::min<size_t>(operation.size, limits::inject_size));
     try {
-        return start(session, operation);
+        return start(channel, operation);
     } catch (const std::bad_alloc&) {
         const Failure failure{log_exception(engine_.provider(), FI_LOG_EP_DATA), "out of memory"};
         dequeue(peer, operation);
@@ -141,52 +141,52 @@ Transmitter::Step Transmitter::advance_request(Session& session, size_t& budget)
     }
 }
 
-Transmitter::Step Transmitter::start(Session& session, Operation& operation) {
-    if (((operation.flags & FI_FENCE) != 0 && !session.is_quiet()) ||
-        session.unacknowledged_count >= wire::max_unacknowledged)
+Transmitter::Step Transmitter::start(Channel& channel, Operation& operation) {
+    if (((operation.flags & FI_FENCE) != 0 && !channel.is_quiet()) ||
+        channel.unacknowledged_count >= wire::max_unacknowledged)
         return Step::idle;
     if (const std::optional<Step> step =
-            session.link->traits.device_rma ? start_on_device(session, operation) : std::nullopt)
+            channel.link->traits.device_rma ? start_on_device(channel, operation) : std::nullopt)
         return *step;
     if (operation.header.kind == wire::Kind::message)
-        return start_message(session, operation);
+        return start_message(channel, operation);
     const bool has_data = (operation.header.flags & wire::has_data) != 0;
-    if (has_data && !session.credit.covers(wire::cq_data_cost, true))
-        return wait_for_credit(session);
+    if (has_data && !channel.credit.covers(wire::cq_data_cost, true))
+        return wait_for_credit(channel);
     const bool answered = (operation.flags & FI_READ) != 0;
-    const Step step = answered ? start_question(session, operation) : start_write(session, operation);
+    const Step step = answered ? start_read(channel, operation) : start_write(channel, operation);
     if (has_data && step == Step::sent)
-        session.spend_uncounted(wire::cq_data_cost);
+        channel.spend_uncounted(wire::cq_data_cost);
     return step;
 }
 
 // The receiver can't tell a sender that has stalled from one that has finished, so it is told, once per grant.
-Transmitter::Step Transmitter::wait_for_credit(Session& session) noexcept {
-    if (!std::exchange(session.stall_reported, true))
-        engine_.control(session, wire::Kind::stall, session.credit.bytes, session.credit.messages);
+Transmitter::Step Transmitter::wait_for_credit(Channel& channel) noexcept {
+    if (!std::exchange(channel.stall_reported, true))
+        engine_.control(channel, wire::Kind::stall, channel.credit.bytes, channel.credit.messages);
     return Step::idle;
 }
 
-std::optional<Transmitter::Step> Transmitter::start_on_device(Session& session, Operation& operation) noexcept {
+std::optional<Transmitter::Step> Transmitter::start_on_device(Channel& channel, Operation& operation) noexcept {
     const bool read = operation.header.kind == wire::Kind::read;
     Link::Start start = Link::Start::refused;
-    if (suits_device(operation) && session.link->may_access(operation.remote.all().front(), read)) {
-        if (awaits_target(session))
+    if (suits_device(operation) && channel.link->may_access(operation.remote.all().front(), read)) {
+        if (awaits_target(channel))
             return Step::idle;
-        start = session.link->access(operation.remote.all().front(), operation.local, read);
+        start = channel.link->access(operation.remote.all().front(), operation.local, read);
     }
     if (start == Link::Start::refused)
-        return session.on_device.empty() ? std::nullopt : std::optional(Step::idle);
+        return channel.on_device.empty() ? std::nullopt : std::optional(Step::idle);
     if (start == Link::Start::busy)
         return Step::link_full;
-    dequeue(*session.peer, operation);
-    session.on_device.push_back(operation);
+    dequeue(*channel.peer, operation);
+    channel.on_device.push_back(operation);
     return Step::sent;
 }
 
-Transmitter::Step Transmitter::continue_request(Session& session, Operation& operation, bool whole) noexcept {
+Transmitter::Step Transmitter::continue_request(Channel& channel, Operation& operation, bool whole) noexcept {
     if (whole) {
-        finish_request(session, operation);
+        finish_request(channel, operation);
     } else {
         operation.stage = Operation::Stage::streaming;
         operation.sent = 0;
@@ -195,72 +195,72 @@ Transmitter::Step Transmitter::continue_request(Session& session, Operation& ope
     return Step::sent;
 }
 
-void Transmitter::finish_request(Session& session, Operation& operation) noexcept {
+void Transmitter::finish_request(Channel& channel, Operation& operation) noexcept {
     if (operation.header.kind != wire::Kind::message)
-        session.last_write = session.acks_seen + static_cast<uint32_t>(session.unacknowledged_count) + 1;
+        channel.last_write = channel.acks_seen + static_cast<uint32_t>(channel.unacknowledged_count) + 1;
     else if (operation.stage == Operation::Stage::streaming)
-        ++session.sent_offset;
-    dequeue(*session.peer, operation);
-    retire(session, operation);
+        ++channel.sent_offset;
+    dequeue(*channel.peer, operation);
+    retire(channel, operation);
 }
 
-Transmitter::Step Transmitter::start_message(Session& session, Operation& operation) {
-    Link& link = *session.link;
-    if (session.credit.messages == 0)
-        return wait_for_credit(session);
+Transmitter::Step Transmitter::start_message(Channel& channel, Operation& operation) {
+    Link& link = *channel.link;
+    if (channel.credit.messages == 0)
+        return wait_for_credit(channel);
     if (wants_ack(operation.flags, link.traits))
         operation.header.flags |= wire::wants_ack;
     const bool inject = (operation.flags & FI_INJECT) != 0;
     const bool until_matched = (operation.flags & FI_MATCH_COMPLETE) != 0;
-    if (until_matched || operation.size > link.traits.eager_limit || !session.credit.covers(operation.size, inject)) {
+    if (until_matched || operation.size > link.traits.eager_limit || !channel.credit.covers(operation.size, inject)) {
         // An inject can be offered only once it has its own copy of the payload.
-        return inject && !operation.copy ? wait_for_credit(session)
-                                         : start_offer(session, operation, until_matched ? wire::until_matched : 0);
+        return inject && !operation.copy ? wait_for_credit(channel)
+                                         : start_offer(channel, operation, until_matched ? wire::until_matched : 0);
     }
 
     const bool whole = link.sends_whole(operation.size);
     if (!whole && link.prefers_offer(operation.size))
-        return start_offer(session, operation, wire::by_choice);
-    wire::Message message = message_of(session, operation);
+        return start_offer(channel, operation, wire::by_choice);
+    wire::Message message = message_of(channel, operation);
     message.header.kind = whole ? wire::Kind::message : wire::Kind::long_message;
     if (whole ? !send_frame(link, message, operation.size, [&](std::byte* out) { operation.local.gather(out); })
               : !send_frame(link, wire::LongMessage{message, operation.size}))
         return Step::link_full;
     if (whole)
-        session.credit.spend(operation.size);
+        channel.credit.spend(operation.size);
     else
-        session.spend_uncounted(operation.size);
-    return continue_request(session, operation, whole);
+        channel.spend_uncounted(operation.size);
+    return continue_request(channel, operation, whole);
 }
 
-Transmitter::Step Transmitter::start_offer(Session& session, Operation& operation, uint8_t flags) {
-    Link& link = *session.link;
-    if (operation.size > link.traits.inline_limit && !operation.exposure)
-        operation.exposure = link.expose(operation.local);
-    const wire::Terms terms = operation.exposure ? operation.exposure->terms : wire::Terms();
-    wire::Offer offer{message_of(session, operation), operation.size, session.next_offer_id};
+Transmitter::Step Transmitter::start_offer(Channel& channel, Operation& operation, uint8_t flags) {
+    Link& link = *channel.link;
+    if (operation.size > link.traits.inline_limit && !operation.registration)
+        operation.registration = link.register_send(operation.local);
+    const wire::RmaIov iov = operation.registration ? operation.registration->iov : wire::RmaIov();
+    wire::Offer offer{message_of(channel, operation), operation.size, channel.next_offer_id};
     offer.message.header.kind = wire::Kind::offer;
-    offer.message.header.term_count = terms.count();
+    offer.message.header.iov_count = iov.count();
     offer.message.header.flags |= flags;
 
-    const auto entry = session.offers.emplace(offer.id, &operation).first;
-    if (!send_frame(link, offer, terms.wire_size(), [&](std::byte* out) { terms.write(out); })) {
-        session.offers.erase(entry);
+    const auto entry = channel.offers.emplace(offer.id, &operation).first;
+    if (!send_frame(link, offer, iov.wire_size(), [&](std::byte* out) { iov.write(out); })) {
+        channel.offers.erase(entry);
         // The request may yet move to another link.
-        operation.exposure.reset();
+        operation.registration.reset();
         return Step::link_full;
     }
-    session.spend_uncounted(0);
+    channel.spend_uncounted(0);
     operation.stage = Operation::Stage::offered;
-    operation.mark = session.next_offer_id++;
-    dequeue(*session.peer, operation);
-    session.offered.push_back(operation);
+    operation.mark = channel.next_offer_id++;
+    dequeue(*channel.peer, operation);
+    channel.offered.push_back(operation);
     return Step::sent;
 }
 
 // An RMA write, or an atomic that fetches nothing.
-Transmitter::Step Transmitter::start_write(Session& session, Operation& operation) noexcept {
-    Link& link = *session.link;
+Transmitter::Step Transmitter::start_write(Channel& channel, Operation& operation) noexcept {
+    Link& link = *channel.link;
     operation.header.flags |= wire::wants_ack;
     const bool atomic = operation.header.kind == wire::Kind::atomic;
     const bool whole = atomic || link.sends_whole(operation.size);
@@ -268,61 +268,61 @@ Transmitter::Step Transmitter::start_write(Session& session, Operation& operatio
         atomic ? Buffers(operation.operands.data(), operation.operands.size()) : (whole ? operation.local : Buffers());
     if (!send_access(link, operation, payload))
         return Step::link_full;
-    return continue_request(session, operation, whole);
+    return continue_request(channel, operation, whole);
 }
 
 // An RMA read, or an atomic that fetches. Its Inbound holds it until the answer has come.
-Transmitter::Step Transmitter::start_question(Session& session, Operation& operation) {
-    if (session.reads_outstanding == wire::max_reads)
+Transmitter::Step Transmitter::start_read(Channel& channel, Operation& operation) {
+    if (channel.reads_outstanding == wire::max_reads)
         return Step::idle;
-    Link& link = *session.link;
-    auto answer = engine_.receiver().expect(session, operation);
+    Link& link = *channel.link;
+    auto answer = engine_.receiver().expect(channel, operation);
     if (!send_access(link, operation, {operation.operands.data(), operation.operands.size()}))
         return Step::link_full;
-    dequeue(*session.peer, operation);
-    ++session.reads_outstanding;
-    session.awaiting.push_back(*answer.release());
+    dequeue(*channel.peer, operation);
+    ++channel.reads_outstanding;
+    channel.awaiting.push_back(*answer.release());
     return Step::sent;
 }
 
-Transmitter::Step Transmitter::advance_reply(Session& session, size_t& budget) noexcept {
-    if (session.replies.empty())
+Transmitter::Step Transmitter::advance_reply(Channel& channel, size_t& budget) noexcept {
+    if (channel.replies.empty())
         return Step::idle;
-    Operation& operation = session.replies.front();
+    Operation& operation = channel.replies.front();
     const bool offer = operation.header.kind != wire::Kind::reply;
     spend(budget, frame_cost);
     if (operation.stage == Operation::Stage::streaming) {
-        const Step step = stream(session, operation, wire::Stream::reply, budget);
+        const Step step = stream(channel, operation, wire::Stream::reply, budget);
         if (operation.sent == operation.to_send)
-            end_reply(session, operation);
+            end_reply(channel, operation);
         return step;
     }
     const auto fill = [&](std::byte* out) { copy_bytes(out, operation.copy.get(), operation.size); };
     if (operation.stage == Operation::Stage::queued
-            ? !send_frame(*session.link, operation.header, operation.size, fill)
-            : !send_frame(*session.link, wire::Control{{wire::Kind::abort}, offer ? 0 : operation.mark, 0}))
+            ? !send_frame(*channel.link, operation.header, operation.size, fill)
+            : !send_frame(*channel.link, wire::Control{{wire::Kind::abort}, offer ? 0 : operation.mark, 0}))
         return Step::link_full;
-    end_reply(session, operation);
+    end_reply(channel, operation);
     return Step::sent;
 }
 
-void Transmitter::end_reply(Session& session, Operation& operation) noexcept {
+void Transmitter::end_reply(Channel& channel, Operation& operation) noexcept {
     List<Operation>::remove(operation);
     const bool streamed = operation.stage == Operation::Stage::streaming;
     if (operation.header.kind == wire::Kind::reply) {
-        --session.reads_owed;
+        --channel.reads_owed;
         if (streamed)
             engine_.target().on_read_served(operation.header, operation.remote, operation.size);
         return operations_.free(operation);
     }
-    session.offers.erase(operation.mark);
+    channel.offers.erase(operation.mark);
     if (!streamed)
         return complete(operation);
-    ++session.sent_offset;
-    retire(session, operation);
+    ++channel.sent_offset;
+    retire(channel, operation);
 }
 
-Transmitter::Step Transmitter::stream(Session& session, Operation& operation, wire::Stream stream,
+Transmitter::Step Transmitter::stream(Channel& channel, Operation& operation, wire::Stream stream,
                                       size_t& budget) noexcept {
     Bytes bytes;
     if (operation.header.kind != wire::Kind::reply) {
@@ -334,7 +334,7 @@ Transmitter::Step Transmitter::stream(Session& session, Operation& operation, wi
         return Step::sent;
     }
     bytes = bytes.first(std::min<size_t>(bytes.size(), operation.to_send - operation.sent));
-    const size_t sent = session.link->send_bulk(stream, bytes, operation.to_send);
+    const size_t sent = channel.link->send_bulk(stream, bytes, operation.to_send);
     operation.sent += sent;
     spend(budget, sent);
     return sent != 0 ? Step::sent : Step::link_full;

@@ -3,82 +3,82 @@
 
 namespace weft {
 
-Inbox& Receiver::other_inbox(size_t index) {
+RxContext& Receiver::other_rx(size_t index) {
     std::unique_ptr<Context>& context = others_[index - 1];
     if (!context)
         context = std::make_unique<Context>(*this);
-    return context->inbox;
+    return context->rx;
 }
 
-inline Envelope Receiver::open(Session& session, const wire::Message& message, uint64_t size) {
-    session.peer->in_table();
-    return {session.peer, &inbox(message.header.context),        message.tag, message.data,
+inline Envelope Receiver::open(Channel& channel, const wire::Message& message, uint64_t size) {
+    channel.peer->in_table();
+    return {channel.peer, &rx(message.header.context),        message.tag, message.data,
             size,         completion_flags(message.header.flags)};
 }
 
 // For a message whose payload is yet to come.
-void Receiver::charge_uncounted(Session& session, size_t payload) noexcept {
-    flow_.charge(session, payload);
-    --session.received_offset;
+void Receiver::charge_uncounted(Channel& channel, size_t payload) noexcept {
+    flow_.charge(channel, payload);
+    --channel.received_offset;
 }
 
-void Receiver::on_message(Session& session, const wire::Message& message, Bytes payload) {
-    if (!flow_.admits(session, payload.size()))
+void Receiver::on_message(Channel& channel, const wire::Message& message, Bytes payload) {
+    if (!flow_.admits(channel, payload.size()))
         return;
-    const Envelope envelope = open(session, message, payload.size());
-    Mailbox& mailbox = *envelope.inbox->mailbox;
-    if (Receive* posted = mailbox.queues(envelope.flags).posted.find(envelope.tag, envelope.peer->entry.address)) {
-        Receive& receive = mailbox.take(*posted, payload.size());
+    const Envelope envelope = open(channel, message, payload.size());
+    MatchQueues& match_queues = *envelope.rx->match_queues;
+    if (Receive* posted = match_queues.queues(envelope.flags).posted.find(envelope.tag, envelope.peer->entry.address)) {
+        Receive& receive = match_queues.take(*posted, payload.size());
         receive.buffers.scatter(0, payload);
-        mailbox.finish(receive, envelope);
+        match_queues.finish(receive, envelope);
     } else {
-        copy_bytes(keep(session, envelope, payload.size()).payload(), payload.data(), payload.size());
+        copy_bytes(keep(channel, envelope, payload.size()).payload(), payload.data(), payload.size());
     }
-    flow_.charge(session, payload.size());
+    flow_.charge(channel, payload.size());
     if ((message.header.flags & wire::wants_ack) != 0)
-        engine_.owe_ack(session);
+        engine_.owe_ack(channel);
 }
 
-void Receiver::on_long_message(Session& session, const wire::LongMessage& message) {
+void Receiver::on_long_message(Channel& channel, const wire::LongMessage& message) {
     if (message.size == 0)
-        return engine_.violation(session, "it sent a long message of no length");
-    if (!flow_.admits(session, message.size))
+        return engine_.violation(channel, "it sent a long message of no length");
+    if (!flow_.admits(channel, message.size))
         return;
-    const Envelope envelope = open(session, message.message, message.size);
+    const Envelope envelope = open(channel, message.message, message.size);
     auto inbound = inbounds_.make_owned();
-    Mailbox& mailbox = *envelope.inbox->mailbox;
-    if (Receive* posted = mailbox.queues(envelope.flags).posted.find(envelope.tag, envelope.peer->entry.address)) {
-        inbound->receive = &mailbox.take(*posted, message.size);
+    MatchQueues& match_queues = *envelope.rx->match_queues;
+    if (Receive* posted = match_queues.queues(envelope.flags).posted.find(envelope.tag, envelope.peer->entry.address)) {
+        inbound->receive = &match_queues.take(*posted, message.size);
         inbound->receive->envelope = envelope;
     } else {
-        inbound->arrival = &keep(session, envelope, message.size);
-        inbound->arrival->inbound = inbound.get();
+        inbound->unexpected = &keep(channel, envelope, message.size);
+        inbound->unexpected->inbound = inbound.get();
     }
-    inbound->session = &session;
+    inbound->channel = &channel;
     inbound->size = message.size;
     inbound->wants_ack = (message.message.header.flags & wire::wants_ack) != 0;
-    session.body.push_back(*inbound.release());
-    charge_uncounted(session, message.size);
+    channel.body.push_back(*inbound.release());
+    charge_uncounted(channel, message.size);
 }
 
-void Receiver::on_offer(Session& session, const wire::Offer& offer, Bytes terms) {
-    if (!flow_.admits(session, 0))
+void Receiver::on_offer(Channel& channel, const wire::Offer& offer, Bytes iov) {
+    if (!flow_.admits(channel, 0))
         return;
     const wire::Header& header = offer.message.header;
     // It is for a group of an earlier endpoint of this name, and would never be matched.
     if (header.context == wire::collective_context && offer.message.data != 0 &&
         offer.message.data != engine_.connector().incarnation()) {
-        charge_uncounted(session, 0);
-        return engine_.control(session, wire::Kind::taken, offer.id);
+        charge_uncounted(channel, 0);
+        return engine_.control(channel, wire::Kind::taken, offer.id);
     }
     auto owned = inbounds_.make_owned();
     Inbound& inbound = *owned;
-    if (header.term_count != 0)
-        inbound.exposed = std::make_unique<wire::Terms>();
+    if (header.iov_count != 0)
+        inbound.source = std::make_unique<wire::RmaIov>();
     if (offer.size > limits::max_msg_size ||
-        (inbound.exposed && (!inbound.exposed->read(terms, header.term_count) || !inbound.exposed->hold(offer.size))))
-        return engine_.violation(session, "it made a malformed offer");
-    inbound.session = &session;
+        (inbound.source && (!inbound.source->read(iov, header.iov_count) || !inbound.source->hold(offer.size))))
+        return engine_.violation(channel, "it made a malformed offer");
+    inbound.channel = &channel;
     inbound.size = offer.size;
     inbound.offer_id = offer.id;
     inbound.wants_ack = (header.flags & wire::wants_ack) != 0;
@@ -86,15 +86,15 @@ void Receiver::on_offer(Session& session, const wire::Offer& offer, Bytes terms)
 
     const bool until_matched = (header.flags & wire::until_matched) != 0;
     const bool by_choice = (header.flags & wire::by_choice) != 0;
-    const Envelope envelope = open(session, offer.message, offer.size);
-    Mailbox& mailbox = *envelope.inbox->mailbox;
-    if (Receive* posted = mailbox.queues(envelope.flags).posted.find(envelope.tag, envelope.peer->entry.address)) {
-        inbound.receive = &mailbox.take(*posted, offer.size);
+    const Envelope envelope = open(channel, offer.message, offer.size);
+    MatchQueues& match_queues = *envelope.rx->match_queues;
+    if (Receive* posted = match_queues.queues(envelope.flags).posted.find(envelope.tag, envelope.peer->entry.address)) {
+        inbound.receive = &match_queues.take(*posted, offer.size);
         inbound.receive->envelope = envelope;
         request_payload(*owned.release());
     } else {
-        inbound.arrival = &keep(session, envelope, 0);
-        inbound.arrival->inbound = &inbound;
+        inbound.unexpected = &keep(channel, envelope, 0);
+        inbound.unexpected->inbound = &inbound;
         inbound.offered_at = coarse_now();
         inbound.awaits_room = !until_matched;
         offered_bytes_ += until_matched ? 0 : offer.size;
@@ -105,31 +105,31 @@ void Receiver::on_offer(Session& session, const wire::Offer& offer, Bytes terms)
         if (by_choice)
             pull_early(inbound);
     }
-    charge_uncounted(session, 0);
-    if (!until_matched && !by_choice && offer.size <= session.link->traits.eager_limit)
-        flow_.widen_loan(session, offer.size);
+    charge_uncounted(channel, 0);
+    if (!until_matched && !by_choice && offer.size <= channel.link->traits.eager_limit)
+        flow_.widen_loan(channel, offer.size);
 }
 
-Arrival& Receiver::keep(Session& session, const Envelope& envelope, size_t room) {
+UnexpectedMessage& Receiver::keep(Channel& channel, const Envelope& envelope, size_t room) {
     const bool small = room <= small_payload && (room != 0 || envelope.size == 0);
-    auto* arrival = new (small ? small_arrivals_.take() : ::operator new(sizeof(Arrival) + room)) Arrival;
-    arrival->envelope = envelope;
-    arrival->capacity = static_cast<uint32_t>(small ? small_payload : room);
-    flow_.hold(session, room);
-    envelope.inbox->mailbox->queues(envelope.flags).unexpected.push(*arrival);
-    return *arrival;
+    auto* unexpected = new (small ? small_messages_.take() : ::operator new(sizeof(UnexpectedMessage) + room)) UnexpectedMessage;
+    unexpected->envelope = envelope;
+    unexpected->capacity = static_cast<uint32_t>(small ? small_payload : room);
+    flow_.hold(channel, room);
+    envelope.rx->match_queues->queues(envelope.flags).unexpected.push(*unexpected);
+    return *unexpected;
 }
 
-void Receiver::release(Arrival& arrival) noexcept {
-    if (arrival.pulled)
-        flow_.release_pulled(arrival.envelope.size);
-    flow_.release(*arrival.envelope.peer, 1, credit_cost(arrival.capacity));
-    const bool small = arrival.capacity == small_payload;
-    arrival.~Arrival();
+void Receiver::release(UnexpectedMessage& unexpected) noexcept {
+    if (unexpected.pulled)
+        flow_.release_pulled(unexpected.envelope.size);
+    flow_.release(*unexpected.envelope.peer, 1, credit_cost(unexpected.capacity));
+    const bool small = unexpected.capacity == small_payload;
+    unexpected.~UnexpectedMessage();
     if (small)
-        small_arrivals_.give(&arrival);
+        small_messages_.give(&unexpected);
     else
-        ::operator delete(&arrival);
+        ::operator delete(&unexpected);
 }
 
 void Receiver::unlist(Inbound& inbound) noexcept {
@@ -138,46 +138,46 @@ void Receiver::unlist(Inbound& inbound) noexcept {
     List<Inbound>::remove(inbound);
 }
 
-void Receiver::deliver(Arrival& arrival, Receive& receive) noexcept {
-    const Envelope& envelope = arrival.envelope;
+void Receiver::deliver(UnexpectedMessage& unexpected, Receive& receive) noexcept {
+    const Envelope& envelope = unexpected.envelope;
     envelope.peer->in_table();
-    Inbound* inbound = arrival.inbound;
-    if (arrival.lost) {
+    Inbound* inbound = unexpected.inbound;
+    if (unexpected.lost) {
         const Failure failure{FI_ECONNRESET, "the sender was lost before its message had arrived"};
-        envelope.inbox->mailbox->end(receive, envelope, &failure);
+        envelope.rx->match_queues->end(receive, envelope, &failure);
     } else if (!inbound) {
-        receive.buffers.scatter(0, {arrival.payload(), envelope.size});
-        envelope.inbox->mailbox->finish(receive, envelope);
+        receive.buffers.scatter(0, {unexpected.payload(), envelope.size});
+        envelope.rx->match_queues->finish(receive, envelope);
     } else {
-        receive.buffers.scatter(0, {arrival.payload(), inbound->done});
+        receive.buffers.scatter(0, {unexpected.payload(), inbound->done});
         receive.envelope = envelope;
         inbound->receive = &receive;
-        inbound->arrival = nullptr;
+        inbound->unexpected = nullptr;
     }
-    release(arrival);
+    release(unexpected);
     if (inbound && inbound->only_offered) {
-        Session& session = *inbound->session;
+        Channel& channel = *inbound->channel;
         unlist(*inbound);
         request_payload(*inbound);
-        engine_.answer_now(session);
-    } else if (inbound && inbound->exposed) {
+        engine_.answer_now(channel);
+    } else if (inbound && inbound->source) {
         // It was pulled early, and can be stolen from now on.
-        engine_.mark_busy(*inbound->session);
+        engine_.mark_busy(*inbound->channel);
     }
 }
 
-void Receiver::discard(Arrival& arrival) noexcept {
-    Inbound* inbound = arrival.inbound;
-    release(arrival);
+void Receiver::discard(UnexpectedMessage& unexpected) noexcept {
+    Inbound* inbound = unexpected.inbound;
+    release(unexpected);
     if (!inbound)
         return;
-    inbound->arrival = nullptr;
+    inbound->unexpected = nullptr;
     if (inbound->only_offered) {
-        Session& session = *inbound->session;
-        engine_.control(session, wire::Kind::taken, inbound->offer_id);
+        Channel& channel = *inbound->channel;
+        engine_.control(channel, wire::Kind::taken, inbound->offer_id);
         unlist(*inbound);
         inbounds_.free(*inbound);
-        engine_.answer_now(session);
+        engine_.answer_now(channel);
     }
 }
 
@@ -205,8 +205,8 @@ void Receiver::on_budget_grown() noexcept {
 bool Receiver::pull_early(Inbound& inbound) noexcept {
     if (!flow_.has_room_to_pull(inbound.size))
         return false;
-    inbound.arrival->pulled.reset(new (std::nothrow) std::byte[inbound.size]);
-    if (!inbound.arrival->pulled)
+    inbound.unexpected->pulled.reset(new (std::nothrow) std::byte[inbound.size]);
+    if (!inbound.unexpected->pulled)
         return false;
     flow_.hold_pulled(inbound.size);
     unlist(inbound);
@@ -214,12 +214,12 @@ bool Receiver::pull_early(Inbound& inbound) noexcept {
     return true;
 }
 
-void Receiver::abandon(Session& session, const Failure& failure) noexcept {
-    for (List<Inbound>* list : {&session.body, &session.awaiting, &session.fetching, &offers_, &large_offers_, &offers_to_leave_})
+void Receiver::abandon(Channel& channel, const Failure& failure) noexcept {
+    for (List<Inbound>* list : {&channel.body, &channel.awaiting, &channel.fetching, &offers_, &large_offers_, &offers_to_leave_})
         for (Inbound& inbound : *list)
-            if (inbound.session == &session)
+            if (inbound.channel == &channel)
                 fail(inbound, failure);
-    flow_.forget(session);
+    flow_.forget(channel);
 }
 
 } // namespace weft

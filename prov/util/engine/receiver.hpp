@@ -13,58 +13,58 @@ public:
     Receiver(Engine& engine, FlowControl& flow) noexcept : engine_(engine), flow_(flow), first_(*this) {}
 
     // Made on first use, since a message may come before its context is opened.
-    Inbox& inbox(size_t index) { return index == 0 ? first_.inbox : other_inbox(index); }
+    RxContext& rx(size_t index) { return index == 0 ? first_.rx : other_rx(index); }
 
     // Null if it has not been made.
-    const Inbox* find_inbox(size_t index) const noexcept {
-        return index == 0 ? &first_.inbox : others_[index - 1] ? &others_[index - 1]->inbox : nullptr;
+    const RxContext* find_rx(size_t index) const noexcept {
+        return index == 0 ? &first_.rx : others_[index - 1] ? &others_[index - 1]->rx : nullptr;
     }
 
     template <class Visit>
-    void for_each_inbox(Visit visit) {
-        visit(first_.inbox);
+    void for_each_rx(Visit visit) {
+        visit(first_.rx);
         for (const auto& context : others_)
             if (context)
-                visit(context->inbox);
+                visit(context->rx);
     }
 
     // A message to the first context that finds a plain receive, with credit to spare. Returns false, having done
     // nothing, otherwise.
-    [[gnu::always_inline]] bool try_match(Session& session, uint8_t flags, uint64_t tag, uint64_t data,
+    [[gnu::always_inline]] bool try_match(Channel& channel, uint8_t flags, uint64_t tag, uint64_t data,
                                           Bytes payload) noexcept {
         const size_t cost = credit_cost(payload.size());
-        Peer& peer = *session.peer;
-        if (!session.message_loan.spares(1) || (cost != 0 && !session.byte_loan.spares(cost)) || !peer.is_current())
+        Peer& peer = *channel.peer;
+        if (!channel.message_loan.spares(1) || (cost != 0 && !channel.byte_loan.spares(cost)) || !peer.is_current())
             return false;
-        const Envelope envelope{&peer, &first_.inbox, tag, data, payload.size(), completion_flags(flags)};
-        PostedQueue& posted = first_.mailbox.queues(envelope.flags).posted;
+        const Envelope envelope{&peer, &first_.rx, tag, data, payload.size(), completion_flags(flags)};
+        PostedQueue& posted = first_.match_queues.queues(envelope.flags).posted;
         Receive* receive = posted.find(tag, peer.entry.address);
         if (!receive || !receive->plain || payload.size() > receive->buffers.size())
             return false;
         copy_bytes(receive->buffers.first(), payload.data(), payload.size());
         posted.remove(*receive);
-        first_.mailbox.finish_plain(*receive, envelope);
-        --session.message_loan.remaining;
-        session.byte_loan.remaining -= cost;
+        first_.match_queues.finish_plain(*receive, envelope);
+        --channel.message_loan.remaining;
+        channel.byte_loan.remaining -= cost;
         return true;
     }
 
-    void on_message(Session& session, const wire::Message& message, Bytes payload);
-    void on_long_message(Session& session, const wire::LongMessage& message);
-    void on_offer(Session& session, const wire::Offer& offer, Bytes terms);
+    void on_message(Channel& channel, const wire::Message& message, Bytes payload);
+    void on_long_message(Channel& channel, const wire::LongMessage& message);
+    void on_offer(Channel& channel, const wire::Offer& offer, Bytes iov);
 
     // Where the next bytes of a stream belong, if anywhere.
-    MutableBytes landing(Session& session, wire::Stream stream) noexcept;
-    void on_bulk(Session& session, wire::Stream stream, Bytes bytes) noexcept;
-    void on_abort(Session& session, int error) noexcept;
-    void on_fetched(Session& session, bool succeeded) noexcept;
+    MutableBytes rx_buffer(Channel& channel, wire::Stream stream) noexcept;
+    void on_bulk(Channel& channel, wire::Stream stream, Bytes bytes) noexcept;
+    void on_abort(Channel& channel, int error) noexcept;
+    void on_fetched(Channel& channel, bool succeeded) noexcept;
 
     // Prepares for the answer to a read or a fetching atomic. Push it on `awaiting` once the request has been sent.
-    Pool<Inbound>::Owned expect(Session& session, Operation& operation);
+    Pool<Inbound>::Owned expect(Channel& channel, Operation& operation);
 
-    // These consume an arrival that is off its queue.
-    void deliver(Arrival& arrival, Receive& receive) noexcept;
-    void discard(Arrival& arrival) noexcept;
+    // These consume an unexpected message that is off its queue.
+    void deliver(UnexpectedMessage& unexpected, Receive& receive) noexcept;
+    void discard(UnexpectedMessage& unexpected) noexcept;
 
     // Pulls offers made by `offered_by` that nobody has matched, while the budget allows, so that a program may send
     // before its peer receives. Returns whether there were any.
@@ -73,19 +73,19 @@ public:
     uint64_t waiting_offers() const noexcept;
     void on_budget_grown() noexcept;
     // Returns whether it has finished a receive.
-    bool steal_if_stalled(Session& session) noexcept;
-    static bool may_steal(const Session& session) noexcept;
+    bool steal_if_stalled(Channel& channel) noexcept;
+    static bool may_steal(const Channel& channel) noexcept;
 
-    // Ends all that was coming from a session.
-    void abandon(Session& session, const Failure& failure) noexcept;
-    // Whether a payload from the session is bound for a receive of this inbox.
-    static bool lands_in(Session& session, const Inbox& inbox) noexcept;
+    // Ends all that was coming from a channel.
+    void abandon(Channel& channel, const Failure& failure) noexcept;
+    // Whether a payload from the channel is bound for a receive of this receive context.
+    static bool lands_in(Channel& channel, const RxContext& rx) noexcept;
 
 private:
     struct Context {
-        explicit Context(Receiver& receiver) noexcept : inbox{&mailbox, &receiver} {}
-        Mailbox mailbox;
-        Inbox inbox;
+        explicit Context(Receiver& receiver) noexcept : rx{&match_queues, &receiver} {}
+        MatchQueues match_queues;
+        RxContext rx;
     };
 
     // Arrivals with no more payload than this are recycled.
@@ -96,11 +96,11 @@ private:
                ((flags & wire::has_data) != 0 ? FI_REMOTE_CQ_DATA : 0);
     }
 
-    Inbox& other_inbox(size_t index);
-    Envelope open(Session& session, const wire::Message& message, uint64_t size);
-    Arrival& keep(Session& session, const Envelope& envelope, size_t room);
-    void release(Arrival& arrival) noexcept;
-    void charge_uncounted(Session& session, size_t payload) noexcept;
+    RxContext& other_rx(size_t index);
+    Envelope open(Channel& channel, const wire::Message& message, uint64_t size);
+    UnexpectedMessage& keep(Channel& channel, const Envelope& envelope, size_t room);
+    void release(UnexpectedMessage& unexpected) noexcept;
+    void charge_uncounted(Channel& channel, size_t payload) noexcept;
     // Takes it off whichever list it is on.
     void unlist(Inbound& inbound) noexcept;
     void pull(Inbound& inbound) noexcept;
@@ -112,7 +112,7 @@ private:
 
     Engine& engine_;
     FlowControl& flow_;
-    BlockCache<sizeof(Arrival) + small_payload> small_arrivals_;
+    BlockCache<sizeof(UnexpectedMessage) + small_payload> small_messages_;
     Pool<Inbound> inbounds_;
     Context first_;
     std::array<std::unique_ptr<Context>, wire::collective_context> others_;

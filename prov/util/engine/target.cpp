@@ -15,61 +15,61 @@ const Region* Target::look_up(uint64_t key) noexcept {
     return last_region_ = ours ? region : nullptr;
 }
 
-int Target::check(const wire::Terms& terms, uint64_t access) noexcept {
-    for (const wire::Terms::Term& term : terms.all()) {
-        const Region* region = find(term.key);
+int Target::check(const wire::RmaIov& iov, uint64_t access) noexcept {
+    for (const wire::RmaIov::Segment& segment : iov.all()) {
+        const Region* region = find(segment.key);
         if (!region)
             return FI_ENOKEY;
-        if ((region->access & access) != access || !region->covers(term.addr, term.len))
+        if ((region->access & access) != access || !region->covers(segment.addr, segment.len))
             return FI_EACCES;
     }
     return 0;
 }
 
-MutableBytes Target::memory_at(const wire::Terms& terms, uint64_t offset, uint64_t access) noexcept {
-    const wire::Terms::Term term = terms.at(offset);
-    const Region* region = find(term.key);
-    if (!region || (region->access & access) != access || !region->covers(term.addr, term.len))
+MutableBytes Target::memory_at(const wire::RmaIov& iov, uint64_t offset, uint64_t access) noexcept {
+    const wire::RmaIov::Segment segment = iov.at(offset);
+    const Region* region = find(segment.key);
+    if (!region || (region->access & access) != access || !region->covers(segment.addr, segment.len))
         return {};
-    const MutableBytes run = region->at(term.addr);
-    return run.first(std::min<size_t>(run.size(), term.len));
+    const MutableBytes run = region->at(segment.addr);
+    return run.first(std::min<size_t>(run.size(), segment.len));
 }
 
-[[gnu::flatten]] void Target::on_write(Session& session, const wire::Access& access, Bytes rest) {
-    engine_.receiver().inbox(access.header.context);
-    InboundWrite& write = session.write;
-    if (!write.terms.read(rest, access.header.term_count) || !write.terms.hold(access.size) ||
+[[gnu::flatten]] void Target::on_write(Channel& channel, const wire::Access& access, Bytes rest) {
+    engine_.receiver().rx(access.header.context);
+    InboundWrite& write = channel.write;
+    if (!write.iov.read(rest, access.header.iov_count) || !write.iov.hold(access.size) ||
         (!rest.empty() && rest.size() != access.size))
-        return engine_.violation(session, "it sent a malformed write");
-    if (!has_credit(session, access.header))
+        return engine_.violation(channel, "it sent a malformed write");
+    if (!has_credit(channel, access.header))
         return;
-    charge(session, access.header);
+    charge(channel, access.header);
     write.access = access;
     write.done = 0;
-    write.error = check(write.terms, FI_REMOTE_WRITE);
+    write.error = check(write.iov, FI_REMOTE_WRITE);
     store(write, rest);
     if (!write.active())
-        finish_write(session);
+        finish_write(channel);
 }
 
-MutableBytes Target::landing(Session& session) noexcept {
-    const InboundWrite& write = session.write;
-    const MutableBytes run = write.error == 0 ? memory_at(write.terms, write.done, FI_REMOTE_WRITE) : MutableBytes();
+MutableBytes Target::rx_buffer(Channel& channel) noexcept {
+    const InboundWrite& write = channel.write;
+    const MutableBytes run = write.error == 0 ? memory_at(write.iov, write.done, FI_REMOTE_WRITE) : MutableBytes();
     return run.first(std::min<size_t>(run.size(), write.access.size - write.done));
 }
 
-void Target::on_bulk(Session& session, Bytes bytes) noexcept {
-    InboundWrite& write = session.write;
+void Target::on_bulk(Channel& channel, Bytes bytes) noexcept {
+    InboundWrite& write = channel.write;
     if (bytes.size() > write.access.size - write.done)
-        return engine_.violation(session, "it wrote more than it had announced");
+        return engine_.violation(channel, "it wrote more than it had announced");
     store(write, bytes);
     if (!write.active())
-        finish_write(session);
+        finish_write(channel);
 }
 
 void Target::store(InboundWrite& write, Bytes bytes) noexcept {
     while (!bytes.empty() && write.error == 0) {
-        const MutableBytes run = memory_at(write.terms, write.done, FI_REMOTE_WRITE);
+        const MutableBytes run = memory_at(write.iov, write.done, FI_REMOTE_WRITE);
         const size_t size = std::min(run.size(), bytes.size());
         if (size == 0)
             write.error = FI_ENOKEY;
@@ -81,59 +81,59 @@ void Target::store(InboundWrite& write, Bytes bytes) noexcept {
     write.done += bytes.size();
 }
 
-void Target::finish_write(Session& session) noexcept {
-    const InboundWrite& write = session.write;
+void Target::finish_write(Channel& channel) noexcept {
+    const InboundWrite& write = channel.write;
     if (write.error != 0)
-        return reject(session, write.error);
-    report_data(session, write.access.header, write.access.data, write.access.size, FI_RMA | FI_REMOTE_WRITE);
-    count(write.access.header, write.terms, write.access.size, false);
-    engine_.owe_ack(session);
+        return reject(channel, write.error);
+    report_data(channel, write.access.header, write.access.data, write.access.size, FI_RMA | FI_REMOTE_WRITE);
+    count(write.access.header, write.iov, write.access.size, false);
+    engine_.owe_ack(channel);
 }
 
-void Target::reject(Session& session, int error) noexcept {
-    if (++session.rejects_queued > wire::max_unacknowledged)
-        return engine_.violation(session, "it has too many writes outstanding");
-    engine_.control(session, wire::Kind::reject, ++session.acks_owed, static_cast<uint64_t>(error));
+void Target::reject(Channel& channel, int error) noexcept {
+    if (++channel.rejects_queued > wire::max_unacknowledged)
+        return engine_.violation(channel, "it has too many writes outstanding");
+    engine_.control(channel, wire::Kind::reject, ++channel.acks_owed, static_cast<uint64_t>(error));
 }
 
-void Target::on_read(Session& session, const wire::Access& access, Bytes rest) {
-    engine_.receiver().inbox(access.header.context);
-    wire::Terms terms;
-    if (!terms.read(rest, access.header.term_count) || !terms.hold(access.size) ||
-        session.reads_owed >= wire::max_reads)
-        return engine_.violation(session, "it sent a malformed read, or too many");
+void Target::on_read(Channel& channel, const wire::Access& access, Bytes rest) {
+    engine_.receiver().rx(access.header.context);
+    wire::RmaIov iov;
+    if (!iov.read(rest, access.header.iov_count) || !iov.hold(access.size) ||
+        channel.reads_owed >= wire::max_reads)
+        return engine_.violation(channel, "it sent a malformed read, or too many");
     Transmitter& transmitter = engine_.transmitter();
-    if (const int error = check(terms, FI_REMOTE_READ)) {
-        transmitter.reply_with_error(session, error);
+    if (const int error = check(iov, FI_REMOTE_READ)) {
+        transmitter.reply_with_error(channel, error);
     } else if (access.size > limits::max_order_war_size) {
-        transmitter.reply_from_memory(session, access, terms);
+        transmitter.reply_from_memory(channel, access, iov);
     } else {
-        transmitter.reply(session, access.size, [&](std::byte* out) {
+        transmitter.reply(channel, access.size, [&](std::byte* out) {
             for (size_t done = 0, size = 0; done != access.size; done += size) {
-                const MutableBytes run = memory_at(terms, done, FI_REMOTE_READ);
+                const MutableBytes run = memory_at(iov, done, FI_REMOTE_READ);
                 size = std::min<size_t>(run.size(), access.size - done);
                 copy_bytes(out + done, run.data(), size);
             }
         });
-        on_read_served(access.header, terms, access.size);
+        on_read_served(access.header, iov, access.size);
     }
-    engine_.mark_busy(session);
+    engine_.mark_busy(channel);
 }
 
-void Target::on_read_served(const wire::Header& header, const wire::Terms& terms, size_t size) noexcept {
-    count(header, terms, size, true);
+void Target::on_read_served(const wire::Header& header, const wire::RmaIov& iov, size_t size) noexcept {
+    count(header, iov, size, true);
 }
 
-bool Target::splits_element(const wire::Terms& terms, size_t size, size_t element) noexcept {
+bool Target::splits_element(const wire::RmaIov& iov, size_t size, size_t element) noexcept {
     size_t done = 0;
     while (done < size && done % element == 0)
-        done += std::min(memory_at(terms, done, 0).size(), size - done);
+        done += std::min(memory_at(iov, done, 0).size(), size - done);
     return done % element != 0;
 }
 
-void Target::on_atomic(Session& session, const wire::Atomic& request, Bytes rest) {
+void Target::on_atomic(Channel& channel, const wire::Atomic& request, Bytes rest) {
     const wire::Header& header = request.header;
-    engine_.receiver().inbox(header.context);
+    engine_.receiver().rx(header.context);
     const auto family = static_cast<atomic::Kind>(header.family);
     // The enumerations hold every value up to FI_NOOP and FI_VOID, which are past any byte.
     const auto datatype = static_cast<fi_datatype>(header.datatype);
@@ -141,32 +141,32 @@ void Target::on_atomic(Session& session, const wire::Atomic& request, Bytes rest
     const size_t size = header.size;
     const size_t operand_size = op == FI_ATOMIC_READ ? 0 : size;
     const bool fetches = family != atomic::Kind::write;
-    wire::Terms terms;
+    wire::RmaIov iov;
     if (!atomic::valid(family, datatype, op) || size > limits::atomic_size ||
-        size % atomic::datatype_size(datatype) != 0 || !terms.read(rest, header.term_count) || !terms.hold(size) ||
+        size % atomic::datatype_size(datatype) != 0 || !iov.read(rest, header.iov_count) || !iov.hold(size) ||
         rest.size() != operand_size + (family == atomic::Kind::compare ? size : 0) ||
-        (fetches && session.reads_owed >= wire::max_reads))
-        return engine_.violation(session, "it sent a malformed atomic, or too many");
-    if (!has_credit(session, header))
+        (fetches && channel.reads_owed >= wire::max_reads))
+        return engine_.violation(channel, "it sent a malformed atomic, or too many");
+    if (!has_credit(channel, header))
         return;
 
     const size_t element = atomic::datatype_size(datatype);
     const uint64_t access = (fetches ? FI_REMOTE_READ : 0) | (op != FI_ATOMIC_READ ? FI_REMOTE_WRITE : 0);
-    int error = check(terms, access);
-    if (error == 0 && memory_at(terms, 0, access).size() < size && splits_element(terms, size, element))
+    int error = check(iov, access);
+    if (error == 0 && memory_at(iov, 0, access).size() < size && splits_element(iov, size, element))
         error = FI_EINVAL;
-    engine_.mark_busy(session);
+    engine_.mark_busy(channel);
     if (error != 0) {
         if (fetches)
-            engine_.transmitter().reply_with_error(session, error);
+            engine_.transmitter().reply_with_error(channel, error);
         else
-            reject(session, error);
-        return charge(session, header);
+            reject(channel, error);
+        return charge(channel, header);
     }
 
     const auto apply = [&](std::byte* result) {
         for (size_t done = 0, length = 0; done != size; done += length) {
-            const MutableBytes run = memory_at(terms, done, access);
+            const MutableBytes run = memory_at(iov, done, access);
             length = std::min(run.size(), size - done);
             const std::byte* operands = operand_size != 0 ? &rest[done] : nullptr;
             const std::byte* compare = family == atomic::Kind::compare ? &rest[size + done] : nullptr;
@@ -175,24 +175,24 @@ void Target::on_atomic(Session& session, const wire::Atomic& request, Bytes rest
         }
     };
     if (fetches) {
-        engine_.transmitter().reply(session, size, apply);
+        engine_.transmitter().reply(channel, size, apply);
     } else {
         apply(nullptr);
-        engine_.owe_ack(session);
+        engine_.owe_ack(channel);
     }
-    charge(session, header);
-    report_data(session, header, request.data, size, FI_ATOMIC | (fetches ? FI_REMOTE_READ : FI_REMOTE_WRITE));
-    count(header, terms, size, fetches);
+    charge(channel, header);
+    report_data(channel, header, request.data, size, FI_ATOMIC | (fetches ? FI_REMOTE_READ : FI_REMOTE_WRITE));
+    count(header, iov, size, fetches);
 }
 
 bool Target::counts(const Region& region) noexcept {
-    const Inbox& inbox = engine_.receiver().inbox(0);
-    return region.read_counter || region.write_counter || inbox.remote_reads || inbox.remote_writes;
+    const RxContext& rx = engine_.receiver().rx(0);
+    return region.read_counter || region.write_counter || rx.remote_reads || rx.remote_writes;
 }
 
 // An access counts once on each counter, however many of its regions and endpoints that is bound to.
-void Target::count(const wire::Header& header, const wire::Terms& terms, size_t size, bool read) noexcept {
-    const Inbox& inbox = engine_.receiver().inbox(header.context);
+void Target::count(const wire::Header& header, const wire::RmaIov& iov, size_t size, bool read) noexcept {
+    const RxContext& rx = engine_.receiver().rx(header.context);
     std::array<Counter*, limits::rma_iov_limit + 1> counted{};
     size_t distinct = 0;
     const auto bump = [&](Counter* counter) {
@@ -201,32 +201,32 @@ void Target::count(const wire::Header& header, const wire::Terms& terms, size_t 
             counter->count(true, size);
         }
     };
-    bump(read ? inbox.remote_reads : inbox.remote_writes);
-    for (const wire::Terms::Term& term : terms.all())
-        if (const Region* region = find(term.key))
+    bump(read ? rx.remote_reads : rx.remote_writes);
+    for (const wire::RmaIov::Segment& segment : iov.all())
+        if (const Region* region = find(segment.key))
             bump(read ? region->read_counter.get() : region->write_counter.get());
 }
 
-void Target::report_data(Session& session, const wire::Header& header, uint64_t data, size_t size,
+void Target::report_data(Channel& channel, const wire::Header& header, uint64_t data, size_t size,
                          uint64_t flags) noexcept {
     if ((header.flags & wire::has_data) == 0)
         return;
-    const Inbox& inbox = engine_.receiver().inbox(header.context);
-    if (!inbox.queue)
+    const RxContext& rx = engine_.receiver().rx(header.context);
+    if (!rx.queue)
         return;
-    inbox.queue->push({{nullptr, flags | FI_REMOTE_CQ_DATA, size, nullptr, data, 0}, session.peer->in_table().user_id});
-    engine_.flow().hold_until_read(session, inbox);
+    rx.queue->push({{nullptr, flags | FI_REMOTE_CQ_DATA, size, nullptr, data, 0}, channel.peer->in_table().user_id});
+    engine_.flow().hold_until_read(channel, rx);
 }
 
-inline bool Target::has_credit(Session& session, const wire::Header& header) noexcept {
-    return (header.flags & wire::has_data) == 0 || engine_.flow().admits(session, wire::cq_data_cost);
+inline bool Target::has_credit(Channel& channel, const wire::Header& header) noexcept {
+    return (header.flags & wire::has_data) == 0 || engine_.flow().admits(channel, wire::cq_data_cost);
 }
 
-inline void Target::charge(Session& session, const wire::Header& header) noexcept {
+inline void Target::charge(Channel& channel, const wire::Header& header) noexcept {
     if ((header.flags & wire::has_data) == 0)
         return;
-    engine_.flow().charge(session, wire::cq_data_cost);
-    --session.received_offset;
+    engine_.flow().charge(channel, wire::cq_data_cost);
+    --channel.received_offset;
 }
 
 } // namespace weft

@@ -1,8 +1,8 @@
-// Serves peers' RMA and atomics. Key, access and range are checked for every term before any byte is touched.
+// Serves peers' RMA and atomics. Key, access and range are checked for every segment before any byte is touched.
 // Its on_...() calls change nothing if they throw std::bad_alloc.
 #pragma once
 
-#include "prov/util/engine/mailbox.hpp"
+#include "prov/util/engine/match_queues.hpp"
 #include "prov/util/state/region_table.hpp"
 
 namespace weft {
@@ -14,18 +14,18 @@ public:
     Target(Engine& engine, RegionTable& regions) noexcept
         : engine_(engine), regions_(regions), held_(regions.mutex(), std::defer_lock) {}
 
-    void on_write(Session& session, const wire::Access& access, Bytes rest);
-    void on_read(Session& session, const wire::Access& access, Bytes rest);
-    void on_atomic(Session& session, const wire::Atomic& request, Bytes rest);
+    void on_write(Channel& channel, const wire::Access& access, Bytes rest);
+    void on_read(Channel& channel, const wire::Access& access, Bytes rest);
+    void on_atomic(Channel& channel, const wire::Atomic& request, Bytes rest);
 
     // For the write that is coming in.
-    MutableBytes landing(Session& session) noexcept;
-    void on_bulk(Session& session, Bytes bytes) noexcept;
+    MutableBytes rx_buffer(Channel& channel) noexcept;
+    void on_bulk(Channel& channel, Bytes bytes) noexcept;
 
-    // The contiguous memory at an offset into the terms. It is looked up anew each time, and is empty if the region
+    // The contiguous memory at an offset into the segments. It is looked up anew each time, and is empty if the region
     // has gone. It stays valid until release().
-    MutableBytes memory_at(const wire::Terms& terms, uint64_t offset, uint64_t access) noexcept;
-    void on_read_served(const wire::Header& header, const wire::Terms& terms, size_t size) noexcept;
+    MutableBytes memory_at(const wire::RmaIov& iov, uint64_t offset, uint64_t access) noexcept;
+    void on_read_served(const wire::Header& header, const wire::RmaIov& iov, size_t size) noexcept;
 
     // The region with this key, if there is one. It stays valid until release().
     const Region* region(uint64_t key) noexcept { return look_up(key); }
@@ -41,16 +41,16 @@ public:
 private:
     const Region* find(uint64_t key) noexcept;
     const Region* look_up(uint64_t key) noexcept;
-    int check(const wire::Terms& terms, uint64_t access) noexcept;
-    bool splits_element(const wire::Terms& terms, size_t size, size_t element) noexcept;
+    int check(const wire::RmaIov& iov, uint64_t access) noexcept;
+    bool splits_element(const wire::RmaIov& iov, size_t size, size_t element) noexcept;
     void store(InboundWrite& write, Bytes bytes) noexcept;
-    void finish_write(Session& session) noexcept;
-    void count(const wire::Header& header, const wire::Terms& terms, size_t size, bool read) noexcept;
-    void report_data(Session& session, const wire::Header& header, uint64_t data, size_t size, uint64_t flags) noexcept;
+    void finish_write(Channel& channel) noexcept;
+    void count(const wire::Header& header, const wire::RmaIov& iov, size_t size, bool read) noexcept;
+    void report_data(Channel& channel, const wire::Header& header, uint64_t data, size_t size, uint64_t flags) noexcept;
     // Only an access with CQ data takes credit.
-    bool has_credit(Session& session, const wire::Header& header) noexcept;
-    void charge(Session& session, const wire::Header& header) noexcept;
-    void reject(Session& session, int error) noexcept;
+    bool has_credit(Channel& channel, const wire::Header& header) noexcept;
+    void charge(Channel& channel, const wire::Header& header) noexcept;
+    void reject(Channel& channel, int error) noexcept;
 
     Engine& engine_;
     RegionTable& regions_;

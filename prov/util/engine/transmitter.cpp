@@ -10,8 +10,8 @@ bool is_inject(uint64_t flags) noexcept {
 }
 
 // The counts up to the last request that has succeeded. Those after it are still listed, and about to fail.
-wire::DeliveryCounts promised_on(Session& session) noexcept {
-    wire::DeliveryCounts promised{0, session.acks_seen};
+wire::DeliveryCounts promised_on(Channel& channel) noexcept {
+    wire::DeliveryCounts promised{0, channel.acks_seen};
     uint64_t last_unfinished = 0;
     const auto note = [&](const Operation& operation) {
         if ((operation.flags & FI_SEND) == 0 || is_inject(operation.flags))
@@ -19,13 +19,13 @@ wire::DeliveryCounts promised_on(Session& session) noexcept {
         if (operation.sequence != std::exchange(last_unfinished, operation.sequence) + 1)
             promised.messages = operation.sequence - 1;
     };
-    auto departing = session.departing.begin();
+    auto departing = channel.departing.begin();
     const auto note_departing_before = [&](uint64_t sequence) {
-        for (; departing != session.departing.end() && (*departing).sequence < sequence; ++departing)
+        for (; departing != channel.departing.end() && (*departing).sequence < sequence; ++departing)
             note(*departing);
     };
-    uint32_t number = session.acks_seen;
-    for (const Operation& operation : session.unacknowledged) {
+    uint32_t number = channel.acks_seen;
+    for (const Operation& operation : channel.unacknowledged) {
         note_departing_before(operation.sequence);
         note(operation);
         ++number;
@@ -33,14 +33,14 @@ wire::DeliveryCounts promised_on(Session& session) noexcept {
             promised.acknowledged = number;
     }
     note_departing_before(UINT64_MAX);
-    if (last_unfinished != session.messages_sent())
-        promised.messages = session.messages_sent();
+    if (last_unfinished != channel.messages_sent())
+        promised.messages = channel.messages_sent();
     return promised;
 }
 
 } // namespace
 
-ssize_t Transmitter::submit(Peer& peer, Outbox& outbox, const Request& request) {
+ssize_t Transmitter::submit(Peer& peer, TxContext& tx, const Request& request) {
     const bool may_refuse = (request.flags & flag_triggered) == 0;
     // Nothing will bring the program back to finish an inject, so it leaves now or not at all.
     const bool inject = may_refuse && is_inject(request.flags);
@@ -55,7 +55,7 @@ ssize_t Transmitter::submit(Peer& peer, Outbox& outbox, const Request& request) 
     if (may_refuse && (inject ? !peer.requests.empty() : peer.request_count >= queue_size_))
         return -FI_EAGAIN;
 
-    Operation& operation = enqueue(peer, outbox, request);
+    Operation& operation = enqueue(peer, tx, request);
     if (peer.primary && !send_alone(*peer.primary, operation))
         engine_.pump(*peer.primary, urgency_of(request.flags));
     // It was the last in, so it is the last out.
@@ -81,16 +81,16 @@ ssize_t Transmitter::submit(Peer& peer, Outbox& outbox, const Request& request) 
     return 0;
 }
 
-[[gnu::flatten]] bool Transmitter::try_write(Peer& peer, Outbox& outbox, const SimpleSend& write,
-                                             const wire::Terms::Term& remote) noexcept {
-    Session* session = peer.primary;
-    if (!session || session->error != 0 || !peer.requests.empty() || session->link->traits.device_rma ||
-        !operations_.has_spare() || session->unacknowledged_count >= wire::max_unacknowledged)
+[[gnu::flatten]] bool Transmitter::try_write(Peer& peer, TxContext& tx, const SimpleSend& write,
+                                             const wire::RmaIov::Segment& remote) noexcept {
+    Channel* channel = peer.primary;
+    if (!channel || channel->error != 0 || !peer.requests.empty() || channel->link->traits.device_rma ||
+        !operations_.has_spare() || channel->unacknowledged_count >= wire::max_unacknowledged)
         return false;
     const bool has_data = (write.flags & FI_REMOTE_CQ_DATA) != 0;
-    if (has_data && !session->credit.covers(wire::cq_data_cost, true))
+    if (has_data && !channel->credit.covers(wire::cq_data_cost, true))
         return false;
-    Link& link = *session->link;
+    Link& link = *channel->link;
     const size_t frame_size = sizeof(wire::Access) + sizeof remote + write.size;
     std::byte* out = link.reserve(frame_size);
     if (!out)
@@ -101,18 +101,18 @@ ssize_t Transmitter::submit(Peer& peer, Outbox& outbox, const Request& request) 
     link.commit(frame_size);
     link.push(urgency_of(write.flags));
     if (has_data)
-        session->spend_uncounted(wire::cq_data_cost);
-    track(*session, outbox, flags, write.flags, write.context, write.size);
+        channel->spend_uncounted(wire::cq_data_cost);
+    track(*channel, tx, flags, write.flags, write.context, write.size);
     return true;
 }
 
-Operation& Transmitter::enqueue(Peer& peer, Outbox& outbox, const Request& request) {
+Operation& Transmitter::enqueue(Peer& peer, TxContext& tx, const Request& request) {
     auto owned = operations_.make_owned();
     Operation& operation = *owned;
     operation.header = {request.kind, wire_flags(request.flags), request.to.context, request.remote.count()};
     operation.flags = request.flags;
     operation.context = request.context;
-    operation.outbox = &outbox;
+    operation.tx = &tx;
     if (request.counter)
         operation.counter = request.counter;
     operation.tag = request.tag;
@@ -136,16 +136,16 @@ Operation& Transmitter::enqueue(Peer& peer, Outbox& outbox, const Request& reque
     return *owned.release();
 }
 
-void Transmitter::track(Session& session, Outbox& outbox, uint8_t wire_flags, uint64_t flags, void* context,
+void Transmitter::track(Channel& channel, TxContext& tx, uint8_t wire_flags, uint64_t flags, void* context,
                         size_t size) noexcept {
     Operation& operation = operations_.make();
     operation.header.kind = wire::Kind::message;
     operation.header.flags = wire_flags;
     operation.flags = flags;
     operation.context = context;
-    operation.outbox = &outbox;
+    operation.tx = &tx;
     operation.size = size;
-    retire(session, operation);
+    retire(channel, operation);
 }
 
 void Transmitter::dequeue(Peer& peer, Operation& operation) noexcept {
@@ -168,11 +168,11 @@ void Transmitter::detach_from_program(Operation& operation) {
     }
 }
 
-bool Transmitter::cancel(const Outbox& outbox, void* context) noexcept {
+bool Transmitter::cancel(const TxContext& tx, void* context) noexcept {
     bool found = false;
     engine_.peers().for_each([&](Peer& peer) {
         for (Operation& operation : peer.requests) {
-            if (found || operation.context != context || operation.outbox != &outbox ||
+            if (found || operation.context != context || operation.tx != &tx ||
                 operation.stage != Operation::Stage::queued)
                 continue;
             const Failure cancelled{FI_ECANCELED, {}};
@@ -186,47 +186,47 @@ bool Transmitter::cancel(const Outbox& outbox, void* context) noexcept {
     return found;
 }
 
-Operation& Transmitter::queue_reply(Session& session, Operation::Stage stage, size_t size) {
+Operation& Transmitter::queue_reply(Channel& channel, Operation::Stage stage, size_t size) {
     Operation& operation = operations_.make();
     operation.header = {wire::Kind::reply};
     operation.stage = stage;
-    operation.outbox = nullptr;
+    operation.tx = nullptr;
     operation.size = size;
     operation.sent = 0;
     operation.to_send = size;
-    session.replies.push_back(operation);
-    ++session.reads_owed;
+    channel.replies.push_back(operation);
+    ++channel.reads_owed;
     return operation;
 }
 
-void Transmitter::reply_from_memory(Session& session, const wire::Access& access, const wire::Terms& terms) {
-    Operation& operation = queue_reply(session, Operation::Stage::streaming, access.size);
+void Transmitter::reply_from_memory(Channel& channel, const wire::Access& access, const wire::RmaIov& iov) {
+    Operation& operation = queue_reply(channel, Operation::Stage::streaming, access.size);
     operation.header = access.header;
     operation.header.kind = wire::Kind::reply;
-    operation.remote = terms;
+    operation.remote = iov;
 }
 
-void Transmitter::reply_with_error(Session& session, int error) {
-    queue_reply(session, Operation::Stage::aborting, 0).mark = static_cast<uint64_t>(error);
+void Transmitter::reply_with_error(Channel& channel, int error) {
+    queue_reply(channel, Operation::Stage::aborting, 0).mark = static_cast<uint64_t>(error);
 }
 
-void Transmitter::retire(Session& session, Operation& operation) noexcept {
-    operation.sequence = session.messages_sent();
+void Transmitter::retire(Channel& channel, Operation& operation) noexcept {
+    operation.sequence = channel.messages_sent();
     if ((operation.header.flags & wire::wants_ack) != 0) {
-        session.unacknowledged.push_back(operation);
-        ++session.unacknowledged_count;
+        channel.unacknowledged.push_back(operation);
+        ++channel.unacknowledged_count;
         return;
     }
-    operation.mark = session.link->position();
-    if (session.departing.empty() && session.link->departed() >= operation.mark)
+    operation.mark = channel.link->position();
+    if (channel.departing.empty() && channel.link->departed() >= operation.mark)
         return complete(operation);
-    session.departing.push_back(operation);
-    engine_.mark_busy(session);
+    channel.departing.push_back(operation);
+    engine_.mark_busy(channel);
 }
 
 inline void Transmitter::report(const Operation& operation, const Failure* failure) noexcept {
-    if (operation.outbox)
-        report(*operation.outbox, operation.flags, operation.context, operation.size, operation.counter.get(), failure);
+    if (operation.tx)
+        report(*operation.tx, operation.flags, operation.context, operation.size, operation.counter.get(), failure);
 }
 
 void Transmitter::complete(Operation& operation, const Failure* failure) noexcept {
@@ -236,109 +236,109 @@ void Transmitter::complete(Operation& operation, const Failure* failure) noexcep
 
 void Transmitter::report_early(Operation& operation) noexcept {
     report(operation, nullptr);
-    operation.outbox = nullptr;
+    operation.tx = nullptr;
     operation.counter = {};
 }
 
-bool Transmitter::complete_departed(Session& session) noexcept {
+bool Transmitter::complete_departed(Channel& channel) noexcept {
     bool any = false;
-    for (; !session.departing.empty() && session.link->departed() >= session.departing.front().mark; any = true)
-        complete(session.departing.pop_front());
+    for (; !channel.departing.empty() && channel.link->departed() >= channel.departing.front().mark; any = true)
+        complete(channel.departing.pop_front());
     return any;
 }
 
-void Transmitter::on_acknowledged(Session& session, uint32_t count) noexcept {
+void Transmitter::on_acknowledged(Channel& channel, uint32_t count) noexcept {
     // A count can lag behind a rejection.
-    const auto newly = static_cast<int32_t>(count - session.acks_seen);
+    const auto newly = static_cast<int32_t>(count - channel.acks_seen);
     if (newly <= 0)
         return;
-    if (static_cast<size_t>(newly) > session.unacknowledged_count)
-        return engine_.violation(session, "it acknowledged more than was sent");
-    session.unacknowledged_count -= static_cast<size_t>(newly);
-    for (; session.acks_seen != count; ++session.acks_seen)
-        complete(session.unacknowledged.pop_front());
-    engine_.resume_requests(session);
+    if (static_cast<size_t>(newly) > channel.unacknowledged_count)
+        return engine_.violation(channel, "it acknowledged more than was sent");
+    channel.unacknowledged_count -= static_cast<size_t>(newly);
+    for (; channel.acks_seen != count; ++channel.acks_seen)
+        complete(channel.unacknowledged.pop_front());
+    engine_.resume_requests(channel);
 }
 
-void Transmitter::on_rejected(Session& session, uint32_t number, int error) noexcept {
-    on_acknowledged(session, number - 1);
-    if (session.acks_seen != number - 1 || session.unacknowledged.empty())
-        return engine_.violation(session, "it rejected a request that was never sent");
-    ++session.acks_seen;
-    --session.unacknowledged_count;
-    const Explanation text(*session.peer, describe_access_error(error));
+void Transmitter::on_rejected(Channel& channel, uint32_t number, int error) noexcept {
+    on_acknowledged(channel, number - 1);
+    if (channel.acks_seen != number - 1 || channel.unacknowledged.empty())
+        return engine_.violation(channel, "it rejected a request that was never sent");
+    ++channel.acks_seen;
+    --channel.unacknowledged_count;
+    const Explanation text(*channel.peer, describe_access_error(error));
     const Failure failure{error, text};
-    complete(session.unacknowledged.pop_front(), &failure);
-    engine_.resume_requests(session);
+    complete(channel.unacknowledged.pop_front(), &failure);
+    engine_.resume_requests(channel);
 }
 
-void Transmitter::on_pull(Session& session, uint64_t id, uint64_t size) noexcept {
-    const auto found = session.offers.find(id);
-    Operation* operation = found != session.offers.end() ? found->second : nullptr;
+void Transmitter::on_pull(Channel& channel, uint64_t id, uint64_t size) noexcept {
+    const auto found = channel.offers.find(id);
+    Operation* operation = found != channel.offers.end() ? found->second : nullptr;
     if (!operation || operation->stage != Operation::Stage::offered || size == 0 || size > operation->size)
-        return engine_.violation(session, "it pulled data that was not on offer");
+        return engine_.violation(channel, "it pulled data that was not on offer");
     operation->stage = Operation::Stage::streaming;
     operation->sent = 0;
     operation->to_send = size;
     List<Operation>::remove(*operation);
-    session.replies.push_back(*operation);
-    engine_.mark_busy(session);
+    channel.replies.push_back(*operation);
+    engine_.mark_busy(channel);
 }
 
-void Transmitter::on_taken(Session& session, uint64_t id) noexcept {
-    const auto found = session.offers.find(id);
-    if (found == session.offers.end()) {
+void Transmitter::on_taken(Channel& channel, uint64_t id) noexcept {
+    const auto found = channel.offers.find(id);
+    if (found == channel.offers.end()) {
         // The payload was streamed in full while the peer was stealing it. The acknowledgement of that stream needs
         // another call by the peer's program, so the send is reported now, and stays only to be counted.
-        for (Operation& sent : session.unacknowledged)
-            if (sent.exposure && sent.mark == id)
+        for (Operation& sent : channel.unacknowledged)
+            if (sent.registration && sent.mark == id)
                 report_early(sent);
         return;
     }
     Operation& operation = *found->second;
     if (operation.stage == Operation::Stage::offered) {
-        session.offers.erase(found);
+        channel.offers.erase(found);
         List<Operation>::remove(operation);
         complete(operation);
     } else {
         operation.stage = Operation::Stage::aborting;
         report_early(operation);
     }
-    engine_.mark_busy(session);
-    engine_.resume_requests(session);
+    engine_.mark_busy(channel);
+    engine_.resume_requests(channel);
 }
 
-void Transmitter::on_accessed(Session& session) noexcept {
-    complete(session.on_device.pop_front());
-    engine_.resume_requests(session);
+void Transmitter::on_accessed(Channel& channel) noexcept {
+    complete(channel.on_device.pop_front());
+    engine_.resume_requests(channel);
 }
 
-void Transmitter::on_accesses_undone(Session& session) noexcept {
-    Peer& peer = *session.peer;
-    if (peer.primary != &session)
-        return engine_.fail(session, FI_ECONNRESET, "it has been restarted");
+void Transmitter::on_accesses_undone(Channel& channel) noexcept {
+    Peer& peer = *channel.peer;
+    if (peer.primary != &channel)
+        return engine_.fail(channel, FI_ECONNRESET, "it has been restarted");
     // No later request has started.
-    while (!session.on_device.empty()) {
-        Operation& operation = session.on_device.back();
+    while (!channel.on_device.empty()) {
+        Operation& operation = channel.on_device.back();
         List<Operation>::remove(operation);
         operation.undone = true;
         peer.requests.push_front(operation);
         ++peer.request_count;
     }
-    engine_.resume_requests(session);
+    engine_.resume_requests(channel);
 }
 
-void Transmitter::on_answered(Session& session, Operation& operation, const Failure* failure) noexcept {
-    --session.reads_outstanding;
+void Transmitter::on_answered(Channel& channel, Operation& operation, const Failure* failure) noexcept {
+    --channel.reads_outstanding;
     complete(operation, failure);
-    engine_.resume_requests(session);
+    engine_.resume_requests(channel);
 }
 
-wire::DeliveryCounts Transmitter::abandon(Session& session, const Failure& failure) noexcept {
-    complete_departed(session);
-    const wire::DeliveryCounts promised = promised_on(session);
+wire::DeliveryCounts Transmitter::abandon(Channel& channel, const Failure& failure) noexcept {
+    complete_departed(channel);
+    const wire::DeliveryCounts promised = promised_on(channel);
     for (List<Operation>* list :
-         {&session.departing, &session.unacknowledged, &session.replies, &session.offered, &session.on_device}) {
+         {&channel.departing, &channel.unacknowledged, &channel.replies, &channel.offered, &channel.on_device}) {
         while (!list->empty())
             complete(list->pop_front(), &failure);
     }
@@ -360,22 +360,22 @@ void Transmitter::fail_started_request(Peer& peer, const Failure& failure) noexc
     complete(operation, &failure);
 }
 
-void Transmitter::drop_requests(Peer& peer, const Outbox& outbox) noexcept {
+void Transmitter::drop_requests(Peer& peer, const TxContext& tx) noexcept {
     for (Operation& operation : peer.requests) {
-        if (operation.outbox == &outbox && operation.stage == Operation::Stage::queued) {
+        if (operation.tx == &tx && operation.stage == Operation::Stage::queued) {
             dequeue(peer, operation);
             operations_.free(operation);
         }
     }
 }
 
-bool Transmitter::borrows_from(Session& session, const Outbox& outbox) noexcept {
-    for (List<Operation>* list : {&session.offered, &session.replies, &session.on_device, &session.peer->requests})
+bool Transmitter::borrows_from(Channel& channel, const TxContext& tx) noexcept {
+    for (List<Operation>* list : {&channel.offered, &channel.replies, &channel.on_device, &channel.peer->requests})
         for (const Operation& operation : *list)
-            if (operation.outbox == &outbox)
+            if (operation.tx == &tx)
                 return true;
-    for (const Inbound& inbound : session.awaiting)
-        if (inbound.operation && inbound.operation->outbox == &outbox)
+    for (const Inbound& inbound : channel.awaiting)
+        if (inbound.operation && inbound.operation->tx == &tx)
             return true;
     return false;
 }

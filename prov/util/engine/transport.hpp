@@ -12,7 +12,7 @@
 
 namespace weft {
 
-struct Session;
+struct Channel;
 
 // When committed frames must leave.
 enum class Urgency : uint8_t {
@@ -26,17 +26,17 @@ enum class Urgency : uint8_t {
 };
 
 // Lets the peer read a send's buffers for as long as it lives.
-struct Exposure {
-    virtual ~Exposure() = default;
-    wire::Terms terms;
+struct SendRegistration {
+    virtual ~SendRegistration() = default;
+    wire::RmaIov iov;
 };
 
 // For a peer that reads memory by its addresses alone. Null if there is no memory.
-inline std::unique_ptr<Exposure> expose_addresses(const Buffers& buffers, uint64_t key = 0) noexcept {
-    std::unique_ptr<Exposure> exposure(new (std::nothrow) Exposure);
-    for (const iovec& piece : exposure ? buffers.pieces() : std::span<const iovec>())
-        static_cast<void>(exposure->terms.append({reinterpret_cast<uintptr_t>(piece.iov_base), piece.iov_len, key}));
-    return exposure;
+inline std::unique_ptr<SendRegistration> describe_addresses(const Buffers& buffers, uint64_t key = 0) noexcept {
+    std::unique_ptr<SendRegistration> registration(new (std::nothrow) SendRegistration);
+    for (const iovec& piece : registration ? buffers.pieces() : std::span<const iovec>())
+        static_cast<void>(registration->iov.append({reinterpret_cast<uintptr_t>(piece.iov_base), piece.iov_len, key}));
+    return registration;
 }
 
 // One end of a connection. The engine owns it, and destroys it only outside the transport's calls.
@@ -93,23 +93,23 @@ public:
     // One-sided copies are optional. This is asked of each message that would otherwise go as bulk data.
     virtual bool prefers_offer(size_t /*size*/) noexcept { return false; }
     // Null means that the peer must pull.
-    virtual std::unique_ptr<Exposure> expose(const Buffers& /*buffers*/) noexcept { return nullptr; }
+    virtual std::unique_ptr<SendRegistration> register_send(const Buffers& /*buffers*/) noexcept { return nullptr; }
     // Starts to read exposed memory into all of `to`. Each read that starts gets an on_fetched(), in order.
-    virtual bool fetch(const wire::Terms& /*from*/, const Buffers& /*to*/) noexcept { return false; }
+    virtual bool fetch(const wire::RmaIov& /*from*/, const Buffers& /*to*/) noexcept { return false; }
     // Reads exposed memory at once, for a pull that the peer is too busy to answer. It fails if anything has come
     // from the peer meanwhile, because the peer may then have finished and reused the memory.
-    virtual bool steal(const wire::Terms::Term& /*from*/, MutableBytes /*to*/) noexcept { return false; }
+    virtual bool steal(const wire::RmaIov::Segment& /*from*/, MutableBytes /*to*/) noexcept { return false; }
 
     // RMA by the device is optional too. This tells whether the peer has granted it, and asks the peer if not.
-    virtual bool may_access(const wire::Terms::Term& /*remote*/, bool /*read*/) noexcept { return false; }
+    virtual bool may_access(const wire::RmaIov::Segment& /*remote*/, bool /*read*/) noexcept { return false; }
     // Follows a may_access() that was true. Accesses run in order, and may overtake frames. Each that starts ends in
     // on_accessed(), or with all the later ones in on_accesses_undone().
-    virtual Start access(const wire::Terms::Term& /*remote*/, const Buffers& /*local*/, bool /*read*/) noexcept {
+    virtual Start access(const wire::RmaIov::Segment& /*remote*/, const Buffers& /*local*/, bool /*read*/) noexcept {
         return Start::refused;
     }
 
     const Traits& traits;
-    Session* session = nullptr;
+    Channel* channel = nullptr;
 };
 
 // A link with room for a message of tiny_size that it can take without a call.
@@ -121,7 +121,7 @@ concept SlottedLink = requires(T link, size_t size, void (*fill)(std::byte*)) {
 
 // How many polls may pass between looks at the Reactor, which cost a system call. It is also looked at on every tick
 // of the coarse clock.
-struct Patience {
+struct PollBudget {
     // Polls in a row that find nothing.
     unsigned idle;
     unsigned total;
@@ -146,7 +146,7 @@ concept Transport = std::derived_from<T, Dialler> && requires(T transport, Time 
     { transport.poll() } -> std::same_as<bool>;
     // Called when the coarse clock has moved.
     transport.tick(now);
-    { transport.patience() } -> std::same_as<Patience>;
+    { transport.poll_budget() } -> std::same_as<PollBudget>;
     // Called before the first arm(). If links exist by then, the first sleep is a short one.
     transport.allow_sleep();
     // Makes new input, and room on a link that was full, wake the Reactor. Returns false if there is some already.

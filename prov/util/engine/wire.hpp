@@ -19,10 +19,10 @@ enum class Kind : uint8_t {
     // starts until that has all come.
     message = 1,  // Message, payload
     long_message, // LongMessage; the payload is bulk data
-    offer,        // Offer, terms; the sender keeps the payload until it is pulled or taken
-    write,        // Access, terms, and the payload unless that is bulk data
-    read,         // Access, terms
-    atomic,       // Atomic, terms, operands, compare values
+    offer,        // Offer, segments; the sender keeps the payload until it is pulled or taken
+    write,        // Access, segments, and the payload unless that is bulk data
+    read,         // Access, segments
+    atomic,       // Atomic, segments, operands, compare values
     // Answers. Pulls, reads and fetching atomics are answered in order, each by one `reply`, or by bulk data of
     // Stream::reply that an `abort` may cut short.
     reply, // Header, payload
@@ -51,7 +51,7 @@ enum class Kind : uint8_t {
     hold,      // Greeting; the link is parked
 };
 
-enum class Stream : uint8_t { request, reply };
+enum class Stream : uint8_t { request, rendezvous, reply };
 
 enum Flag : uint8_t {
     tagged = 1,
@@ -83,7 +83,7 @@ struct Header {
     Kind kind;
     uint8_t flags;
     uint8_t context;
-    uint8_t term_count;
+    uint8_t iov_count;
     // For atomics. The three kinds of message have their sender's latest acknowledgement here, or 0 for none.
     uint8_t datatype;
     uint8_t op;
@@ -105,7 +105,7 @@ inline uint32_t acknowledgement_of(uint64_t header) noexcept {
     return static_cast<uint32_t>(header >> 32);
 }
 
-// With one term.
+// With one segment.
 inline uint64_t write_header(uint8_t flags, uint8_t context) noexcept {
     return static_cast<uint64_t>(Kind::write) | uint64_t{flags} << 8 | uint64_t{context} << 16 | uint64_t{1} << 24;
 }
@@ -192,61 +192,61 @@ struct DeliveryCounts {
 };
 
 // Where remote memory is: a short list of address, length and key.
-class Terms {
+class RmaIov {
 public:
-    using Term = fi_rma_iov;
+    using Segment = fi_rma_iov;
 
-    Terms() noexcept {} // NOLINT(*-member-init, *-use-equals-default)
+    RmaIov() noexcept {} // NOLINT(*-member-init, *-use-equals-default)
 
-    [[nodiscard]] bool append(const Term& term) noexcept {
-        if (count_ == terms_.size())
+    [[nodiscard]] bool append(const Segment& segment) noexcept {
+        if (count_ == segments_.size())
             return false;
-        terms_[count_++] = term;
+        segments_[count_++] = segment;
         return true;
     }
 
-    std::span<const Term> all() const noexcept { return {terms_.data(), count_}; }
+    std::span<const Segment> all() const noexcept { return {segments_.data(), count_}; }
     uint8_t count() const noexcept { return static_cast<uint8_t>(count_); }
-    size_t wire_size() const noexcept { return count_ * sizeof(Term); }
+    size_t wire_size() const noexcept { return count_ * sizeof(Segment); }
 
     bool hold(uint64_t size) const noexcept {
-        for (const Term& term : all())
-            size -= std::min<uint64_t>(size, term.len);
+        for (const Segment& segment : all())
+            size -= std::min<uint64_t>(size, segment.len);
         return size == 0;
     }
 
-    // The rest of the term that `offset` falls in. It is empty only past the end.
-    Term at(uint64_t offset) const noexcept {
-        for (const Term& term : all()) {
-            if (offset < term.len)
-                return {term.addr + offset, term.len - offset, term.key};
-            offset -= term.len;
+    // The rest of the segment that `offset` falls in. It is empty only past the end.
+    Segment at(uint64_t offset) const noexcept {
+        for (const Segment& segment : all()) {
+            if (offset < segment.len)
+                return {segment.addr + offset, segment.len - offset, segment.key};
+            offset -= segment.len;
         }
         return {};
     }
 
     std::byte* write(std::byte* out) const noexcept {
-        for (const Term& term : all())
-            out = put(out, term);
+        for (const Segment& segment : all())
+            out = put(out, segment);
         return out;
     }
 
     [[nodiscard]] bool read(Bytes& bytes, size_t count) noexcept {
         for (count_ = 0; count_ < count; ++count_)
-            if (count_ == terms_.size() || !take(bytes, terms_[count_]))
+            if (count_ == segments_.size() || !take(bytes, segments_[count_]))
                 return false;
         return true;
     }
 
 private:
     size_t count_ = 0;
-    std::array<Term, limits::rma_iov_limit> terms_;
+    std::array<Segment, limits::rma_iov_limit> segments_;
 };
 
 // Every transport takes frames of this size.
-inline constexpr size_t max_frame = sizeof(Access) + sizeof(Terms) + 2 * limits::atomic_size;
+inline constexpr size_t max_frame = sizeof(Access) + sizeof(RmaIov) + 2 * limits::atomic_size;
 
-static_assert(sizeof(Header) == 8 && sizeof(Message) == 24 && sizeof(Terms::Term) == 24 && sizeof(Greeting) == 56);
+static_assert(sizeof(Header) == 8 && sizeof(Message) == 24 && sizeof(RmaIov::Segment) == 24 && sizeof(Greeting) == 56);
 static_assert(limits::atomic_size < (1 << 14) && limits::inject_size <= 2 * limits::atomic_size);
 
 } // namespace weft::wire

@@ -99,9 +99,9 @@ ForkHandler::~ForkHandler() {
     unlink();
 }
 
-Birthplace::Birthplace() noexcept : forks_(forks) {}
+ForkGuard::ForkGuard() noexcept : forks_(forks) {}
 
-bool Birthplace::inherited() const noexcept {
+bool ForkGuard::inherited() const noexcept {
     return forks_ != forks;
 }
 

@@ -35,17 +35,17 @@ private:
 std::mutex& fork_mutex() noexcept;
 
 // Tells an object whether it was made by this process or inherited through fork.
-class Birthplace {
+class ForkGuard {
 public:
-    Birthplace() noexcept;
+    ForkGuard() noexcept;
     bool inherited() const noexcept;
 
 private:
     unsigned forks_;
 };
 
-// For an object whose fast paths can't afford to ask a Birthplace.
-class ForkHandler : public Hook<ForkHandler> {
+// For an object whose fast paths can't afford to ask a ForkGuard.
+class ForkHandler : public ListNode<ForkHandler> {
 public:
     // Is called in the child, which has only one thread.
     using Action = void (*)(void* object) noexcept;

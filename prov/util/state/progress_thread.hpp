@@ -17,7 +17,7 @@ public:
         if (!thread)
             return;
         // A forked child has no thread to join, and a std::thread can't be destroyed unjoined.
-        if (thread->birthplace_.inherited())
+        if (thread->fork_guard_.inherited())
             return static_cast<void>(thread.release());
         thread->stopping_ = true;
         thread->wake();
@@ -34,7 +34,7 @@ private:
     }
 
     std::atomic<bool> stopping_{false};
-    Birthplace birthplace_;
+    ForkGuard fork_guard_;
     std::thread thread_;
 };
 

@@ -10,16 +10,16 @@
 namespace weft {
 
 // A region's registration with an adapter, through which peers' devices can reach it.
-struct Enrolment {
-    virtual ~Enrolment() = default;
+struct DeviceMr {
+    virtual ~DeviceMr() = default;
 };
 
 // A domain has one if its regions are to be registered with a device.
-class Adapter {
+class MrBackend {
 public:
-    virtual ~Adapter() = default;
+    virtual ~MrBackend() = default;
     // Null if the engine has to serve this memory. Throws if that is for a limit which the user can raise.
-    virtual std::unique_ptr<Enrolment> enrol(Bytes memory, uint64_t access) = 0;
+    virtual std::unique_ptr<DeviceMr> register_memory(Bytes memory, uint64_t access) = 0;
 };
 
 struct Region {
@@ -32,7 +32,7 @@ struct Region {
     std::string auth_key;
     Use<Counter> write_counter;
     Use<Counter> read_counter;
-    std::unique_ptr<Enrolment> enrolment;
+    std::unique_ptr<DeviceMr> device_mr;
 
     // The contiguous memory from a remote address that is inside the region.
     MutableBytes at(uint64_t address) const noexcept {

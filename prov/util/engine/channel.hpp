@@ -12,22 +12,22 @@
 
 namespace weft {
 
-struct Arrival;
+struct UnexpectedMessage;
 struct Peer;
 struct Receive;
 
 // Data that has been offered, or is on its way. It lands in at most one of the three places; with none it is dropped.
-struct Inbound : Hook<> {
-    Session* session = nullptr;
+struct Inbound : ListNode<> {
+    Channel* channel = nullptr;
     Receive* receive = nullptr;
-    Arrival* arrival = nullptr;
+    UnexpectedMessage* unexpected = nullptr;
     Operation* operation = nullptr;
     uint64_t size = 0;
     uint64_t done = 0;
     uint64_t offer_id = 0;
     Time offered_at;
     // The sender's buffers, if it has exposed them.
-    std::unique_ptr<wire::Terms> exposed;
+    std::unique_ptr<wire::RmaIov> source;
     bool wants_ack = false;
     // Whether the sender is still waiting to be asked.
     bool only_offered = false;
@@ -38,7 +38,7 @@ struct Inbound : Hook<> {
 // A peer's RMA write whose payload is still coming.
 struct InboundWrite {
     wire::Access access{};
-    wire::Terms terms;
+    wire::RmaIov iov;
     uint64_t done = 0;
     int error = 0;
 
@@ -51,7 +51,7 @@ struct PeerTag;
 struct UnprovenTag;
 struct QueriedTag;
 
-struct Session : Hook<>, Hook<BusyTag>, Hook<StalledSenderTag>, Hook<PeerTag>, Hook<UnprovenTag>, Hook<QueriedTag> {
+struct Channel : ListNode<>, ListNode<BusyTag>, ListNode<StalledSenderTag>, ListNode<PeerTag>, ListNode<UnprovenTag>, ListNode<QueriedTag> {
     enum class State : uint8_t {
         // The dialling side.
         connecting,
@@ -193,9 +193,9 @@ struct Unconfirmed {
 };
 
 // Another endpoint, known by its name. It need not be in the address vector.
-struct Peer : Hook<IdleTag>, Hook<RedialTag>, Hook<UnconfirmedTag>, Hook<RemovedTag> {
-    // The session that carries new requests. It is up.
-    Session* primary = nullptr;
+struct Peer : ListNode<IdleTag>, ListNode<RedialTag>, ListNode<UnconfirmedTag>, ListNode<RemovedTag> {
+    // The channel that carries new requests. It is up.
+    Channel* primary = nullptr;
     // In order. Only the first may have started.
     List<Operation> requests;
     size_t request_count = 0;
@@ -211,12 +211,12 @@ struct Peer : Hook<IdleTag>, Hook<RedialTag>, Hook<UnconfirmedTag>, Hook<Removed
     Name name;
     // The name as text, without its secret.
     std::string label;
-    List<Session, PeerTag> sessions;
-    // In place of a primary: a session that is up, but is being released or has something unconfirmed before it.
-    Session* standby = nullptr;
+    List<Channel, PeerTag> channels;
+    // In place of a primary: a channel that is up, but is being released or has something unconfirmed before it.
+    Channel* standby = nullptr;
     std::optional<Unconfirmed> unconfirmed;
     // Our own attempt to connect.
-    Session* dial = nullptr;
+    Channel* dial = nullptr;
     unsigned dropped_dials = 0;
     Time redial_at;
     // An inject is being retried, and can only learn of a failed dial through `dial_error`.

@@ -8,13 +8,13 @@
 
 namespace weft {
 
-class Mailbox;
+class MatchQueues;
 class Receiver;
 
 // Where messages to one receive context of one engine are matched and reported. Any queue or counter may be null.
-struct Inbox {
-    // Several inboxes have the same mailbox when they share a receive context.
-    Mailbox* mailbox = nullptr;
+struct RxContext {
+    // Several receive contexts have the same match queues when they share a receive context.
+    MatchQueues* match_queues = nullptr;
     // Null for the shared context itself, which takes receives but no messages.
     Receiver* receiver = nullptr;
     CompletionQueue* queue = nullptr;
@@ -32,23 +32,23 @@ struct Inbox {
     }
 };
 
-class Mailbox {
+class MatchQueues {
 public:
     struct Queues {
         PostedQueue posted;
         UnexpectedQueue unexpected;
     };
 
-    Mailbox() = default;
-    Mailbox(const Mailbox&) = delete;
-    Mailbox& operator=(const Mailbox&) = delete;
-    // Every inbox must have been purged.
-    ~Mailbox() { drop_receives(); }
+    MatchQueues() = default;
+    MatchQueues(const MatchQueues&) = delete;
+    MatchQueues& operator=(const MatchQueues&) = delete;
+    // Every receive context must have been purged.
+    ~MatchQueues() { drop_receives(); }
 
     Queues& queues(uint64_t flags) noexcept { return queues_[(flags & FI_TAGGED) != 0 ? 1 : 0]; }
 
     // The common case, which needs no ReceiveRequest and no allocation. Returns false, having done nothing, otherwise.
-    [[gnu::always_inline]] bool try_post(Inbox& inbox, void* buffer, size_t size, const Filter& filter, uint64_t flags,
+    [[gnu::always_inline]] bool try_post(RxContext& rx, void* buffer, size_t size, const Filter& filter, uint64_t flags,
                                          void* context, bool plain) noexcept {
         if (!receives_.has_spare()) [[unlikely]]
             return false;
@@ -58,7 +58,7 @@ public:
         receive.flags = flags;
         receive.context = context;
         receive.buffers.assign(buffer, size);
-        receive.inbox = &inbox;
+        receive.rx = &rx;
         receive.plain = plain;
         if (queue.unexpected.empty()) [[likely]]
             queue.posted.push(receive);
@@ -67,13 +67,13 @@ public:
         return true;
     }
 
-    void post(Inbox& inbox, const ReceiveRequest& request);
+    void post(RxContext& rx, const ReceiveRequest& request);
     bool cancel(void* context) noexcept;
     void fail_directed(fi_addr_t source, const Failure& failure) noexcept;
     void fail_all(const Failure& failure) noexcept;
     void drop_receives() noexcept;
-    // Drops the unexpected messages that came through an inbox.
-    void purge(const Inbox& inbox) noexcept;
+    // Drops the unexpected messages that came through an receive context.
+    void purge(const RxContext& rx) noexcept;
 
     // Takes a posted receive, or a piece of it, for a message. If it throws, nothing has changed.
     Receive& take(Receive& posted, size_t size) {
@@ -92,7 +92,7 @@ public:
     }
 
     [[gnu::always_inline]] void finish_plain(Receive& receive, const Envelope& envelope) noexcept {
-        envelope.inbox->queue->push(completion_of(receive.context, nullptr, envelope));
+        envelope.rx->queue->push(completion_of(receive.context, nullptr, envelope));
         receives_.free(receive);
     }
 
@@ -106,22 +106,22 @@ public:
     }
 
 private:
-    Pool<Receive>::Owned make_receive(Inbox& inbox, const ReceiveRequest& request);
+    Pool<Receive>::Owned make_receive(RxContext& rx, const ReceiveRequest& request);
     void match_or_post(Receive& receive) noexcept;
     void post_multi(Receive& whole) noexcept;
     Receive& take_piece(Receive& whole, size_t size);
-    void release_whole(Receive& whole, const Inbox& inbox) noexcept;
-    void peek(Inbox& inbox, const ReceiveRequest& request);
-    void claim(Inbox& inbox, const ReceiveRequest& request);
+    void release_whole(Receive& whole, const RxContext& rx) noexcept;
+    void peek(RxContext& rx, const ReceiveRequest& request);
+    void claim(RxContext& rx, const ReceiveRequest& request);
     void fail_posted(Receive& receive, const Failure& failure) noexcept;
 
     Pool<Receive> receives_;
     std::array<Queues, 2> queues_;
     // By context alone: Open MPI passes no true address or tag with FI_CLAIM.
-    std::multimap<void*, Arrival*> claims_;
+    std::multimap<void*, UnexpectedMessage*> claims_;
 };
 
 // Tells the program that a receive ended without a message.
-void report_unmatched(const Inbox& inbox, const ReceiveRequest& request, const Failure& failure) noexcept;
+void report_unmatched(const RxContext& rx, const ReceiveRequest& request, const Failure& failure) noexcept;
 
 } // namespace weft

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "prov/util/api/station.hpp"
-#include "prov/util/collective/av_set.hpp"
+#include "prov/util/api/engine_endpoint.hpp"
+#include "prov/util/api/av_set.hpp"
 #include "prov/util/collective/collectives.hpp"
 
 namespace weft {
@@ -12,18 +12,18 @@ public:
     using Fid = fid_mc;
     static constexpr fi_log_subsys subsys = FI_LOG_EP_CTRL;
 
-    // The station must have its event queue and its collectives.
-    Membership(Station& station, const AvSet& set, void* context);
+    // The endpoint must have its event queue and its collectives.
+    Membership(EngineEndpoint& parent, const AvSet& set, void* context);
     Membership(const Membership&) = delete;
     Membership& operator=(const Membership&) = delete;
     virtual ~Membership();
 
-    const fi_provider* provider() const noexcept { return station_->provider(); }
+    const fi_provider* provider() const noexcept { return parent_->provider(); }
 
 private:
     void on_joined(const Failure* failure) noexcept override;
 
-    Use<Station> station_;
+    Use<EngineEndpoint> parent_;
 };
 
 // fi_query_collective.

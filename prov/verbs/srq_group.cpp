@@ -1,4 +1,4 @@
-#include "prov/verbs/hub.hpp"
+#include "prov/verbs/srq_group.hpp"
 
 #include "prov/util/base/error.hpp"
 #include "src/settings.hpp"
@@ -17,20 +17,20 @@ constexpr size_t max_outgoing = 512;
 
 } // namespace
 
-Hub::Hub(std::shared_ptr<Device> device, Reactor& reactor, size_t links)
+SrqGroup::SrqGroup(std::shared_ptr<Device> device, Reactor& reactor, size_t links)
     : device_(std::move(device)), window_(static_cast<unsigned>(settings::verbs_rx_size.get())), size_(fit(links)),
       bonus_left_(std::min<size_t>(bonus_receives, size_.receives / 4)),
-      beacon_(*device_, 2, device_->read_target_access() | IBV_ACCESS_REMOTE_READ),
+      flush_word_(*device_, 2, device_->read_target_access() | IBV_ACCESS_REMOTE_READ),
       incoming_(*device_, packet_size, size_.receives), outgoing_(*device_, packet_size, max_outgoing),
       completions_(*device_, reactor, size_.receives + size_.links * requests_per_link()) {
     ibv_srq_init_attr wanted{.attr = {.max_wr = static_cast<uint32_t>(size_.receives), .max_sge = 1}};
     receives_.reset(created(ibv.create_srq(device_->domain(), &wanted), "create a shared receive queue"));
     outgoing_.grow(1);
-    beacon_.data()[0] = std::byte{1};
+    flush_word_.data()[0] = std::byte{1};
 }
 
 // The completion queue can't overrun even if every request of every link is flushed at once.
-Hub::Size Hub::fit(size_t links) const {
+SrqGroup::Size SrqGroup::fit(size_t links) const {
     const ibv_device_attr& limits = device_->limits();
     const auto entries = static_cast<size_t>(limits.max_cqe);
     const size_t receives = std::min({links * 2 * (window_ + overhead) + 2 * size_t{bonus_receives},
@@ -38,12 +38,12 @@ Hub::Size Hub::fit(size_t links) const {
     return {std::min(links, (entries - receives) / requests_per_link()), receives};
 }
 
-bool Hub::has_room() const noexcept {
+bool SrqGroup::has_room() const noexcept {
     return !broken() && links_ < size_.links && booked_ + window_ + overhead + batch <= size_.receives;
 }
 
 // Returns the window that it could afford.
-unsigned Hub::book_window(unsigned wanted) {
+unsigned SrqGroup::book_window(unsigned wanted) {
     for (unsigned window = wanted;; window = std::max(window / 2, smallest_window)) {
         try {
             if (const size_t needed = booked_ + window + overhead + batch; needed > incoming_.total())
@@ -59,7 +59,7 @@ unsigned Hub::book_window(unsigned wanted) {
     }
 }
 
-Hub::Lease Hub::join(rdma_cm_id& id, Spoke& spoke) {
+SrqGroup::Lease SrqGroup::join(rdma_cm_id& id, QpHandler& handler) {
     const unsigned bonus = std::min(bonus_left_ / 2, largest_window - std::min(largest_window, window_));
     const unsigned window = book_window(window_ + bonus);
     try {
@@ -69,7 +69,7 @@ Hub::Lease Hub::join(rdma_cm_id& id, Spoke& spoke) {
                                 .cap = {SendQueue::depth_on(*device_), 0, 1, 0, device_->max_inline()},
                                 .qp_type = IBV_QPT_RC};
         device_->create_queue_pair(id, wanted);
-        spokes_.emplace(id.qp->qp_num, &spoke);
+        handlers_.emplace(id.qp->qp_num, &handler);
     } catch (...) {
         if (id.qp)
             cm.destroy_qp(&id);
@@ -83,8 +83,8 @@ Hub::Lease Hub::join(rdma_cm_id& id, Spoke& spoke) {
 }
 
 template <class DestroyPair>
-void Hub::remove(uint32_t pair, DestroyPair destroy) noexcept {
-    spokes_.erase(pair);
+void SrqGroup::remove(uint32_t pair, DestroyPair destroy) noexcept {
+    handlers_.erase(pair);
     last_heard_ = {};
     // Some devices drop a destroyed queue pair's completions, and the packets with them. Others keep them, and may
     // give its number to the next.
@@ -93,25 +93,25 @@ void Hub::remove(uint32_t pair, DestroyPair destroy) noexcept {
     reap_all();
 }
 
-void Hub::detach(Owned<ibv_qp> pair) noexcept {
+void SrqGroup::detach(Owned<ibv_qp> pair) noexcept {
     remove(pair->qp_num, [&] { pair.reset(); });
 }
 
-void Hub::leave(rdma_cm_id& id, Lease lease, bool said_goodbye) noexcept {
+void SrqGroup::leave(rdma_cm_id& id, Lease lease, bool said_goodbye) noexcept {
     remove(id.qp->qp_num, [&] { cm.destroy_qp(&id); });
     --links_;
     unbook(lease.window + overhead - (said_goodbye ? 0 : 1));
     bonus_left_ += lease.bonus;
 }
 
-bool Hub::grow() noexcept {
+bool SrqGroup::grow() noexcept {
     if (!incoming_.try_grow(1))
         return false;
     post_receives();
     return true;
 }
 
-bool Hub::reap() noexcept {
+bool SrqGroup::reap() noexcept {
     Completions::Batch room; // NOLINT(*-member-init)
     const std::span<const ibv_wc> completions = completions_.poll(room);
     for (const ibv_wc& completion : completions)
@@ -120,36 +120,36 @@ bool Hub::reap() noexcept {
 }
 
 // It ends, because peers get no credit meanwhile.
-void Hub::reap_all() noexcept {
+void SrqGroup::reap_all() noexcept {
     while (reap()) {
     }
 }
 
 // Of a failed completion only the status, the queue pair and the identifier are valid.
-void Hub::hand_over(const ibv_wc& completion) noexcept {
+void SrqGroup::hand_over(const ibv_wc& completion) noexcept {
     if (last_heard_.first != completion.qp_num || !last_heard_.second) {
-        const auto found = spokes_.find(completion.qp_num);
-        last_heard_ = {completion.qp_num, found != spokes_.end() ? found->second : nullptr};
+        const auto found = handlers_.find(completion.qp_num);
+        last_heard_ = {completion.qp_num, found != handlers_.end() ? found->second : nullptr};
     }
-    Spoke* spoke = last_heard_.second;
-    if (spoke && completion.status != IBV_WC_SUCCESS) [[unlikely]]
-        std::exchange(spoke, nullptr)->on_failed(completion.status, completion.wr_id);
+    QpHandler* handler = last_heard_.second;
+    if (handler && completion.status != IBV_WC_SUCCESS) [[unlikely]]
+        std::exchange(handler, nullptr)->on_failed(completion.status, completion.wr_id);
     Packet* packet = PacketPool::received_by(completion);
-    if (packet && spoke)
-        spoke->on_received(*packet);
+    if (packet && handler)
+        handler->on_received(*packet);
     else if (packet)
         recycle(*packet);
-    else if (spoke)
-        spoke->on_sent(completion.wr_id);
+    else if (handler)
+        handler->on_sent(completion.wr_id);
 }
 
-void Hub::describe_beacon(Introduction& introduction) const noexcept {
-    introduction.beacon_address = reinterpret_cast<uintptr_t>(beacon_.data());
-    introduction.beacon_key = beacon_.region().rkey;
+void SrqGroup::describe_flush_word(ConnectInfo& connect_info) const noexcept {
+    connect_info.flush_address = reinterpret_cast<uintptr_t>(flush_word_.data());
+    connect_info.flush_key = flush_word_.region().rkey;
 }
 
-ibv_sge Hub::beacon_landing() const noexcept {
-    return {reinterpret_cast<uintptr_t>(beacon_.data() + 1), 1, beacon_.region().lkey};
+ibv_sge SrqGroup::flush_buffer() const noexcept {
+    return {reinterpret_cast<uintptr_t>(flush_word_.data() + 1), 1, flush_word_.region().lkey};
 }
 
 } // namespace weft::verbs

@@ -6,8 +6,8 @@
 namespace weft::shm {
 
 // For data that is in no cache.
-void land_from_memory(std::byte* to, Bytes from) noexcept;
+void copy_from_memory(std::byte* to, Bytes from) noexcept;
 // Leaves the data in no cache. A release store may follow at once.
-void land_in_memory(std::byte* to, Bytes from) noexcept;
+void copy_to_memory(std::byte* to, Bytes from) noexcept;
 
 } // namespace weft::shm

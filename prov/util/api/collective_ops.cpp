@@ -1,6 +1,6 @@
 // The calls of fi_collective(3). A `count` is the number of elements in one member's slice.
 #include "prov/util/api/requests.hpp"
-#include "prov/util/collective/membership.hpp"
+#include "prov/util/api/membership.hpp"
 
 namespace weft {
 namespace {
@@ -55,7 +55,7 @@ template <class Fill>
 ssize_t start(fid_ep* handle, const fi_msg_collective& message, std::optional<uint64_t> flags, Fill fill) noexcept {
     Endpoint& endpoint = object_of<Endpoint>(handle);
     const ssize_t result = guarded(endpoint.provider(), FI_LOG_EP_DATA, [&]() -> ssize_t {
-        endpoint.require_state(endpoint.path().outbox, "the endpoint is not enabled, or can't transmit");
+        endpoint.require_state(endpoint.path().tx, "the endpoint is not enabled, or can't transmit");
         const uint64_t all = flags ? transmit_call_flags(endpoint, *flags & ~FI_COLLECTIVE) : endpoint.transmit_flags();
         require((all & (FI_TRIGGER | FI_FENCE | FI_REMOTE_CQ_DATA)) == 0, FI_EBADFLAGS,
                 "a collective takes no trigger, fence or remote data");
@@ -70,7 +70,7 @@ ssize_t start(fid_ep* handle, const fi_msg_collective& message, std::optional<ui
         call.flags = all | FI_COLLECTIVE;
         call.context = message.context;
         fill(call, *element);
-        collectives.start(group, call, *endpoint.path().outbox);
+        collectives.start(group, call, *endpoint.path().tx);
         return 0;
     });
     endpoint.domain().triggers().run();

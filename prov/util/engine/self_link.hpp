@@ -1,4 +1,4 @@
-// An endpoint's link to itself, which no transport carries. Its one session reads what it has written.
+// An endpoint's link to itself, which no transport carries. Its one channel reads what it has written.
 #pragma once
 
 #include "prov/util/engine/transport.hpp"
@@ -9,11 +9,11 @@ namespace weft {
 
 class Engine;
 
-class LoopLink final : public Link {
+class SelfLink final : public Link {
 public:
     static constexpr Traits link_traits{.inline_limit = 8 << 10, .eager_limit = 64 << 10, .commit_delivers = true};
 
-    explicit LoopLink(Engine& engine) noexcept : Link(link_traits), engine_(engine) {} // NOLINT(*-member-init)
+    explicit SelfLink(Engine& engine) noexcept : Link(link_traits), engine_(engine) {} // NOLINT(*-member-init)
 
     std::array<char, 64> origin() const noexcept override { return {"this endpoint"}; }
     std::byte* reserve(size_t size) noexcept override { return begin({Content::frame, static_cast<uint32_t>(size)}); }
@@ -22,8 +22,8 @@ public:
     void acknowledge(uint32_t count) noexcept override { writing_->acknowledged = count; }
     void push(Urgency urgency) noexcept override;
     void say_goodbye() noexcept override {}
-    std::unique_ptr<Exposure> expose(const Buffers& buffers) noexcept override { return expose_addresses(buffers); }
-    bool fetch(const wire::Terms& from, const Buffers& to) noexcept override;
+    std::unique_ptr<SendRegistration> register_send(const Buffers& buffers) noexcept override { return describe_addresses(buffers); }
+    bool fetch(const wire::RmaIov& from, const Buffers& to) noexcept override;
 
     // Gives the engine what has been written. Returns whether there was anything.
     bool deliver() noexcept;

@@ -6,7 +6,7 @@
 
 namespace weft {
 
-class Roster {
+class ProgressSet {
 public:
     // A source may be added more than once, and is then removed as often.
     void add_source(Pollable& source);

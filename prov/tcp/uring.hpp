@@ -1,4 +1,4 @@
-// The seam between tcp's two back ends. Without a Ring, a link reads its socket when epoll says so. With one, the
+// The seam between tcp's two back ends. Without a Uring, a link reads its socket when epoll says so. With one, the
 // kernel reads all the sockets ahead into shared buffers, and a link takes those bytes before any from its socket.
 // Writing is the same under both.
 #pragma once
@@ -14,7 +14,7 @@
 
 namespace weft::tcp {
 
-// What has been read ahead from one socket. Destroy it before the socket is closed, and before its Ring.
+// What has been read ahead from one socket. Destroy it before the socket is closed, and before its Uring.
 class Feed {
 public:
     class Reader {
@@ -29,16 +29,16 @@ public:
     virtual ~Feed() = default;
 
     // Like readv(2), with errno. Nothing means that the next bytes are still in the socket, which may then be read
-    // directly: the kernel reads ahead only during the calls of the Ring and in this destructor.
+    // directly: the kernel reads ahead only during the calls of the Uring and in this destructor.
     virtual std::optional<ssize_t> take(std::span<const iovec> pieces) noexcept = 0;
 };
 
-class Ring {
+class Uring {
 public:
     // Null unless FI_TCP_IO_URING is set and the host allows io_uring.
-    static std::unique_ptr<Ring> open(const fi_provider* provider) noexcept;
+    static std::unique_ptr<Uring> open(const fi_provider* provider) noexcept;
 
-    virtual ~Ring() = default;
+    virtual ~Uring() = default;
 
     // A ring serves the thread that opened it. It ends once another uses it, and epoll takes over for good.
     virtual bool running() const noexcept = 0;

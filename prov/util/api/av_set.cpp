@@ -1,4 +1,4 @@
-#include "prov/util/collective/av_set.hpp"
+#include "prov/util/api/av_set.hpp"
 
 namespace weft {
 namespace {

@@ -1,4 +1,4 @@
-#include "prov/verbs/channel.hpp"
+#include "prov/verbs/cm_channel.hpp"
 
 #include "prov/util/base/error.hpp"
 #include "src/settings.hpp"
@@ -22,23 +22,23 @@ sockaddr* as_argument(const SockAddr& address) noexcept {
 
 } // namespace
 
-Channel::Channel()
+CmChannel::CmChannel()
     : descriptor_(open_channel()), channel_{descriptor_.get()}, timeout_ms_(settings::peer_timeout_ms.get()) {}
 
-Channel::Channel(Reactor& reactor) : Channel() {
+CmChannel::CmChannel(Reactor& reactor) : CmChannel() {
     watch_.emplace(reactor, static_cast<Reactor::Handler&>(*this)).set(descriptor_, EPOLLIN);
 }
 
-Channel::~Channel() = default;
+CmChannel::~CmChannel() = default;
 
-Owned<rdma_cm_id> Channel::make_id(CmHandler* handler, rdma_port_space space) {
+Owned<rdma_cm_id> CmChannel::make_id(CmHandler* handler, rdma_port_space space) {
     rdma_cm_id* id = nullptr;
     if (cm.create_id(&channel_, &id, handler, space) != 0)
         throw_verbs_errno("create an RDMA identifier");
     return Owned<rdma_cm_id>(id);
 }
 
-Owned<rdma_cm_id> Channel::bind(CmHandler* handler, rdma_port_space space, const SockAddr& address) {
+Owned<rdma_cm_id> CmChannel::bind(CmHandler* handler, rdma_port_space space, const SockAddr& address) {
     Owned<rdma_cm_id> id = make_id(handler, space);
     const std::string action = "bind " + address.str() + " to an RDMA device";
     if (cm.bind_addr(id.get(), as_argument(address)) != 0)
@@ -46,20 +46,20 @@ Owned<rdma_cm_id> Channel::bind(CmHandler* handler, rdma_port_space space, const
     return id;
 }
 
-void Channel::listen(rdma_cm_id& id) {
+void CmChannel::listen(rdma_cm_id& id) {
     // 0 is the longest backlog that the kernel allows.
     if (cm.listen(&id, 0) != 0)
         throw_verbs_errno("listen on an RDMA device");
 }
 
-void Channel::resolve(rdma_cm_id& id, const SockAddr& peer) const {
+void CmChannel::resolve(rdma_cm_id& id, const SockAddr& peer) const {
     require(local_address(id).family() == peer.family(), FI_EHOSTUNREACH,
             "the address families of the two endpoints differ");
     if (cm.resolve_addr(&id, nullptr, as_argument(peer), timeout_ms_) != 0)
         throw_verbs_errno("resolve its address");
 }
 
-bool Channel::continue_look_up(rdma_cm_id& id, const CmEvent& event) const {
+bool CmChannel::continue_look_up(rdma_cm_id& id, const CmEvent& event) const {
     const bool has_address = event.type == RDMA_CM_EVENT_ADDR_RESOLVED;
     if (!has_address && event.type != RDMA_CM_EVENT_ROUTE_RESOLVED)
         return false;
@@ -69,13 +69,13 @@ bool Channel::continue_look_up(rdma_cm_id& id, const CmEvent& event) const {
     return true;
 }
 
-void Channel::adopt(rdma_cm_id& id, CmHandler& handler) {
+void CmChannel::adopt(rdma_cm_id& id, CmHandler& handler) {
     if (id.channel != &channel_ && cm.migrate_id(&id, &channel_) != 0)
         throw_verbs_errno("move an RDMA identifier");
     id.context = &handler;
 }
 
-void Channel::dispatch() noexcept {
+void CmChannel::dispatch() noexcept {
     for (rdma_cm_event* raw = nullptr; cm.get_cm_event(&channel_, &raw) == 0;) {
         const bool request = raw->event == RDMA_CM_EVENT_CONNECT_REQUEST;
         CmEvent event{raw->event, raw->status, Owned<rdma_cm_id>(request ? raw->id : nullptr), raw->param, {}};

@@ -9,7 +9,7 @@
 
 namespace weft {
 
-class Pace {
+class EpollThrottle {
 public:
     // Counts a poll. If it returns true, ask reactor_due().
     [[gnu::always_inline]] bool step(bool worked) noexcept {
@@ -21,7 +21,7 @@ public:
     bool reactor_due() noexcept {
         polls_ += stride_;
         idle_polls_ = std::exchange(worked_, false) ? 0 : idle_polls_ + stride_;
-        if (polls_ >= patience_.total || idle_polls_ >= patience_.idle)
+        if (polls_ >= budget_.total || idle_polls_ >= budget_.idle)
             return true;
         if (coarse_now() != looked_at_)
             return true;
@@ -29,20 +29,20 @@ public:
         return false;
     }
 
-    void looked(Time now, Patience patience) noexcept {
+    void looked(Time now, PollBudget poll_budget) noexcept {
         // A program that polls less often than every millisecond gets a look every time.
         if (now - std::exchange(looked_at_, now) > stride_ * milliseconds(1) + milliseconds(2))
             stride_ = 0;
-        patience_ = patience;
+        budget_ = poll_budget;
         // Where only new links come by the Reactor, polls that find work read the clock less often.
-        working_step_ = patience.total == UINT_MAX && stride_ != 0 ? 1 : full_step;
+        working_step_ = poll_budget.total == UINT_MAX && stride_ != 0 ? 1 : full_step;
         polls_ = 0;
         idle_polls_ = 0;
         restart();
     }
 
     void look_next_time() noexcept {
-        patience_ = {1, 1};
+        budget_ = {1, 1};
         countdown_ = 0;
     }
 
@@ -51,7 +51,7 @@ private:
     static constexpr int full_step = 8;
 
     void restart() noexcept {
-        stride_ = std::min({std::max(2 * stride_, 1U), longest_stride, patience_.idle, patience_.total});
+        stride_ = std::min({std::max(2 * stride_, 1U), longest_stride, budget_.idle, budget_.total});
         countdown_ = static_cast<int>(stride_) * full_step;
     }
 
@@ -61,7 +61,7 @@ private:
     unsigned stride_ = 1;
     unsigned polls_ = 0;
     unsigned idle_polls_ = 0;
-    Patience patience_{1, 1};
+    PollBudget budget_{1, 1};
     Time looked_at_;
 };
 

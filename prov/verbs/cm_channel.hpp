@@ -38,15 +38,15 @@ protected:
     ~CmHandler() = default;
 };
 
-class Channel final : Reactor::Handler {
+class CmChannel final : Reactor::Handler {
 public:
     // Loads rdma-core if need be.
-    Channel();
-    explicit Channel(Reactor& reactor);
-    Channel(const Channel&) = delete;
-    Channel& operator=(const Channel&) = delete;
+    CmChannel();
+    explicit CmChannel(Reactor& reactor);
+    CmChannel(const CmChannel&) = delete;
+    CmChannel& operator=(const CmChannel&) = delete;
     // Its identifiers must be gone.
-    ~Channel();
+    ~CmChannel();
 
     Owned<rdma_cm_id> make_id(CmHandler* handler, rdma_port_space space);
     // An identifier that is bound to `address`, and so to its device unless it is a wildcard.

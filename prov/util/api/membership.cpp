@@ -1,28 +1,28 @@
-#include "prov/util/collective/membership.hpp"
+#include "prov/util/api/membership.hpp"
 
 namespace weft {
 
-Membership::Membership(Station& station, const AvSet& set, void* context)
-    : fid_mc{make_fid<Membership>(FI_CLASS_MC, context), FI_ADDR_NOTAVAIL}, station_(&station) {
-    const Engine::Entry entry(station.engine());
-    fi_addr = station.collectives()->join(set.members(), *this);
+Membership::Membership(EngineEndpoint& parent, const AvSet& set, void* context)
+    : fid_mc{make_fid<Membership>(FI_CLASS_MC, context), FI_ADDR_NOTAVAIL}, parent_(&parent) {
+    const Engine::Entry entry(parent.engine());
+    fi_addr = parent.collectives()->join(set.members(), *this);
 }
 
 Membership::~Membership() {
-    const Engine::Entry entry(station_->engine());
-    station_->collectives()->leave(fi_addr);
-    station_->event_queue()->forget(fid);
+    const Engine::Entry entry(parent_->engine());
+    parent_->collectives()->leave(fi_addr);
+    parent_->event_queue()->forget(fid);
 }
 
 void Membership::on_joined(const Failure* failure) noexcept {
-    Eq& queue = *station_->event_queue();
+    Eq& queue = *parent_->event_queue();
     if (failure)
         queue.push_error(fid, fid.context, failure->error, failure->detail);
     else
         queue.push(FI_JOIN_COMPLETE, {&fid, fid.context, 0});
 }
 
-int Station::join(const void* address, uint64_t flags, fid_mc** group, void* context) {
+int EngineEndpoint::join(const void* address, uint64_t flags, fid_mc** group, void* context) {
     require((flags & FI_COLLECTIVE) != 0 && !is_connection() && !scalable(), FI_ENOSYS,
             "only collective groups can be joined, and only by a plain FI_EP_RDM endpoint");
     require((flags & ~(FI_COLLECTIVE | FI_SEND | FI_RECV)) == 0, FI_EBADFLAGS, "unknown flags for a join");

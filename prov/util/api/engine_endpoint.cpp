@@ -1,15 +1,15 @@
-#include "prov/util/api/station.hpp"
+#include "prov/util/api/engine_endpoint.hpp"
 
 #include "prov/util/api/contexts.hpp"
 #include "prov/util/collective/collectives.hpp"
 
 namespace weft {
 
-Station::Contexts::Contexts(size_t wanted) : count(wanted == 0 || wanted == FI_SHARED_CONTEXT ? 1 : wanted) {
+EngineEndpoint::Contexts::Contexts(size_t wanted) : count(wanted == 0 || wanted == FI_SHARED_CONTEXT ? 1 : wanted) {
     require(count <= limits::max_ep_contexts, FI_EINVAL, "more contexts than max_ep_tx_ctx or max_ep_rx_ctx");
 }
 
-Station::Station(Domain& domain, const fi_info& info, size_t fclass, void* context)
+EngineEndpoint::EngineEndpoint(Domain& domain, const fi_info& info, size_t fclass, void* context)
     : Endpoint(domain, fclass, context, info.tx_attr ? info.tx_attr->op_flags : 0,
                info.rx_attr ? info.rx_attr->op_flags : 0),
       caps_(info.caps), wanted_name_(domain.fabric().backend().source_name(info)), resources_(info),
@@ -25,34 +25,34 @@ Station::Station(Domain& domain, const fi_info& info, size_t fclass, void* conte
                                               info);
 }
 
-Station::~Station() {
+EngineEndpoint::~EngineEndpoint() {
     detach();
     driven_by_events_.reset();
     if (Eq* queue = event_queue())
         queue->forget(fid);
     const Engine::Entry entry(*engine_);
-    Inbox& inbox = engine_->receiver().inbox(0);
-    engine_->outbox(0) = {};
+    RxContext& rx = engine_->receiver().rx(0);
+    engine_->tx(0) = {};
     // A shared context's receives belong to no one endpoint, so those that are cut short are reported.
     if (!resources_.shared_receive)
-        inbox = {inbox.mailbox, inbox.receiver};
+        rx = {rx.match_queues, rx.receiver};
     engine_->shut_down();
     if (resources_.shared_receive)
-        resources_.shared_receive->leave(inbox);
+        resources_.shared_receive->leave(rx);
 }
 
-int Station::bind(::fid& other, uint64_t flags) {
+int EngineEndpoint::bind(::fid& other, uint64_t flags) {
     require(!enabled(), FI_EOPBADSTATE, "nothing can be bound to an endpoint once it is enabled");
     require(other.fclass != FI_CLASS_SRX_CTX || !scalable(), FI_EINVAL, "a scalable endpoint has contexts of its own");
     return resources_.bind(*this, other, engine_->mutex()) ? 0 : Endpoint::bind(other, flags);
 }
 
-void Station::listen() {
+void EngineEndpoint::listen() {
     if (engine_->name().empty())
         engine_->listen(wanted_name_);
 }
 
-int Station::set_name(void* address, size_t size) {
+int EngineEndpoint::set_name(void* address, size_t size) {
     const std::scoped_lock lock(contexts_mutex_);
     require(!started_, FI_EOPBADSTATE, "an endpoint can't be renamed once it is enabled");
     const Name name = parse_name(domain().addressing(), address, size);
@@ -61,13 +61,13 @@ int Station::set_name(void* address, size_t size) {
     return 0;
 }
 
-int Station::get_name(void* address, size_t* size) {
+int EngineEndpoint::get_name(void* address, size_t* size) {
     const std::scoped_lock lock(contexts_mutex_);
     listen();
     return copy_out(engine_->name(), address, size);
 }
 
-DataPath Station::start() {
+DataPath EngineEndpoint::start() {
     const std::scoped_lock lock(contexts_mutex_);
     require(static_cast<bool>(resources_.av), FI_ENOAV, "no address vector is bound");
     if (!started_) {
@@ -80,29 +80,29 @@ DataPath Station::start() {
             .context_bits = resources_.av->context_bits()};
 }
 
-void Station::enable() {
+void EngineEndpoint::enable() {
     if (scalable())
         return open_on(*engine_, start(), {}, {}, caps_);
     resources_.complete(bindings_, caps_);
     const DataPath addresses = start();
     if (resources_.shared_receive) {
         const Engine::Entry entry(*engine_);
-        Inbox& inbox = engine_->receiver().inbox(0);
-        bindings_.fill(inbox);
-        resources_.shared_receive->admit(inbox, addresses);
+        RxContext& rx = engine_->receiver().rx(0);
+        bindings_.fill(rx);
+        resources_.shared_receive->admit(rx, addresses);
     }
     open_on(*engine_, addresses, 0, 0, caps_);
 }
 
-int Station::open_transmit_context(int index, fi_tx_attr* attr, fid_ep** result, void* context) {
+int EngineEndpoint::open_transmit_context(int index, fi_tx_attr* attr, fid_ep** result, void* context) {
     require(scalable(), FI_ENOSYS, "only a scalable endpoint has contexts");
-    return open_object<Context>(result, *this, FI_CLASS_TX_CTX, index, attr && attr->caps != 0 ? attr->caps : caps_,
+    return open_object<ScalableContext>(result, *this, FI_CLASS_TX_CTX, index, attr && attr->caps != 0 ? attr->caps : caps_,
                                 attr ? attr->op_flags : transmit_flags(), context);
 }
 
-int Station::open_receive_context(int index, fi_rx_attr* attr, fid_ep** result, void* context) {
+int EngineEndpoint::open_receive_context(int index, fi_rx_attr* attr, fid_ep** result, void* context) {
     require(scalable(), FI_ENOSYS, "only a scalable endpoint has contexts");
-    return open_object<Context>(result, *this, FI_CLASS_RX_CTX, index, attr && attr->caps != 0 ? attr->caps : caps_,
+    return open_object<ScalableContext>(result, *this, FI_CLASS_RX_CTX, index, attr && attr->caps != 0 ? attr->caps : caps_,
                                 attr ? attr->op_flags : receive_flags(), context);
 }
 

@@ -3,41 +3,41 @@
 #pragma once
 
 #include "prov/util/engine/transport.hpp"
-#include "prov/verbs/hub.hpp"
+#include "prov/verbs/srq_group.hpp"
 
 #include <functional>
 
 namespace weft::verbs {
 
 // The target's end. The device alone serves it.
-class Responder {
+class RmaResponder {
 public:
-    Responder(Hub& hub, rdma_cm_id& link, LaneEnd initiator);
+    RmaResponder(SrqGroup& group, rdma_cm_id& link, QpAddress initiator);
 
-    LaneEnd end() const noexcept { return {pair_->qp_num, initiator_.sequence}; }
-    bool serves(LaneEnd initiator) const noexcept { return initiator == initiator_; }
+    QpAddress end() const noexcept { return {pair_->qp_num, initiator_.sequence}; }
+    bool serves(QpAddress initiator) const noexcept { return initiator == initiator_; }
 
 private:
     Owned<ibv_qp> pair_;
-    LaneEnd initiator_;
+    QpAddress initiator_;
 };
 
 // The initiator's end, and the regions that it has been granted.
-class Lane final : Spoke {
+class RmaQp final : QpHandler {
 public:
-    // `on_news` is called, as a Spoke is, when take_finished() or failure() may have changed.
-    Lane(Hub& hub, rdma_cm_id& link, size_t max_size, std::function<void()> on_news);
-    Lane(const Lane&) = delete;
-    Lane& operator=(const Lane&) = delete;
-    ~Lane();
+    // `on_news` is called, as a QpHandler is, when take_finished() or failure() may have changed.
+    RmaQp(SrqGroup& group, rdma_cm_id& link, size_t max_size, std::function<void()> on_news);
+    RmaQp(const RmaQp&) = delete;
+    RmaQp& operator=(const RmaQp&) = delete;
+    ~RmaQp();
 
-    LaneEnd end() const noexcept { return {pair_->qp_num, sequence_}; }
+    QpAddress end() const noexcept { return {pair_->qp_num, sequence_}; }
     void learn(const Grant& grant);
     // Null if the range is in no region that it has heard of.
-    const Grant* find(const wire::Terms::Term& remote) const noexcept;
+    const Grant* find(const wire::RmaIov::Segment& remote) const noexcept;
 
     // Needs a grant that allows it. post() must follow.
-    Link::Start start(const wire::Terms::Term& remote, const Buffers& local, bool read) noexcept;
+    Link::Start start(const wire::RmaIov::Segment& remote, const Buffers& local, bool read) noexcept;
     void post() noexcept;
     // Returns whether the oldest access has succeeded, and then forgets it.
     bool take_finished() noexcept;
@@ -49,7 +49,7 @@ private:
         uint64_t last_request = 0;
         Pins pins;
         // A small read lands in a packet, which is cheaper than a registration.
-        Packet* landing = nullptr;
+        Packet* bounce = nullptr;
         Buffers local;
     };
 
@@ -57,11 +57,11 @@ private:
     void start_large(const Access& access, uint64_t address, uint32_t key, bool read) noexcept;
     void keep_order(ibv_send_wr& request) noexcept;
     void forget_oldest() noexcept;
-    void on_received(Packet& packet) noexcept override { hub_.recycle(packet); }
+    void on_received(Packet& packet) noexcept override { group_.recycle(packet); }
     void on_sent(uint64_t number) noexcept override;
     void on_failed(ibv_wc_status status, uint64_t number) noexcept override;
 
-    Hub& hub_;
+    SrqGroup& group_;
     rdma_cm_id& link_;
     size_t max_size_;
     std::function<void()> on_news_;
@@ -73,10 +73,10 @@ private:
     uint64_t last_read_ = 0;
     std::unordered_map<uint64_t, Grant> grants_;
     // A ring: each has at least one request in the queue until it is taken.
-    std::array<Access, SendQueue::lane_depth> accesses_;
+    std::array<Access, SendQueue::rma_depth> accesses_;
     size_t started_ = 0;
     size_t finished_ = 0;
-    Birthplace birthplace_;
+    ForkGuard fork_guard_;
 };
 
 } // namespace weft::verbs

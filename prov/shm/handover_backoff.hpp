@@ -8,7 +8,7 @@ namespace weft::shm {
 
 // Spaces out a link's handovers while they don't pay. Each setback in a row doubles the bytes that go through cells
 // before the next attempt.
-class HandoverPace {
+class HandoverBackoff {
 public:
     bool allows() const noexcept { return cells_first_ == 0; }
     void note_cells(size_t size) noexcept { cells_first_ -= std::min(cells_first_, size); }

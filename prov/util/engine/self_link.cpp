@@ -1,14 +1,14 @@
-#include "prov/util/engine/loop.hpp"
+#include "prov/util/engine/self_link.hpp"
 
 #include "prov/util/engine/engine.hpp"
 
 namespace weft {
 
-std::byte* LoopLink::begin(Record record) noexcept {
+std::byte* SelfLink::begin(Record record) noexcept {
     return sizeof record + record.size <= room() ? put(&writing_->records[writing_->size], record) : nullptr;
 }
 
-size_t LoopLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/) noexcept {
+size_t SelfLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/) noexcept {
     if (room() <= sizeof(Record))
         return 0;
     const size_t size = std::min(bytes.size(), room() - sizeof(Record));
@@ -18,23 +18,23 @@ size_t LoopLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/) n
     return size;
 }
 
-void LoopLink::push(Urgency /*urgency*/) noexcept {
-    engine_.mark_busy(*session);
+void SelfLink::push(Urgency /*urgency*/) noexcept {
+    engine_.mark_busy(*channel);
 }
 
-bool LoopLink::fetch(const wire::Terms& from, const Buffers& to) noexcept {
+bool SelfLink::fetch(const wire::RmaIov& from, const Buffers& to) noexcept {
     size_t done = 0;
-    for (const wire::Terms::Term& term : from.all()) {
+    for (const wire::RmaIov::Segment& segment : from.all()) {
         // NOLINTNEXTLINE(performance-no-int-to-ptr)
-        to.scatter(done, {reinterpret_cast<const std::byte*>(term.addr), term.len});
-        done += term.len;
+        to.scatter(done, {reinterpret_cast<const std::byte*>(segment.addr), segment.len});
+        done += segment.len;
     }
     ++fetched_;
-    engine_.mark_busy(*session);
+    engine_.mark_busy(*channel);
     return true;
 }
 
-bool LoopLink::deliver() noexcept {
+bool SelfLink::deliver() noexcept {
     if (reading_->size == 0)
         std::swap(reading_, writing_);
     const bool worked = reading_->size != 0 || reading_->acknowledged || fetched_ != 0;
@@ -46,12 +46,12 @@ bool LoopLink::deliver() noexcept {
     for (; fetched_ != 0; --fetched_)
         engine_.on_fetched(*this, true);
     if (reading_->size != 0 || writing_->size != 0 || writing_->acknowledged)
-        engine_.mark_busy(*session);
+        engine_.mark_busy(*channel);
     return worked;
 }
 
 // Returns false if the engine has refused one.
-bool LoopLink::deliver_records() noexcept {
+bool SelfLink::deliver_records() noexcept {
     Bytes rest = Bytes(reading_->records).first(reading_->size).subspan(reading_->delivered);
     for (Record record{}; take(rest, record); reading_->delivered += sizeof record + record.size) {
         const Bytes body = rest.first(record.size);

@@ -11,17 +11,17 @@
 namespace weft::verbs {
 
 // Never calls the engine, and never polls.
-class Spoke {
+class QpHandler {
 public:
     virtual void on_received(Packet& packet) noexcept = 0;
     virtual void on_sent(uint64_t number) noexcept = 0;
     virtual void on_failed(ibv_wc_status status, uint64_t number) noexcept = 0;
 
 protected:
-    ~Spoke() = default;
+    ~QpHandler() = default;
 };
 
-class Hub {
+class SrqGroup {
 public:
     // What a link holds for as long as it lives.
     struct Lease {
@@ -29,28 +29,28 @@ public:
         unsigned bonus;
     };
 
-    // A link books these besides its window: for an Introduction, the goodbye, and answers to its first packets.
+    // A link books these besides its window: for an ConnectInfo, the goodbye, and answers to its first packets.
     static constexpr unsigned standing_answers = 4;
     static constexpr unsigned overhead = standing_answers + 2;
 
     // The device may allow fewer links.
-    Hub(std::shared_ptr<Device> device, Reactor& reactor, size_t links);
+    SrqGroup(std::shared_ptr<Device> device, Reactor& reactor, size_t links);
 
     Device& device() const noexcept { return *device_; }
     Completions& completions() noexcept { return completions_; }
     PacketPool& outgoing() noexcept { return outgoing_; }
     bool has_room() const noexcept;
-    // Whether it has no links, and a new hub would do better.
+    // Whether it has no links, and a new SRQ group would do better.
     bool is_spent() const noexcept { return links_ == 0 && (booked_ != 0 || broken()); }
     bool broken() const noexcept { return post_failed_ || completions_.broken(); }
 
-    // Gives the identifier a queue pair, whose completions go to `spoke`.
-    Lease join(rdma_cm_id& id, Spoke& spoke);
+    // Gives the identifier a queue pair, whose completions go to `handler`.
+    Lease join(rdma_cm_id& id, QpHandler& handler);
     // Destroys the queue pair. Unless the peer has said goodbye, it may take a half-filled receive with it.
     void leave(rdma_cm_id& id, Lease lease, bool said_goodbye) noexcept;
 
-    // The same for the queue pair of a link's lane, which receives nothing.
-    void attach(const ibv_qp& pair, Spoke& spoke) { spokes_.emplace(pair.qp_num, &spoke); }
+    // The same for the queue pair of a link's RMA queue pair, which receives nothing.
+    void attach(const ibv_qp& pair, QpHandler& handler) { handlers_.emplace(pair.qp_num, &handler); }
     void detach(Owned<ibv_qp> pair) noexcept;
 
     bool book() noexcept {
@@ -73,13 +73,13 @@ public:
         return outgoing_.spare() != 0 || outgoing_.try_grow(1) ? &outgoing_.take() : nullptr;
     }
 
-    // Hands one batch of completions to the spokes. Returns whether there were any.
+    // Hands one batch of completions to the handlers. Returns whether there were any.
     bool reap() noexcept;
     void reap_all() noexcept;
 
-    // The beacon's first byte is 1, for peers to read. The second is for such reads to land in.
-    void describe_beacon(Introduction& introduction) const noexcept;
-    ibv_sge beacon_landing() const noexcept;
+    // The flush word's first byte is 1, for peers to read. The second is for such reads to land in.
+    void describe_flush_word(ConnectInfo& connect_info) const noexcept;
+    ibv_sge flush_buffer() const noexcept;
 
 private:
     // Receives are posted this many at a time, so the pool has as many beyond what is booked.
@@ -91,7 +91,7 @@ private:
     };
 
     size_t requests_per_link() const noexcept {
-        return SendQueue::depth_on(*device_) + SendQueue::depth_on(*device_, SendQueue::lane_depth);
+        return SendQueue::depth_on(*device_) + SendQueue::depth_on(*device_, SendQueue::rma_depth);
     }
 
     template <class DestroyPair>
@@ -106,7 +106,7 @@ private:
     unsigned window_;
     Size size_;
     unsigned bonus_left_;
-    RegisteredMemory beacon_;
+    RegisteredMemory flush_word_;
     PacketPool incoming_;
     PacketPool outgoing_;
     Completions completions_;
@@ -114,8 +114,8 @@ private:
     size_t links_ = 0;
     size_t booked_ = 0;
     bool post_failed_ = false;
-    std::unordered_map<uint32_t, Spoke*> spokes_;
-    std::pair<uint32_t, Spoke*> last_heard_{};
+    std::unordered_map<uint32_t, QpHandler*> handlers_;
+    std::pair<uint32_t, QpHandler*> last_heard_{};
 };
 
 } // namespace weft::verbs

@@ -3,7 +3,7 @@
 // IORING_SETUP_DEFER_TASKRUN (Linux 6.1) carries the design. The kernel then runs receives only inside our
 // io_uring_enter, so it never interrupts the host's own system calls to do so, and between our calls no bytes are on
 // their way from a socket to a buffer. The price is that only one thread may enter.
-#include "prov/tcp/ring.hpp"
+#include "prov/tcp/uring.hpp"
 
 #include "config.h"
 #include "prov/util/base/bytes.hpp"
@@ -57,7 +57,7 @@ public:
             unmap();
     }
 
-    bool inherited() const noexcept { return birthplace_.inherited(); }
+    bool inherited() const noexcept { return fork_guard_.inherited(); }
 
     io_uring ring{};
 
@@ -69,11 +69,11 @@ private:
     }
 
     Fd fd_;
-    Birthplace birthplace_;
+    ForkGuard fork_guard_;
 };
 
 // The part of a buffer that has been filled, and not yet taken.
-struct Chunk : Hook<> {
+struct Chunk : ListNode<> {
     Bytes bytes;
 };
 
@@ -83,21 +83,21 @@ struct alignas(64 << 10) Memory {
     std::array<std::array<std::byte, buffer_size>, buffer_count> buffers;
 };
 
-class Uring;
+class KernelUring;
 struct ReadyTag;
 struct UnarmedTag;
 
-class SocketFeed final : public Feed, public Hook<>, public Hook<ReadyTag>, public Hook<UnarmedTag> {
+class SocketFeed final : public Feed, public ListNode<>, public ListNode<ReadyTag>, public ListNode<UnarmedTag> {
 public:
-    SocketFeed(Uring& ring, int socket, Reader& reader) noexcept : ring_(ring), socket_(socket), reader_(reader) {}
+    SocketFeed(KernelUring& ring, int socket, Reader& reader) noexcept : uring_(ring), socket_(socket), reader_(reader) {}
     ~SocketFeed() override;
 
     std::optional<ssize_t> take(std::span<const iovec> pieces) noexcept override;
 
 private:
-    friend class Uring;
+    friend class KernelUring;
 
-    Uring& ring_;
+    KernelUring& uring_;
     int socket_;
     Reader& reader_;
     List<Chunk> chunks_;
@@ -107,9 +107,9 @@ private:
     std::optional<int> end_;
 };
 
-class Uring final : public Ring {
+class KernelUring final : public Uring {
 public:
-    explicit Uring(const fi_provider* provider)
+    explicit KernelUring(const fi_provider* provider)
         : provider_(provider), memory_(std::make_unique_for_overwrite<Memory>()), queues_(std::in_place) {
         memory_->offered = {};
         io_uring_buf_reg offer{
@@ -293,7 +293,7 @@ private:
 };
 
 SocketFeed::~SocketFeed() {
-    ring_.forget(*this);
+    uring_.forget(*this);
 }
 
 std::optional<ssize_t> SocketFeed::take(std::span<const iovec> pieces) noexcept {
@@ -314,7 +314,7 @@ std::optional<ssize_t> SocketFeed::take(std::span<const iovec> pieces) noexcept 
             bytes = bytes.subspan(size);
             taken += static_cast<ssize_t>(size);
             if (bytes.empty())
-                ring_.recycle(chunks_.pop_front());
+                uring_.recycle(chunks_.pop_front());
         }
     }
     return taken;
@@ -324,12 +324,12 @@ std::optional<ssize_t> SocketFeed::take(std::span<const iovec> pieces) noexcept 
 } // namespace weft::tcp
 #endif
 
-std::unique_ptr<weft::tcp::Ring> weft::tcp::Ring::open(const fi_provider* provider) noexcept {
+std::unique_ptr<weft::tcp::Uring> weft::tcp::Uring::open(const fi_provider* provider) noexcept {
     if (!settings::tcp_io_uring.get())
         return nullptr;
     try {
 #if WEFT_WITH_LIBURING
-        auto ring = std::make_unique<Uring>(provider);
+        auto ring = std::make_unique<KernelUring>(provider);
         WEFT_LOG(provider, FI_LOG_INFO, FI_LOG_EP_CTRL, "reading sockets with io_uring");
         return ring;
 #else

@@ -1,4 +1,4 @@
-#include "prov/shm/landing.hpp"
+#include "prov/shm/copy_out.hpp"
 
 #include <algorithm>
 #include <cstdint>
@@ -15,22 +15,22 @@ constexpr size_t line = 64;
 #ifdef __x86_64__
 
 // Each returns how much it has copied.
-[[gnu::target("avx2")]] size_t copy_in_lanes(std::byte* to, Bytes from) noexcept {
-    // A hardware prefetcher follows each lane, and together they keep more misses under way than one would.
-    constexpr size_t lanes = 4;
-    const size_t length = from.size() / (lanes * line) * line;
+[[gnu::target("avx2")]] size_t copy_in_parts(std::byte* to, Bytes from) noexcept {
+    // A hardware prefetcher follows each part, and together they keep more misses under way than one would.
+    constexpr size_t parts = 4;
+    const size_t length = from.size() / (parts * line) * line;
     for (size_t at = 0; at != length; at += line) {
 #pragma GCC unroll 4
-        for (size_t lane = 0; lane != lanes; ++lane) {
-            const auto* in = reinterpret_cast<const __m256i*>(&from[lane * length + at]);
-            auto* out = reinterpret_cast<__m256i*>(&to[lane * length + at]);
+        for (size_t part = 0; part != parts; ++part) {
+            const auto* in = reinterpret_cast<const __m256i*>(&from[part * length + at]);
+            auto* out = reinterpret_cast<__m256i*>(&to[part * length + at]);
             const __m256i low = _mm256_loadu_si256(in);
             const __m256i high = _mm256_loadu_si256(in + 1);
             _mm256_storeu_si256(out, low);
             _mm256_storeu_si256(out + 1, high);
         }
     }
-    return lanes * length;
+    return parts * length;
 }
 
 [[gnu::target("avx2")]] size_t stream_lines(std::byte* to, Bytes from) noexcept {
@@ -54,16 +54,16 @@ void copy_rest(std::byte* to, Bytes from, size_t done) noexcept {
 
 } // namespace
 
-void land_from_memory(std::byte* to, Bytes from) noexcept {
+void copy_from_memory(std::byte* to, Bytes from) noexcept {
     size_t done = 0;
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx2"))
-        done = copy_in_lanes(to, from);
+        done = copy_in_parts(to, from);
 #endif
     copy_rest(to, from, done);
 }
 
-void land_in_memory(std::byte* to, Bytes from) noexcept {
+void copy_to_memory(std::byte* to, Bytes from) noexcept {
     size_t done = std::min(from.size(), -reinterpret_cast<uintptr_t>(to) % line);
     copy_bytes(to, from.data(), done);
 #ifdef __x86_64__

@@ -3,19 +3,19 @@
 #pragma once
 
 #include "prov/util/base/error.hpp"
-#include "prov/verbs/channel.hpp"
+#include "prov/verbs/cm_channel.hpp"
 #include "prov/verbs/provider.hpp"
 
 namespace weft::verbs {
 
-class Scout final : CmHandler {
+class ReachabilityProbe final : CmHandler {
 public:
-    Scout(Channel& channel, const SockAddr& source, const SockAddr& peer, milliseconds patience)
-        : channel_(channel), id_(channel.bind(this, RDMA_PS_UDP, any_port(source))), patience_(patience) {
+    ReachabilityProbe(CmChannel& channel, const SockAddr& source, const SockAddr& peer, milliseconds timeout)
+        : channel_(channel), id_(channel.bind(this, RDMA_PS_UDP, any_port(source))), timeout_(timeout) {
         channel.resolve(*id_, peer);
     }
-    Scout(const Scout&) = delete;
-    Scout& operator=(const Scout&) = delete;
+    ReachabilityProbe(const ReachabilityProbe&) = delete;
+    ReachabilityProbe& operator=(const ReachabilityProbe&) = delete;
 
     // When to give the host up. It never comes once the host has answered.
     Time deadline() const noexcept { return deadline_; }
@@ -28,13 +28,13 @@ private:
             deadline_ = Time::max();
         // Each step waits for this program's next call, which is not the host's fault.
         else if (guarded(&provider, FI_LOG_EP_CTRL, [&] { return int{channel_.continue_look_up(*id_, event)}; }) > 0)
-            deadline_ = coarse_now() + patience_;
+            deadline_ = coarse_now() + timeout_;
     }
 
-    Channel& channel_;
+    CmChannel& channel_;
     Owned<rdma_cm_id> id_;
-    milliseconds patience_;
-    Time deadline_ = coarse_now() + patience_;
+    milliseconds timeout_;
+    Time deadline_ = coarse_now() + timeout_;
 };
 
 } // namespace weft::verbs

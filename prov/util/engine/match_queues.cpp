@@ -1,4 +1,4 @@
-#include "prov/util/engine/mailbox.hpp"
+#include "prov/util/engine/match_queues.hpp"
 
 #include "prov/util/base/error.hpp"
 #include "prov/util/engine/receiver.hpp"
@@ -9,9 +9,9 @@ namespace {
 // Receive::ending, for a multi-receive buffer that is full. Other values are errors.
 constexpr int used_up = -1;
 
-void count(const Inbox& inbox, const ReceiveRequest& request, bool succeeded, size_t bytes) noexcept {
-    if (inbox.receives && (request.flags & flag_uncounted) == 0 && inbox.receives != request.counter.get())
-        inbox.receives->count(succeeded, bytes);
+void count(const RxContext& rx, const ReceiveRequest& request, bool succeeded, size_t bytes) noexcept {
+    if (rx.receives && (request.flags & flag_uncounted) == 0 && rx.receives != request.counter.get())
+        rx.receives->count(succeeded, bytes);
     if (request.counter)
         request.counter->count(succeeded, bytes);
 }
@@ -24,52 +24,52 @@ Completion unmatched_completion(const ReceiveRequest& request) noexcept {
 // A peek or a discard: the program learns of the message, and gets no data.
 void report_envelope(const ReceiveRequest& request, const Envelope& envelope) noexcept {
     envelope.peer->in_table();
-    if (envelope.inbox->queue)
-        envelope.inbox->queue->push(Mailbox::completion_of(request.context, nullptr, envelope));
+    if (envelope.rx->queue)
+        envelope.rx->queue->push(MatchQueues::completion_of(request.context, nullptr, envelope));
 }
 
-Receiver& receiver_of(const Arrival& arrival) noexcept {
-    return *arrival.envelope.inbox->receiver;
+Receiver& receiver_of(const UnexpectedMessage& unexpected) noexcept {
+    return *unexpected.envelope.rx->receiver;
 }
 
 } // namespace
 
-void report_unmatched(const Inbox& inbox, const ReceiveRequest& request, const Failure& failure) noexcept {
-    if (inbox.queue)
-        inbox.queue->push(unmatched_completion(request), failure);
-    count(inbox, request, false, 0);
+void report_unmatched(const RxContext& rx, const ReceiveRequest& request, const Failure& failure) noexcept {
+    if (rx.queue)
+        rx.queue->push(unmatched_completion(request), failure);
+    count(rx, request, false, 0);
 }
 
-Pool<Receive>::Owned Mailbox::make_receive(Inbox& inbox, const ReceiveRequest& request) {
+Pool<Receive>::Owned MatchQueues::make_receive(RxContext& rx, const ReceiveRequest& request) {
     auto receive = receives_.make_owned();
     static_cast<ReceiveRequest&>(*receive) = request;
-    receive->inbox = &inbox;
-    receive->plain = inbox.reports_plainly(request.flags) && request.buffers.pieces().size() == 1 &&
+    receive->rx = &rx;
+    receive->plain = rx.reports_plainly(request.flags) && request.buffers.pieces().size() == 1 &&
                      (request.flags & (FI_MULTI_RECV | flag_deferred)) == 0;
     return receive;
 }
 
-void Mailbox::post(Inbox& inbox, const ReceiveRequest& request) {
+void MatchQueues::post(RxContext& rx, const ReceiveRequest& request) {
     if ((request.flags & FI_PEEK) != 0)
-        peek(inbox, request);
+        peek(rx, request);
     else if ((request.flags & FI_CLAIM) != 0)
-        claim(inbox, request);
+        claim(rx, request);
     else if ((request.flags & FI_MULTI_RECV) != 0)
-        post_multi(*make_receive(inbox, request).release());
+        post_multi(*make_receive(rx, request).release());
     else
-        match_or_post(*make_receive(inbox, request).release());
+        match_or_post(*make_receive(rx, request).release());
 }
 
-void Mailbox::match_or_post(Receive& receive) noexcept {
+void MatchQueues::match_or_post(Receive& receive) noexcept {
     Queues& queue = queues(receive.flags);
-    Arrival* arrival = queue.unexpected.find(receive.filter);
-    if (!arrival)
+    UnexpectedMessage* unexpected = queue.unexpected.find(receive.filter);
+    if (!unexpected)
         return queue.posted.push(receive);
-    queue.unexpected.remove(*arrival);
-    receiver_of(*arrival).deliver(*arrival, receive);
+    queue.unexpected.remove(*unexpected);
+    receiver_of(*unexpected).deliver(*unexpected, receive);
 }
 
-void Mailbox::post_multi(Receive& whole) noexcept {
+void MatchQueues::post_multi(Receive& whole) noexcept {
     Queues& queue = queues(whole.flags);
     whole.pieces = 0;
     whole.used = 0;
@@ -78,13 +78,13 @@ void Mailbox::post_multi(Receive& whole) noexcept {
     try {
         // The last piece may take the buffer's record with it.
         for (bool open = true; open;) {
-            Arrival* arrival = queue.unexpected.find(whole.filter);
-            if (!arrival)
+            UnexpectedMessage* unexpected = queue.unexpected.find(whole.filter);
+            if (!unexpected)
                 return;
-            Receive& piece = take_piece(whole, arrival->envelope.size);
+            Receive& piece = take_piece(whole, unexpected->envelope.size);
             open = whole.ending == 0;
-            queue.unexpected.remove(*arrival);
-            receiver_of(*arrival).deliver(*arrival, piece);
+            queue.unexpected.remove(*unexpected);
+            receiver_of(*unexpected).deliver(*unexpected, piece);
         }
     } catch (const std::bad_alloc&) {
         // Left posted, it would let later messages overtake the waiting one.
@@ -92,8 +92,8 @@ void Mailbox::post_multi(Receive& whole) noexcept {
     }
 }
 
-Receive& Mailbox::take_piece(Receive& whole, size_t size) {
-    Receive& piece = *make_receive(*whole.inbox, whole).release();
+Receive& MatchQueues::take_piece(Receive& whole, size_t size) {
+    Receive& piece = *make_receive(*whole.rx, whole).release();
     piece.whole = &whole;
     piece.buffers = whole.buffers.slice(whole.used, size);
     if (piece.buffers.size() == 0)
@@ -107,8 +107,8 @@ Receive& Mailbox::take_piece(Receive& whole, size_t size) {
     return piece;
 }
 
-void Mailbox::end(Receive& receive, const Envelope& envelope, const Failure* failure) noexcept {
-    const Inbox& inbox = *envelope.inbox;
+void MatchQueues::end(Receive& receive, const Envelope& envelope, const Failure* failure) noexcept {
+    const RxContext& rx = *envelope.rx;
     Receive* released = receive.whole;
     if (released && (--released->pieces != 0 || released->ending == 0))
         released = nullptr;
@@ -121,80 +121,80 @@ void Mailbox::end(Receive& receive, const Envelope& envelope, const Failure* fai
     } else if (envelope.size > room) {
         completion.entry.len = room;
         problem = {FI_ETRUNC, "the message is longer than the receive's buffer", envelope.size - room};
-    } else if (inbox.source_errors && envelope.peer->entry.address == FI_ADDR_NOTAVAIL) {
+    } else if (rx.source_errors && envelope.peer->entry.address == FI_ADDR_NOTAVAIL) {
         problem = {FI_EADDRNOTAVAIL, envelope.peer->name};
     }
 
     const bool asked = (receive.flags & FI_COMPLETION) != 0;
-    const bool reported = asked || (!inbox.selective && (receive.flags & flag_uncounted) == 0);
-    if (inbox.queue && problem.error != 0) {
-        inbox.queue->push(completion, problem);
-    } else if (inbox.queue && reported) {
+    const bool reported = asked || (!rx.selective && (receive.flags & flag_uncounted) == 0);
+    if (rx.queue && problem.error != 0) {
+        rx.queue->push(completion, problem);
+    } else if (rx.queue && reported) {
         if (released && released->ending == used_up) {
             completion.entry.flags |= FI_MULTI_RECV;
             receives_.free(*std::exchange(released, nullptr));
         }
-        inbox.queue->push(completion);
+        rx.queue->push(completion);
     }
-    count(inbox, receive, problem.error == 0 || problem.error == FI_EADDRNOTAVAIL, envelope.size);
+    count(rx, receive, problem.error == 0 || problem.error == FI_EADDRNOTAVAIL, envelope.size);
     receives_.free(receive);
     if (released)
-        release_whole(*released, inbox);
+        release_whole(*released, rx);
 }
 
-void Mailbox::release_whole(Receive& whole, const Inbox& inbox) noexcept {
+void MatchQueues::release_whole(Receive& whole, const RxContext& rx) noexcept {
     if (whole.ending != used_up)
-        report_unmatched(inbox, whole, {whole.ending, {}});
-    else if (inbox.queue)
-        inbox.queue->push({{whole.context, FI_MULTI_RECV, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL});
+        report_unmatched(rx, whole, {whole.ending, {}});
+    else if (rx.queue)
+        rx.queue->push({{whole.context, FI_MULTI_RECV, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL});
     receives_.free(whole);
 }
 
-void Mailbox::peek(Inbox& inbox, const ReceiveRequest& request) {
-    UnexpectedQueue& unexpected = queues(request.flags).unexpected;
-    Arrival* arrival = unexpected.find(request.filter);
-    if (!arrival) {
-        if (inbox.queue)
-            inbox.queue->push(unmatched_completion(request), {FI_ENOMSG, {}});
+void MatchQueues::peek(RxContext& rx, const ReceiveRequest& request) {
+    UnexpectedQueue& queue = queues(request.flags).unexpected;
+    UnexpectedMessage* unexpected = queue.find(request.filter);
+    if (!unexpected) {
+        if (rx.queue)
+            rx.queue->push(unmatched_completion(request), {FI_ENOMSG, {}});
         return;
     }
     const bool discard = (request.flags & FI_DISCARD) != 0;
     if (!discard && (request.flags & FI_CLAIM) != 0) {
-        claims_.emplace(request.context, arrival);
-        arrival->claimed = true;
+        claims_.emplace(request.context, unexpected);
+        unexpected->claimed = true;
     }
-    report_envelope(request, arrival->envelope);
-    if (discard || arrival->claimed)
-        unexpected.remove(*arrival);
+    report_envelope(request, unexpected->envelope);
+    if (discard || unexpected->claimed)
+        queue.remove(*unexpected);
     if (discard)
-        receiver_of(*arrival).discard(*arrival);
+        receiver_of(*unexpected).discard(*unexpected);
 }
 
-void Mailbox::claim(Inbox& inbox, const ReceiveRequest& request) {
+void MatchQueues::claim(RxContext& rx, const ReceiveRequest& request) {
     const auto claimed = claims_.lower_bound(request.context);
     require(claimed != claims_.end() && claimed->first == request.context, FI_EINVAL,
             "no message was claimed with this context");
-    Arrival& arrival = *claimed->second;
+    UnexpectedMessage& unexpected = *claimed->second;
     if ((request.flags & FI_DISCARD) != 0) {
-        report_envelope(request, arrival.envelope);
-        receiver_of(arrival).discard(arrival);
+        report_envelope(request, unexpected.envelope);
+        receiver_of(unexpected).discard(unexpected);
     } else {
-        receiver_of(arrival).deliver(arrival, *make_receive(inbox, request).release());
+        receiver_of(unexpected).deliver(unexpected, *make_receive(rx, request).release());
     }
     claims_.erase(claimed);
 }
 
-void Mailbox::fail_posted(Receive& receive, const Failure& failure) noexcept {
+void MatchQueues::fail_posted(Receive& receive, const Failure& failure) noexcept {
     queues(receive.flags).posted.remove(receive);
     if ((receive.flags & FI_MULTI_RECV) != 0 && receive.pieces != 0) {
         receive.ending = failure.error;
         return;
     }
-    report_unmatched(*receive.inbox, receive, failure);
+    report_unmatched(*receive.rx, receive, failure);
     receives_.free(receive);
 }
 
-bool Mailbox::cancel(void* context) noexcept {
+bool MatchQueues::cancel(void* context) noexcept {
     for (Queues& queue : queues_) {
         for (Receive& receive : queue.posted.all()) {
             if (receive.context == context) {
@@ -206,43 +206,43 @@ bool Mailbox::cancel(void* context) noexcept {
     return false;
 }
 
-void Mailbox::fail_directed(fi_addr_t source, const Failure& failure) noexcept {
+void MatchQueues::fail_directed(fi_addr_t source, const Failure& failure) noexcept {
     for (Queues& queue : queues_)
         for (Receive& receive : queue.posted.all())
             if (receive.filter.directed() && receive.filter.source == source)
                 fail_posted(receive, failure);
 }
 
-void Mailbox::fail_all(const Failure& failure) noexcept {
+void MatchQueues::fail_all(const Failure& failure) noexcept {
     for (Queues& queue : queues_)
         for (Receive& receive : queue.posted.all())
             fail_posted(receive, failure);
 }
 
-void Mailbox::drop_receives() noexcept {
-    Inbox nowhere;
+void MatchQueues::drop_receives() noexcept {
+    RxContext nowhere;
     for (Queues& queue : queues_) {
         for (Receive& receive : queue.posted.all()) {
-            receive.inbox = &nowhere;
+            receive.rx = &nowhere;
             receive.counter = {};
             fail_posted(receive, {FI_ECANCELED, {}});
         }
     }
 }
 
-void Mailbox::purge(const Inbox& inbox) noexcept {
+void MatchQueues::purge(const RxContext& rx) noexcept {
     for (Queues& queue : queues_) {
-        for (Arrival& arrival : queue.unexpected.all()) {
-            if (arrival.envelope.inbox == &inbox) {
-                queue.unexpected.remove(arrival);
-                inbox.receiver->discard(arrival);
+        for (UnexpectedMessage& unexpected : queue.unexpected.all()) {
+            if (unexpected.envelope.rx == &rx) {
+                queue.unexpected.remove(unexpected);
+                rx.receiver->discard(unexpected);
             }
         }
     }
     std::erase_if(claims_, [&](const auto& claim) {
-        const bool ours = claim.second->envelope.inbox == &inbox;
+        const bool ours = claim.second->envelope.rx == &rx;
         if (ours)
-            inbox.receiver->discard(*claim.second);
+            rx.receiver->discard(*claim.second);
         return ours;
     });
 }

@@ -1,4 +1,4 @@
-#include "prov/util/state/roster.hpp"
+#include "prov/util/state/progress_set.hpp"
 
 #include <algorithm>
 
@@ -23,27 +23,27 @@ void enrol(std::vector<Member*>& members, Member& member, const std::vector<Othe
 
 } // namespace
 
-void Roster::add_source(Pollable& source) {
+void ProgressSet::add_source(Pollable& source) {
     const std::scoped_lock lock(mutex_);
     enrol(
         sources_, source, counters_, [&](Waitable& counter) { counter.link(source); },
         [&](Waitable& counter) { counter.unlink(source); });
 }
 
-void Roster::remove_source(Pollable& source) noexcept {
+void ProgressSet::remove_source(Pollable& source) noexcept {
     const std::scoped_lock lock(mutex_);
     sources_.erase(std::ranges::find(sources_, &source));
     for (Waitable* counter : counters_)
         counter->unlink(source);
 }
 
-void Roster::wake_sources() noexcept {
+void ProgressSet::wake_sources() noexcept {
     const std::scoped_lock lock(mutex_);
     for (Pollable* source : sources_)
         source->wake_watchers();
 }
 
-void Roster::add_counter(Waitable& counter) {
+void ProgressSet::add_counter(Waitable& counter) {
     const std::scoped_lock lock(mutex_);
     if (std::ranges::find(counters_, &counter) == counters_.end())
         enrol(
@@ -51,7 +51,7 @@ void Roster::add_counter(Waitable& counter) {
             [&](Pollable& source) { counter.unlink(source); });
 }
 
-void Roster::remove_counter(Waitable& counter) noexcept {
+void ProgressSet::remove_counter(Waitable& counter) noexcept {
     const std::scoped_lock lock(mutex_);
     if (std::erase(counters_, &counter) != 0)
         for (Pollable* source : sources_)

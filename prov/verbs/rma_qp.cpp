@@ -1,4 +1,4 @@
-#include "prov/verbs/lane.hpp"
+#include "prov/verbs/rma_qp.hpp"
 
 #include "prov/util/os/random.hpp"
 
@@ -9,16 +9,16 @@ constexpr uint32_t sequence_mask = 0xffffff;
 // Nothing tells of a region's closing, so grants are forgotten wholesale, and asked for again.
 constexpr size_t max_grants = 1024;
 
-Owned<ibv_qp> create_pair(Hub& hub, unsigned depth) {
-    const Device& device = hub.device();
-    ibv_qp_init_attr wanted{.send_cq = hub.completions().get(),
-                            .recv_cq = hub.completions().get(),
+Owned<ibv_qp> create_pair(SrqGroup& group, unsigned depth) {
+    const Device& device = group.device();
+    ibv_qp_init_attr wanted{.send_cq = group.completions().get(),
+                            .recv_cq = group.completions().get(),
                             .cap = {SendQueue::depth_on(device, depth), 1, 1, 1, device.max_inline()},
                             .qp_type = IBV_QPT_RC};
     return Owned<ibv_qp>(created(ibv.create_qp(device.domain(), &wanted), "create a queue pair for RMA"));
 }
 
-void connect_pair(ibv_qp& pair, rdma_cm_id& link, LaneEnd other, unsigned access) {
+void connect_pair(ibv_qp& pair, rdma_cm_id& link, QpAddress other, unsigned access) {
     for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
         ibv_qp_attr attributes{.qp_state = state};
         int mask = 0;
@@ -35,37 +35,37 @@ void connect_pair(ibv_qp& pair, rdma_cm_id& link, LaneEnd other, unsigned access
 
 } // namespace
 
-Responder::Responder(Hub& hub, rdma_cm_id& link, LaneEnd initiator)
-    : pair_(create_pair(hub, 1)), initiator_(initiator) {
+RmaResponder::RmaResponder(SrqGroup& group, rdma_cm_id& link, QpAddress initiator)
+    : pair_(create_pair(group, 1)), initiator_(initiator) {
     connect_pair(*pair_, link, initiator, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
 }
 
-Lane::Lane(Hub& hub, rdma_cm_id& link, size_t max_size, std::function<void()> on_news)
-    : hub_(hub), link_(link), max_size_(max_size), on_news_(std::move(on_news)), sequence_(random_value<uint32_t>()),
-      pair_(create_pair(hub, SendQueue::lane_depth)),
-      sends_(hub.device(), *pair_, hub.outgoing(), SendQueue::lane_depth) {
-    hub.attach(*pair_, *this);
+RmaQp::RmaQp(SrqGroup& group, rdma_cm_id& link, size_t max_size, std::function<void()> on_news)
+    : group_(group), link_(link), max_size_(max_size), on_news_(std::move(on_news)), sequence_(random_value<uint32_t>()),
+      pair_(create_pair(group, SendQueue::rma_depth)),
+      sends_(group.device(), *pair_, group.outgoing(), SendQueue::rma_depth) {
+    group.attach(*pair_, *this);
 }
 
-Lane::~Lane() {
-    if (!birthplace_.inherited())
-        hub_.detach(std::move(pair_));
+RmaQp::~RmaQp() {
+    if (!fork_guard_.inherited())
+        group_.detach(std::move(pair_));
     while (finished_ != started_)
         forget_oldest();
 }
 
-void Lane::learn(const Grant& grant) {
-    // It may answer an earlier lane's question.
-    if (grant.lane.sequence != sequence_)
+void RmaQp::learn(const Grant& grant) {
+    // It may answer an earlier RMA queue pair's question.
+    if (grant.rma_qp.sequence != sequence_)
         return;
     if (grant.access != 0 && !std::exchange(connected_, true))
-        connect_pair(*pair_, link_, grant.lane, 0);
+        connect_pair(*pair_, link_, grant.rma_qp, 0);
     if (grants_.size() == max_grants)
         grants_.clear();
     grants_.insert_or_assign(grant.key, grant);
 }
 
-const Grant* Lane::find(const wire::Terms::Term& remote) const noexcept {
+const Grant* RmaQp::find(const wire::RmaIov::Segment& remote) const noexcept {
     const auto found = grants_.find(remote.key);
     const Grant* grant = found != grants_.end() ? &found->second : nullptr;
     return grant && remote.addr >= grant->base && remote.addr - grant->base <= grant->size &&
@@ -74,7 +74,7 @@ const Grant* Lane::find(const wire::Terms::Term& remote) const noexcept {
                : nullptr;
 }
 
-Link::Start Lane::start(const wire::Terms::Term& remote, const Buffers& local, bool read) noexcept {
+Link::Start RmaQp::start(const wire::RmaIov::Segment& remote, const Buffers& local, bool read) noexcept {
     if (local.size() > max_size_)
         return Link::Start::refused;
     if (failure_ != IBV_WC_SUCCESS || sends_.room() < local.pieces().size() || started_ - finished_ == accesses_.size())
@@ -84,11 +84,11 @@ Link::Start Lane::start(const wire::Terms::Term& remote, const Buffers& local, b
     Access& access = accesses_[started_ % accesses_.size()];
     access.local = local;
     if (local.size() <= packet_size) {
-        Packet* packet = hub_.take_packet();
+        Packet* packet = group_.take_packet();
         if (!packet)
             return Link::Start::busy;
         start_small(access, *packet, address, grant.rkey, read);
-    } else if (hub_.device().pin(local, read ? hub_.device().read_target_access() : 0, access.pins)) {
+    } else if (group_.device().pin(local, read ? group_.device().read_target_access() : 0, access.pins)) {
         start_large(access, address, grant.rkey, read);
     } else {
         access.pins = {};
@@ -99,10 +99,10 @@ Link::Start Lane::start(const wire::Terms::Term& remote, const Buffers& local, b
     return Link::Start::started;
 }
 
-void Lane::start_small(Access& access, Packet& packet, uint64_t address, uint32_t key, bool read) noexcept {
+void RmaQp::start_small(Access& access, Packet& packet, uint64_t address, uint32_t key, bool read) noexcept {
     packet.size = static_cast<uint32_t>(access.local.size());
     if (read) {
-        access.landing = &packet;
+        access.bounce = &packet;
         return keep_order(sends_.rdma(IBV_WR_RDMA_READ, packet.span(packet.size), address, key));
     }
     access.local.gather(packet.data);
@@ -113,7 +113,7 @@ void Lane::start_small(Access& access, Packet& packet, uint64_t address, uint32_
     keep_order(request);
 }
 
-void Lane::start_large(const Access& access, uint64_t address, uint32_t key, bool read) noexcept {
+void RmaQp::start_large(const Access& access, uint64_t address, uint32_t key, bool read) noexcept {
     const auto* pin = access.pins.begin();
     for (const iovec& piece : access.local.pieces()) {
         if (piece.iov_len != 0) {
@@ -127,43 +127,43 @@ void Lane::start_large(const Access& access, uint64_t address, uint32_t key, boo
 }
 
 // A reliable queue pair keeps every order but that of a write after a read.
-void Lane::keep_order(ibv_send_wr& request) noexcept {
+void RmaQp::keep_order(ibv_send_wr& request) noexcept {
     if (request.opcode == IBV_WR_RDMA_READ)
         last_read_ = request.wr_id;
     else if (std::exchange(last_read_, 0) > sends_.completed())
         request.send_flags |= IBV_SEND_FENCE;
 }
 
-void Lane::post() noexcept {
+void RmaQp::post() noexcept {
     sends_.post();
     if (sends_.error() != 0) [[unlikely]]
         on_failed(IBV_WC_GENERAL_ERR, 1);
 }
 
-bool Lane::take_finished() noexcept {
+bool RmaQp::take_finished() noexcept {
     const Access& access = accesses_[finished_ % accesses_.size()];
     if (finished_ == started_ || access.last_request > sends_.completed())
         return false;
-    if (access.landing)
-        access.local.scatter(0, {access.landing->data, access.local.size()});
+    if (access.bounce)
+        access.local.scatter(0, {access.bounce->data, access.local.size()});
     forget_oldest();
     return true;
 }
 
-void Lane::forget_oldest() noexcept {
+void RmaQp::forget_oldest() noexcept {
     Access& access = accesses_[finished_++ % accesses_.size()];
-    if (access.landing)
-        hub_.outgoing().give(*std::exchange(access.landing, nullptr));
+    if (access.bounce)
+        group_.outgoing().give(*std::exchange(access.bounce, nullptr));
     access.pins = {};
 }
 
-void Lane::on_sent(uint64_t number) noexcept {
+void RmaQp::on_sent(uint64_t number) noexcept {
     sends_.complete(number);
     on_news_();
 }
 
 // Requests complete in order, so those before the first failure have succeeded.
-void Lane::on_failed(ibv_wc_status status, uint64_t number) noexcept {
+void RmaQp::on_failed(ibv_wc_status status, uint64_t number) noexcept {
     if (failure_ != IBV_WC_SUCCESS)
         return;
     failure_ = status;

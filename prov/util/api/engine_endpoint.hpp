@@ -8,10 +8,10 @@
 
 namespace weft {
 
-class Station : public Endpoint {
+class EngineEndpoint : public Endpoint {
 public:
-    Station(Domain& domain, const fi_info& info, size_t fclass, void* context);
-    ~Station() override;
+    EngineEndpoint(Domain& domain, const fi_info& info, size_t fclass, void* context);
+    ~EngineEndpoint() override;
 
     int bind(::fid& other, uint64_t flags) override;
     int set_name(void* address, size_t size) override;
@@ -35,7 +35,7 @@ protected:
     bool shares_receives() const noexcept { return static_cast<bool>(resources_.shared_receive); }
 
 private:
-    friend class Context;
+    friend class ScalableContext;
 
     struct Contexts {
         explicit Contexts(size_t wanted);
