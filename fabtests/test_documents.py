@@ -45,6 +45,7 @@ COMPANIONS = {
 
 def test_every_endpoint_type_has_a_column():
     offered = {f"{found['provider']} {found['type'].removeprefix('FI_EP_')}" for found in entries()}
+    offered = {column for column in offered if ";" not in column and not column.startswith("sockets")}
     assert offered and offered <= set(COLUMNS)
 
 

@@ -14,7 +14,8 @@ constexpr std::string_view hook_prefix = "ofi_hook_";
 // The outermost layer of a full name.
 const Provider* find_top(const ProviderList& list, const ProviderName& name) {
     const auto utility = name.utility();
-    const Provider* provider = list.find(utility.empty() || list.is_rxm_alias(utility) ? name.core() : utility);
+    const std::string_view top = utility.empty() || list.is_rxm_alias(utility) ? name.core() : utility;
+    const Provider* provider = list.find(list.is_sockets_alias(top) ? "tcp" : top);
     return provider && provider->kind != Provider::Kind::hook ? provider : nullptr;
 }
 

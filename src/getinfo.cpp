@@ -29,6 +29,15 @@ void say(std::string_view line) {
     log::print(nullptr, FI_LOG_WARN, FI_LOG_CORE, explanation_func, 0, "%.*s", WEFT_SV(line));
 }
 
+// The names under which a provider's entries are returned.
+struct Names {
+    bool own = false;
+    bool rxm = false;
+    bool sockets = false;
+
+    bool any() const noexcept { return own || rxm || sockets; }
+};
+
 class Search {
 public:
     Search(uint32_t version, const char* node, const char* service, uint64_t flags, const fi_info* hints)
@@ -66,19 +75,39 @@ private:
 
     void ask_all() {
         for (const Provider& provider : list_.providers) {
-            if (!is_wanted(provider))
-                continue;
-            const bool alias = is_wanted_as_rxm(provider);
-            const bool native = provider.kind == Kind::utility || wanted_.utility().empty();
-            if (selection_.hides(provider.name()) && !(flags_ & with_hidden))
-                refuse(provider.name(), hidden_reason());
-            else if (provider.api->fi_version < version_)
+            const Names names = choose_names(provider);
+            if (names.any() && provider.api->fi_version < version_)
                 refuse(provider.name(), too_old_reason(provider));
-            else if (native && !(alias && explaining_))
-                ask(provider, hints_, false);
-            if (alias && !selection_.hides(provider.name()) && provider.api->fi_version >= version_)
-                ask_as_rxm(provider);
+            else if (names.rxm && !names.own && !names.sockets && wants_other_than_rdm())
+                refuse(rxm_name_of(provider), "has only FI_EP_RDM endpoints");
+            else if (names.any())
+                ask(provider, names);
         }
+        // GASNet searches an unfiltered list for these names, and programs that take the first entry never see them.
+        for (InfoList* aliases : {&rxm_entries_, &sockets_entries_})
+            for (InfoPtr entries(aliases->release()); InfoPtr entry = pop_info(entries);)
+                found_.append(std::move(entry));
+    }
+
+    // Those that both the hints and FI_PROVIDER allow.
+    Names choose_names(const Provider& provider) const {
+        const bool wanted = is_wanted(provider);
+        const bool utility = provider.kind == Kind::utility;
+        const Names asked{.own = wanted && (utility || wanted_.utility().empty()),
+                          .rxm = wanted && is_wanted_as_rxm(provider),
+                          .sockets = is_wanted_as_sockets(provider)};
+        const bool hidden = selection_.hides(provider.name());
+        // A utility's full name shows only in its answer.
+        const Names names{.own = asked.own && (!hidden || flags_ & with_hidden) && (utility || admits(provider.name())),
+                          .rxm = asked.rxm && !hidden && admits(rxm_name_of(provider)),
+                          .sockets = asked.sockets && !selection_.hides(sockets_name) &&
+                                     (!hidden || selection_.is_positive() || wanted_.has(sockets_name))};
+        if (asked.any() && !names.any() && explaining_)
+            explain(asked.own   ? std::string(provider.name())
+                    : asked.rxm ? rxm_name_of(provider)
+                                : std::string(sockets_name),
+                    hidden_reason());
+        return names;
     }
 
     // Whether the prov_name hint and the flags leave this provider in the running.
@@ -98,26 +127,23 @@ private:
     }
 
     bool is_wanted_as_rxm(const Provider& provider) const {
-        if ((provider.name() != "tcp" && provider.name() != "verbs") || flags_ & core_only ||
-            !list_.is_rxm_alias(rxm_name) || wanted_.excludes(rxm_name))
-            return false;
-        return wanted_.utility().empty() ? selection_.asks_for(provider.name(), rxm_name) : wanted_.has(rxm_name);
+        return (provider.name() == "tcp" || provider.name() == "verbs") && !(flags_ & core_only) &&
+               list_.is_rxm_alias(rxm_name) && !wanted_.excludes(rxm_name) &&
+               (wanted_.utility().empty() || wanted_.has(rxm_name));
     }
 
-    void ask_as_rxm(const Provider& provider) {
-        fi_info hints = hints_ ? *hints_ : fi_info{.mode = ~uint64_t{0}};
-        fi_ep_attr ep = hints.ep_attr ? *hints.ep_attr : fi_ep_attr{};
-        if (ep.type != FI_EP_UNSPEC && ep.type != FI_EP_RDM)
-            return refuse(full_name(provider, true), "has only FI_EP_RDM endpoints");
-        ep.type = FI_EP_RDM;
-        hints.ep_attr = &ep;
-        ask(provider, &hints, true);
+    bool is_wanted_as_sockets(const Provider& provider) const {
+        return provider.name() == "tcp" && !(flags_ & core_only) && list_.is_sockets_alias(sockets_name) &&
+               (wanted_.parts().empty() ? !wanted_.excludes("tcp") && !wanted_.excludes(sockets_name)
+                                        : wanted_.is_exactly(sockets_name));
     }
 
-    void ask(const Provider& provider, const fi_info* hints, bool as_rxm) {
-        // A utility's full name shows only in its answer.
-        if (provider.kind != Kind::utility && !admits(full_name(provider, as_rxm)))
-            return refuse(full_name(provider, as_rxm), hidden_reason());
+    bool wants_other_than_rdm() const {
+        const fi_ep_type type = hints_ && hints_->ep_attr ? hints_->ep_attr->type : FI_EP_UNSPEC;
+        return type != FI_EP_UNSPEC && type != FI_EP_RDM;
+    }
+
+    void ask(const Provider& provider, Names names) {
         if (explaining_ && provider.plugin)
             return refuse(provider.name(), "this plugin has no match; FI_LOG_LEVEL=info may show why");
 
@@ -127,7 +153,7 @@ private:
             flags = (flags_ & public_flags) | (explaining_ ? getinfo_explain : 0) | (alone ? getinfo_named_alone : 0);
         }
         fi_info* answer = nullptr;
-        const int result = provider.api->getinfo(version_, node_, service_, flags, hints, &answer);
+        const int result = provider.api->getinfo(version_, node_, service_, flags, hints_, &answer);
         // A list that silently lacks the best provider would be worse than an error.
         if (result == -FI_ENOMEM && !provider.plugin)
             throw std::bad_alloc();
@@ -140,24 +166,35 @@ private:
         }
         InfoPtr entries(answer);
         while (InfoPtr entry = pop_info(entries))
-            if (entry->fabric_attr && label(*entry->fabric_attr, provider, as_rxm))
-                found_.append(std::move(entry));
+            if (entry->fabric_attr)
+                add(std::move(entry), provider, names);
     }
 
-    // Fills in the core's share of an entry, and returns whether FI_PROVIDER admits it.
-    bool label(fi_fabric_attr& fabric, const Provider& provider, bool as_rxm) const {
-        std::string name = full_name(provider, as_rxm);
-        if (provider.kind == Kind::utility && fabric.prov_name)
-            name = std::string(fabric.prov_name).append(";").append(name);
+    // The first of the names keeps the provider's rank, and the others come after all providers.
+    void add(InfoPtr entry, const Provider& provider, Names names) {
+        if (names.rxm && entry->ep_attr && entry->ep_attr->type == FI_EP_RDM)
+            (names.own ? rxm_entries_ : found_).append(label(copy_info(*entry), provider, rxm_name_of(provider)));
+        if (names.sockets)
+            (names.own || names.rxm ? sockets_entries_ : found_)
+                .append(label(copy_info(*entry), provider, sockets_name));
+        std::string name(provider.name());
+        if (provider.kind == Kind::utility && entry->fabric_attr->prov_name)
+            name = std::string(entry->fabric_attr->prov_name).append(";").append(name);
+        if (names.own && (provider.kind != Kind::utility || admits(name)))
+            found_.append(label(std::move(entry), provider, name));
+    }
+
+    // Fills in the core's share of an entry.
+    InfoPtr label(InfoPtr entry, const Provider& provider, std::string_view name) const {
+        fi_fabric_attr& fabric = *entry->fabric_attr;
         free(std::exchange(fabric.prov_name, duplicate_string(name)));
         fabric.prov_version = provider.api->version;
         fabric.api_version = version_;
-        return provider.kind != Kind::utility || admits(name);
+        return entry;
     }
 
-    static std::string full_name(const Provider& provider, bool as_rxm) {
-        std::string name(provider.name());
-        return as_rxm ? name.append(";").append(rxm_name) : name;
+    static std::string rxm_name_of(const Provider& provider) {
+        return std::string(provider.name()).append(";").append(rxm_name);
     }
 
     bool admits(std::string_view name) const {
@@ -184,7 +221,7 @@ private:
     }
 
     std::string hidden_reason() const {
-        return explaining_ ? std::string("left out by FI_PROVIDER=").append(settings::provider.view()) : "";
+        return std::string("left out by FI_PROVIDER=").append(settings::provider.view());
     }
 
     static std::string too_old_reason(const Provider& provider) {
@@ -210,6 +247,8 @@ private:
     const ProviderList& list_;
     bool explaining_ = false;
     InfoList found_;
+    InfoList rxm_entries_;
+    InfoList sockets_entries_;
     int error_ = -FI_ENODATA;
 };
 

@@ -84,7 +84,7 @@ private:
             return plugin;
         const Provider provider = describe(plugin->provider(), plugin.get(), preferred);
         const Provider* rival = list_.find(provider.name());
-        if (rival ? !beats(provider, *rival) : !preferred && list_.is_rxm_alias(provider.name())) {
+        if (rival ? !beats(provider, *rival) : !preferred && list_.is_alias(provider.name())) {
             WEFT_LOG(nullptr, FI_LOG_INFO, FI_LOG_CORE, "skipping plugin %s: there is a provider %s already",
                      file.c_str(), provider.api->name);
             return nullptr;
@@ -141,12 +141,18 @@ bool ProviderList::is_rxm_alias(std::string_view name) const noexcept {
     return text::same(name, rxm_name) && !find(rxm_name);
 }
 
+bool ProviderList::is_sockets_alias(std::string_view name) const noexcept {
+    return text::same(name, sockets_name) && !find(sockets_name) && find("tcp");
+}
+
 std::string ProviderList::describe_unknown(std::string_view name) const {
     std::vector<std::string_view> names;
     for (const Provider& each : providers)
         if (each.kind != Provider::Kind::hook)
             names.push_back(each.name());
-    names.push_back(rxm_name);
+    for (const std::string_view alias : {rxm_name, sockets_name})
+        if (is_alias(alias))
+            names.push_back(alias);
     return weft::describe_unknown("provider", name, names);
 }
 

@@ -36,9 +36,12 @@ struct ProviderList {
 
     const Provider* find(std::string_view name) const noexcept;
     // Whether `name` is a provider's, or stands for one.
-    bool knows(std::string_view name) const noexcept { return find(name) || is_rxm_alias(name); }
+    bool knows(std::string_view name) const noexcept { return find(name) || is_alias(name); }
+    bool is_alias(std::string_view name) const noexcept { return is_rxm_alias(name) || is_sockets_alias(name); }
     // Unless a preferred plugin brings the real one, "ofi_rxm" is another name for a core provider's RDM endpoints.
     bool is_rxm_alias(std::string_view name) const noexcept;
+    // Likewise, "sockets" is another name for tcp.
+    bool is_sockets_alias(std::string_view name) const noexcept;
     // "no provider tpc; did you mean tcp?"
     std::string describe_unknown(std::string_view name) const;
 };

@@ -82,11 +82,6 @@ bool Selection::admits(const ProviderName& name) const noexcept {
     return listed == is_positive();
 }
 
-bool Selection::asks_for(std::string_view core, std::string_view utility) const noexcept {
-    return is_positive() && std::any_of(items_.begin(), items_.end(),
-                                        [&](const auto& item) { return item.has(core) && item.has(utility); });
-}
-
 bool Selection::names_only(std::string_view provider) const noexcept {
     return is_positive() &&
            std::all_of(items_.begin(), items_.end(), [&](const auto& item) { return item.is_exactly(provider); });

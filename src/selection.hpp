@@ -10,6 +10,8 @@ namespace weft {
 
 // The utility that libfabric's users name to get RDM endpoints over tcp or verbs.
 inline constexpr std::string_view rxm_name = "ofi_rxm";
+// libfabric's first TCP provider, which job scripts and test lists still name.
+inline constexpr std::string_view sockets_name = "sockets";
 
 bool is_utility_name(std::string_view part) noexcept;
 
@@ -44,8 +46,6 @@ public:
     bool hides(std::string_view provider) const noexcept;
     // Whether entries of this full name may be returned.
     bool admits(const ProviderName& name) const noexcept;
-    // Whether the list asks for `core` under the name of `utility`.
-    bool asks_for(std::string_view core, std::string_view utility) const noexcept;
     bool names_only(std::string_view provider) const noexcept;
 
 private:

@@ -57,7 +57,7 @@ Test(hints, open_objects_are_reported_and_narrow_the_search) {
     const Info narrowed = find(by_handle);
     cr_assert(narrowed);
     for (const fi_info* entry = narrowed.get(); entry; entry = entry->next)
-        cr_expect(entry->domain_attr->domain == domain && strcmp(entry->fabric_attr->prov_name, "tcp") == 0);
+        cr_expect(entry->domain_attr->domain == domain && entry->ep_attr->protocol == info->ep_attr->protocol);
     cr_assert(fi_close(&domain->fid) == 0 && fi_close(&fabric->fid) == 0);
     cr_expect_null(find(hints)->fabric_attr->fabric);
 }

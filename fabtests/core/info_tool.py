@@ -21,11 +21,19 @@ def field(done, name):
     return list(dict.fromkeys(re.findall(rf"^ *{name}: (.*)$", done.stdout, re.MULTILINE)))
 
 
-def providers(*options, **variables):
-    """The providers that answer, which must happen without a word on stderr."""
+def provider_names(*options, **variables):
+    """The names under which providers answer, which must happen without a word on stderr."""
     done = fi_info(*options, **variables)
     assert done.stderr == ""
     return field(done, "provider")
+
+
+def providers(*options, **variables):
+    """The same without the aliases that come last."""
+    names = provider_names(*options, **variables)
+    while len(names) > 1 and (names[-1] == "sockets" or names[-1].removesuffix(";ofi_rxm") in names[:-1]):
+        names.pop()
+    return names
 
 
 def reasons(*options, **variables):

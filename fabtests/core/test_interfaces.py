@@ -130,9 +130,8 @@ def test_locality_comes_from_sysfs(tmp_path):
 
     done = fi_info("-d", "eth0", **made_up)
     assert (field(done, "pci"), field(done, "numa_node")) == (["0000:3b:00.1"], ["1"])
-    eth0, ib0 = (
-        each["nic"] for each in json.loads(fi_info("--json", "-t", "rdm", "-a", "sockaddr_in", **made_up).stdout)
-    )
+    found = json.loads(fi_info("--json", "-t", "msg", "-a", "sockaddr_in", **made_up).stdout)
+    eth0, ib0 = (each["nic"] for each in found)
     assert (eth0["device_attr"]["driver"], eth0["device_attr"]["vendor_id"]) == ("weaver", "0x15b3")
     assert (eth0["link_attr"]["mtu"], eth0["link_attr"]["speed"]) == (9000, 100 * 10**9)
     assert (ib0["pci"], ib0["numa_node"], ib0["link_attr"]["speed"]) == (None, None, 0)

@@ -47,7 +47,7 @@ def test_none_is_opened_for_builtin_providers(mock):
     ]:
         assert "opened" not in fi_info(*options, FI_PROVIDER_PATH=mock.parent, **variables).stdout
     done = fi_info(FI_PROVIDER_PATH=mock.parent, FI_PROVIDER="tcp,mock")
-    assert field(done, "provider") == ["tcp", "mock"]
+    assert field(done, "provider") == ["tcp", "mock", "tcp;ofi_rxm"]
     assert (done.stdout.count("opened mock"), done.stdout.count("cleaned up mock")) == (1, 1)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from info_tool import fi_info, field, providers, reasons
+from info_tool import fi_info, field, provider_names, providers, reasons
 
 RXM = "tcp;ofi_rxm"
 
@@ -50,6 +50,25 @@ def test_rxm_names_combine_with_others():
 def test_rxm_names_can_be_excluded(excluded):
     assert reasons("-p", RXM, FI_PROVIDER=excluded)[-1].endswith(f"left out by FI_PROVIDER={excluded}")
     assert ("tcp" in providers(FI_PROVIDER=excluded)) == (excluded != "^tcp")
+
+
+def test_aliases_are_listed_last_without_being_asked_for():
+    assert provider_names()[-2:] == [RXM, "sockets"]
+    assert provider_names("-p", "tcp") == provider_names(FI_PROVIDER="tcp") == ["tcp", RXM]
+    assert provider_names("-t", "msg")[-2:] == ["tcp", "sockets"]
+    assert provider_names(FI_PROVIDER="shm,tcp,sockets") == ["tcp", "shm", RXM, "sockets"]
+    for names in provider_names(FI_PROVIDER="^tcp"), provider_names("-p", "^tcp"):
+        assert not {"tcp", RXM, "sockets"} & set(names)
+    assert provider_names(FI_PROVIDER="^sockets")[-1] == RXM
+
+
+@pytest.mark.parametrize("name", ["sockets", " Sockets "])
+def test_sockets_is_another_name_for_tcp(name):
+    for done in fi_info(FI_PROVIDER=name), fi_info("-p", name):
+        assert (field(done, "provider"), field(done, "type")) == (["sockets"], ["FI_EP_RDM", "FI_EP_MSG"])
+        assert done.stderr == ""
+    assert "sockets: ok" in fi_info("--check", "-p", "sockets").stdout
+    assert reasons("-p", name, FI_PROVIDER="shm")[1:] == ["sockets: left out by FI_PROVIDER=shm"]
 
 
 def test_the_hint_can_exclude():

@@ -163,6 +163,15 @@ std::vector<const Case*> choose_cases(const Options& options) {
     return cases;
 }
 
+// Whether a provider's own protocol has come earlier in the list, under another name.
+bool is_alias(const fi_info& entry, const fi_info* list) {
+    constexpr uint32_t provider_specific = 1U << 31;
+    while (list->ep_attr->protocol != entry.ep_attr->protocol)
+        list = list->next;
+    return (entry.ep_attr->protocol & provider_specific) != 0 &&
+           std::strcmp(list->fabric_attr->prov_name, entry.fabric_attr->prov_name) != 0;
+}
+
 [[noreturn]] void send_offers(int socket, const std::string& provider) {
     fi_info* hints = provider.empty() ? nullptr : fi_allocinfo();
     if (hints) {
@@ -173,8 +182,9 @@ std::vector<const Case*> choose_cases(const Options& options) {
     fi_info* list = nullptr;
     if (fi_getinfo(fi_version(), nullptr, nullptr, 0, hints, &list) == 0)
         for (const fi_info* info = list; info; info = info->next)
-            send_message(socket, Frame::job,
-                         static_cast<char>(info->ep_attr->type) + lower(info->fabric_attr->prov_name));
+            if (!provider.empty() || !is_alias(*info, list))
+                send_message(socket, Frame::job,
+                             static_cast<char>(info->ep_attr->type) + lower(info->fabric_attr->prov_name));
     _exit(0);
 }
 

@@ -28,7 +28,7 @@ struct Offer {
     // Whether a device can carry out RMA. An entry says so by FI_MR_ALLOCATED, if the hints allow what that takes.
     bool device_rma;
     // Reported in place of ep.protocol if the hints demand one of them.
-    std::array<uint32_t, 2> protocol_aliases;
+    std::array<uint32_t, 3> protocol_aliases;
 
     uint64_t caps() const noexcept { return tx.caps | rx.caps | domain.caps; }
 };
