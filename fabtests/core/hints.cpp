@@ -197,6 +197,19 @@ Test(hints, mr_modes_follow_the_api_version) {
     cr_expect_eq(mode_for(FI_MR_BASIC, FI_VERSION(1, 4)), FI_MR_BASIC);
 }
 
+Test(hints, auto_keeps_provider_keys_if_they_are_offered) {
+    const auto mode_for = [](const char* provider, int hinted) {
+        const Info hints = hints_for(provider);
+        hints->domain_attr->mr_mode = hinted;
+        return find(hints)->domain_attr->mr_mode;
+    };
+    if (!find(hints_for("auto")))
+        cr_skip_test("configured without the auto provider");
+    constexpr int offered = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+    cr_expect(mode_for("auto", offered) == FI_MR_PROV_KEY && mode_for("auto", FI_MR_VIRT_ADDR) == 0);
+    cr_expect(mode_for("tcp", offered) == 0 && mode_for("shm", offered) == 0);
+}
+
 Test(hints, a_clients_destination_is_the_servers_source) {
     for (const char* provider : providers) {
         const Info hints = hints_for(provider);

@@ -6,7 +6,9 @@
 int weft::automatic::getinfo(uint32_t version, const char* node, const char* service, uint64_t flags,
                              const fi_info* hints, fi_info** info) noexcept {
     return Query::answer("auto", version, node, service, flags, hints, info, [](Query& query) {
-        const IpOffer offers[] = {{.offer = rdm_offer(protocol::automatic), .private_names = true}};
+        IpOffer offers[] = {{.offer = rdm_offer(protocol::automatic), .private_names = true}};
+        // Keys that the provider chooses can't be guessed.
+        offers[0].offer.preferred_mr_mode = FI_MR_PROV_KEY;
         add_ip_entries(query, offers, settings::tcp_iface);
     });
 }

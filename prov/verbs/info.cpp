@@ -138,6 +138,9 @@ std::array<IpOffer, 3> all_offers() {
     connected.ep.auth_key_size = connected.domain.auth_key_size = 0;
     Offer datagram = datagram_offer(FI_PROTO_IB_UD, max_datagram);
     datagram.domain.max_ep_stx_ctx = datagram.domain.max_ep_srx_ctx = 0;
+    // Programs that are built for libfabric's verbs count on both.
+    for (Offer* offer : {&reliable, &connected, &datagram})
+        offer->preferred_mr_mode = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
     return {{{reliable}, {connected}, {datagram}}};
 }
 

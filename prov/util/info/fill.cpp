@@ -45,17 +45,18 @@ void fill_caps(const Offer& offer, const Hints& hints, fi_info& entry) {
 }
 
 // Before API 1.5 there were just two modes. A program may still insist on either.
-int choose_mr_mode(int required, const Hints& hints) {
+int choose_mr_mode(const Offer& offer, const Hints& hints) {
+    const int required = offer.domain.mr_mode;
     const int named = hints.domain.mr_mode & (FI_MR_BASIC | FI_MR_SCALABLE);
     if (named == FI_MR_BASIC || named == FI_MR_SCALABLE)
         return named;
     if (hints.version < FI_VERSION(1, 5))
         return required & ~FI_MR_LOCAL ? FI_MR_BASIC : FI_MR_SCALABLE;
-    return required;
+    return required | (offer.preferred_mr_mode & hints.domain.mr_mode);
 }
 
 bool allows_device_rma(const Hints& hints, const fi_info& entry) {
-    return (entry.caps & FI_RMA) != 0 && entry.domain_attr->mr_mode == 0 &&
+    return (entry.caps & FI_RMA) != 0 && (entry.domain_attr->mr_mode & (FI_MR_BASIC | FI_MR_SCALABLE)) == 0 &&
            (hints.domain.mr_mode & FI_MR_ALLOCATED) != 0 &&
            ((hints.tx.msg_order | hints.rx.msg_order) & limits::order_lost_on_device) == 0;
 }
@@ -100,7 +101,7 @@ void fill_attributes(const Offer& offer, const Hints& hints, fi_info& entry) {
     domain.control_progress = hint_or(hints.domain.control_progress, domain.progress);
     domain.resource_mgmt = FI_RM_ENABLED;
     domain.av_type = hints.domain.av_type;
-    domain.mr_mode = choose_mr_mode(offer.domain.mr_mode, hints);
+    domain.mr_mode = choose_mr_mode(offer, hints);
     domain.tclass = hints.domain.tclass;
     copy_key(hints.domain, hints.version, domain);
 

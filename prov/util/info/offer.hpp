@@ -25,6 +25,8 @@ struct Offer {
     size_t default_queue_size;
     // Capabilities that an entry has only if the hints ask for them.
     uint64_t on_request_caps;
+    // Bits of mr_mode that aren't required, but that an entry keeps if the hints offer them.
+    int preferred_mr_mode;
     // Whether a device can carry out RMA. An entry says so by FI_MR_ALLOCATED, if the hints allow what that takes.
     bool device_rma;
     // Reported in place of ep.protocol if the hints demand one of them.
