@@ -63,11 +63,17 @@ Test(sockaddr, interfaces_are_ranked_by_reach) {
         return classify(name, flags, type, SockAddr::from_numeric(address).value());
     };
     cr_expect(reach("br0", "10.0.0.1") == Reach::routable && reach("veth0", "fd00::1") == Reach::routable);
-    cr_expect(reach("br-3fa2", "172.18.0.1") == Reach::overlay && reach("usb0", "169.254.3.1") == Reach::overlay);
+    cr_expect(reach("br-3fa2", "172.18.0.1") == Reach::overlay && reach("usb0", "169.254.3.1") == Reach::link_local);
     cr_expect(reach("vpn", "10.8.0.1", IFF_RUNNING, ARPHRD_NONE) == Reach::overlay);
     cr_expect(reach("lo", "10.0.0.1", IFF_RUNNING | IFF_LOOPBACK) == Reach::overlay);
     cr_expect(reach("lo", "::1") == Reach::loopback);
-    cr_expect(reach("eth0", "fe80::1") == Reach::doubtful && reach("eth0", "10.0.0.1", 0) == Reach::doubtful);
+    cr_expect(reach("eth0", "fe80::1") == Reach::link_local && reach("eth0", "10.0.0.1", 0) == Reach::no_carrier);
+}
+
+Test(sockaddr, a_partial_name_is_a_prefix_only_on_request) {
+    const Interface ib{"ibweft0"}, like_loopback{"lo2"};
+    cr_expect(is_named_by(ib, "ibweft", PartialNames::prefix) && !is_named_by(ib, "ibweft"));
+    cr_expect_not(is_named_by(like_loopback, "lo", PartialNames::prefix));
 }
 
 Test(shm_name, this_host_has_many_spellings) {

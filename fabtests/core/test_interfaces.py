@@ -5,7 +5,7 @@ import json
 import pytest
 
 from info_tool import fi_info, field, reasons
-from support import BUILD, need_provider, run
+from support import BUILD, ROOT, need_provider, run, sanitizer_environment
 
 CLUSTER = {
     "docker0": ["172.17.0.1/16"],
@@ -38,7 +38,25 @@ def test_only_the_best_class_is_offered():
     assert sources() == "10.1.0.5:0 10.2.0.5:0 [fd00:1::5]:0"
     assert field(fi_info(**host(CLUSTER)), "fabric") == ["10.1.0.0/16", "10.2.0.0/24", "fd00:1::/64"]
     assert sources(on=host(CLUSTER, unplugged=["eth0", "ib0"])) == "172.17.0.1:0"
-    assert sources("-c", "FI_REMOTE_COMM", on=host({"eth0": ["fe80::5/64"]})) == "127.0.0.1:0 [::1]:0"
+    assert sources("-c", "FI_REMOTE_COMM", on=host({})) == "127.0.0.1:0 [::1]:0"
+
+
+def test_one_link_local_address_comes_before_loopback():
+    two_links = host({"eth0": ["fe80::5/64"], "eth1": ["fe80::6/64"]})
+    assert field(fi_info(**two_links), "domain") == ["eth0"]
+    assert sources("-a", "FI_SOCKADDR_IN", on=two_links) == "127.0.0.1:0"
+    assert field(fi_info("-n", "fe80::9%999", "-P", "7", **two_links), "domain") == ["eth0"]
+
+
+def test_each_subnet_of_an_interface_has_an_entry():
+    made_up = host({"eth0": ["10.1.0.5/16", "10.1.0.6/16", "10.3.0.5/24"]})
+    assert sources(on=made_up) == sources("-d", "eth0", on=made_up) == "10.1.0.5:0 10.3.0.5:0"
+
+
+def test_the_interfaces_are_asked_for_again(tmp_path):
+    run("cc", "-shared", "-fPIC", "-o", tmp_path / "flaky.so", ROOT / "fabtests/core/flaky_getifaddrs.c")
+    preload = f"{sanitizer_environment().get('LD_PRELOAD', '')} {tmp_path}/flaky.so"
+    assert sources(LD_PRELOAD=preload.strip()) == sources()
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,12 @@ MPI_SECTIONS = {MPICH: (18, "messages", "windows"), OPEN_MPI_4: (14, "messages")
 PROCESSOR = {"WITH_RDMA_CPU": os.environ.get("WITH_RDMA_CPU", "Nehalem,+rdrand")}
 NO_QUEUE_PAIRS = """cd /sys/fs/cgroup && echo +rdma >cgroup.subtree_control && mkdir few &&
     echo "$RDMA_DEVICE hca_object=2" >few/rdma.max && echo $$ >few/cgroup.procs && exec "$0" """
+SETTINGS = {
+    "iface_prefix": "FI_VERBS_IFACE=${RDMA_NETDEV%?}",
+    "device_prefix": "FI_VERBS_DEVICE_NAME=mlx5,${RDMA_DEVICE%?}",
+    "default_gid": "FI_VERBS_GID_IDX=0",
+    "other_device": "FI_VERBS_DEVICE_NAME=mlx5",
+}
 PINGPONG = """"$0" "$@" & until ss -ltn | grep -q :47592; do sleep 0.1; done; "$0" "$@" "$RDMA_ADDR" && wait $!"""
 
 
@@ -54,6 +60,8 @@ def steps():
     if DRIVER == "rxe":
         yield "routes", [*cases, "-p", need_provider("auto"), "-t", 60, "route_*"]
     yield "alias", [BUILD / "bin/fi_info", "-p", "verbs;ofi_rxm"]
+    for step, setting in SETTINGS.items():
+        yield step, ["sh", "-c", f'{setting} "$0" -p verbs -a FI_SOCKADDR_IN; echo "status $?"', BUILD / "bin/fi_info"]
     yield "cgroup", ["sh", "-c", NO_QUEUE_PAIRS, BUILD / "bin/fi_info"]
     yield "other_provider", ["env", "LD_DEBUG=files", BUILD / "bin/fi_info", "-p", "tcp"]
     variables = [f"{name}={value}" for name, value in ENVIRONMENT.items()]
@@ -127,6 +135,16 @@ def test_auto_agrees_on_verbs_with_each_peer(guest):
 
 def test_the_name_verbs_ofi_rxm(guest):
     assert "provider: verbs;ofi_rxm" in guest("alias").stdout
+
+
+@pytest.mark.parametrize("step", ["iface_prefix", "device_prefix", "default_gid"])
+def test_libfabrics_settings_find_the_device(guest, step):
+    assert "provider: verbs" in guest(step).stdout
+
+
+def test_a_device_that_is_not_named_is_left_out(guest):
+    done = guest("other_device")
+    assert "provider" not in done.stdout and "FI_VERBS_DEVICE_NAME does not admit it" in done.stderr
 
 
 def test_a_device_without_queue_pairs_is_left_out(guest):

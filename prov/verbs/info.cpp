@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <arpa/inet.h>
+#include <unistd.h>
 
 namespace weft::verbs {
 namespace {
@@ -29,18 +30,29 @@ const ibv_gid& gid_of(const rdma_cm_id& id) noexcept {
 }
 
 // The connection manager takes the GID that belongs to an address, so choosing one means choosing its address.
+// Index 0 is libfabric's default, and on RoCE the link-local address, so it chooses nothing.
 bool has_chosen_gid(const rdma_cm_id& id) noexcept {
     const int index = settings::verbs_gid_idx.get();
     ibv_gid chosen{};
-    return index < 0 || (ibv.query_gid(id.verbs, id.port_num, index, &chosen) == 0 &&
-                         std::ranges::equal(chosen.raw, gid_of(id).raw));
+    return index <= 0 || (ibv.query_gid(id.verbs, id.port_num, index, &chosen) == 0 &&
+                          std::ranges::equal(chosen.raw, gid_of(id).raw));
+}
+
+// An item that is no device's whole name is a prefix.
+bool is_chosen_device(std::string_view name) {
+    const text::NameList items(settings::verbs_device_name.view());
+    const bool listed = items.any_of([&](std::string_view item) {
+        const bool whole = access(std::string("/sys/class/infiniband/").append(item).c_str(), F_OK) == 0;
+        return whole ? name == item : text::starts_with(name, item);
+    });
+    return items.empty() || listed != items.negated();
 }
 
 std::vector<Interface> admitted_interfaces() {
     std::vector<Interface> interfaces;
     if (const int error = list_interfaces(interfaces))
         refuse(-error, "can't list the network interfaces");
-    apply_filter(interfaces, settings::verbs_iface.view());
+    apply_filter(interfaces, settings::verbs_iface.view(), PartialNames::prefix);
     return interfaces;
 }
 
@@ -111,6 +123,7 @@ private:
     }
 
     static Port describe(const SockAddr& address, const rdma_cm_id& id) {
+        require(is_chosen_device(id.verbs->device->name), FI_ENODATA, "FI_VERBS_DEVICE_NAME does not admit it");
         require(has_chosen_gid(id), FI_ENODATA, "FI_VERBS_GID_IDX is not the GID of any of its addresses");
         const std::shared_ptr<Device> device = Device::share(id.verbs);
         require(device->limits().max_srq > 0, FI_ENODATA, "it has no shared receive queues");

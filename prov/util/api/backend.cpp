@@ -51,6 +51,17 @@ Name Backend::source_name(const fi_info& info) const {
     return info.src_addr ? parse_name(addressing(info), info.src_addr, info.src_addrlen) : default_name(info);
 }
 
+void Backend::listen(Engine& engine, const Name& source) const {
+    engine.listen(source);
+}
+
+std::optional<SockAddr> IpBackend::source_address(const fi_info& info) const {
+    const std::optional<SockAddr> given = SockAddr::from(info.src_addr, info.src_addrlen);
+    if ((given && !given->is_any()) || family_of(info) != AF_INET6)
+        return given;
+    return default_source(AF_INET6, info.domain_attr ? info.domain_attr->name : nullptr);
+}
+
 const Addressing& IpBackend::addressing(const fi_info& info) const {
     return ip_addressing(family_of(info));
 }

@@ -49,7 +49,12 @@ public:
     // What to listen on if the info has no source address.
     virtual Name default_name(const fi_info& info) const = 0;
     // The info's source address, or else the default.
-    Name source_name(const fi_info& info) const;
+    virtual Name source_name(const fi_info& info) const;
+    // Makes an engine listen at a source name, or where that leaves a choice, at a free name.
+    virtual void listen(Engine& engine, const Name& source) const;
+    // The info's source address, if that is an IP one. For IPv6, its domain's address replaces a missing one or a
+    // wildcard.
+    virtual std::optional<SockAddr> source_address(const fi_info& /*info*/) const { return {}; }
 
 protected:
     ~Backend() = default;
@@ -81,6 +86,7 @@ public:
 
     const Addressing& addressing(const fi_info& info) const override;
     Name default_name(const fi_info& info) const override;
+    std::optional<SockAddr> source_address(const fi_info& info) const override;
 
 protected:
     ~IpBackend() = default;

@@ -3,9 +3,9 @@
 #include "prov/util/api/av.hpp"
 #include "prov/util/api/contexts.hpp"
 #include "prov/util/api/deferred.hpp"
+#include "prov/util/api/membership.hpp"
 #include "prov/util/api/mr.hpp"
 #include "prov/util/api/sets.hpp"
-#include "prov/util/api/membership.hpp"
 #include "prov/util/state/progress_thread.hpp"
 #include "src/settings.hpp"
 
@@ -44,6 +44,13 @@ std::string choose_key(const fi_info& endpoint, const std::string& domain_key) {
     return key.empty() ? settings::auth_key.get() : key;
 }
 
+std::optional<LinkLocalAddressing> link_local_addressing(const Backend& backend, const fi_info& info) {
+    const std::optional<SockAddr> source = backend.source_address(info);
+    if (!source || !source->needs_scope())
+        return {};
+    return std::optional<LinkLocalAddressing>(std::in_place, backend.addressing(info), *source);
+}
+
 const fi_info& endpoint_info(const fi_info* info) {
     require(info && info->ep_attr, FI_EINVAL, "an endpoint needs an fi_info with endpoint attributes");
     return *info;
@@ -53,7 +60,8 @@ const fi_info& endpoint_info(const fi_info* info) {
 
 Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
     : fid_domain{make_fid<Domain>(FI_CLASS_DOMAIN, context), abi_table(domain_ops), abi_table(registration_ops)},
-      fabric_(&fabric), addressing_(fabric.backend().addressing(info)), caps_(info.caps),
+      fabric_(&fabric), link_local_(link_local_addressing(fabric.backend(), info)),
+      addressing_(link_local_ ? *link_local_ : fabric.backend().addressing(info)), caps_(info.caps),
       automatic_progress_(info.domain_attr->data_progress == FI_PROGRESS_AUTO),
       // Event queues drive connected endpoints, and belong to the fabric, outside what FI_THREAD_DOMAIN serialises.
       locked_(info.domain_attr->threading != FI_THREAD_DOMAIN || automatic_progress_ ||

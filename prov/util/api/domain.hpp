@@ -1,8 +1,9 @@
 #pragma once
 
 #include "prov/util/api/fabric.hpp"
-#include "prov/util/state/region_table.hpp"
+#include "prov/util/api/link_local_addressing.hpp"
 #include "prov/util/state/progress_set.hpp"
+#include "prov/util/state/region_table.hpp"
 
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_collective.h>
@@ -57,6 +58,7 @@ public:
 
 private:
     Use<Fabric> fabric_;
+    std::optional<LinkLocalAddressing> link_local_;
     const Addressing& addressing_;
     uint64_t caps_;
     bool automatic_progress_;

@@ -51,7 +51,7 @@ public:
     // Empty if there is none.
     std::string destination_from(const Interface& interface) const {
         const SockAddr* address = first_of_family(destinations_, interface.address.family());
-        return address ? bytes_of(*address, destination_secret_) : "";
+        return address ? bytes_of(address->on_link_of(interface.address), destination_secret_) : "";
     }
 
 private:
@@ -61,6 +61,8 @@ private:
         return secret ? PrivateName{address, *secret}.bytes()
                       : std::string(reinterpret_cast<const char*>(address.get()), address.size());
     }
+
+    PartialNames partial_names() const { return adapters_ ? PartialNames::prefix : PartialNames::nothing; }
 
     bool is_private() const {
         if (!private_names_ || is_socket_format(query_.hints.info.addr_format))
@@ -75,7 +77,7 @@ private:
         const SockAddr* given = first_of_family(sources_, interface.address.family());
         // A wildcard stays one, so that a server is reached by any of its addresses, unless an interface was named.
         if (given && !(given->is_any() && (named_ || filtered_)))
-            return *given;
+            return given->on_link_of(interface.address);
         SockAddr source = interface.address;
         source.set_port(given ? given->port() : 0);
         return source;
@@ -95,11 +97,12 @@ private:
     bool read_format() {
         const uint32_t format = query_.hints.info.addr_format;
         family_ = format == FI_SOCKADDR_IN ? AF_INET : format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_UNSPEC;
-        return format == FI_FORMAT_UNSPEC || is_socket_format(format) || (private_names_ && format == addr_format_auto) ||
-               fail("lacks " + name_of(&format, FI_TYPE_ADDR_FORMAT));
+        return format == FI_FORMAT_UNSPEC || is_socket_format(format) ||
+               (private_names_ && format == addr_format_auto) || fail("lacks " + name_of(&format, FI_TYPE_ADDR_FORMAT));
     }
 
-    bool take_private(const std::optional<PrivateName>& name, std::vector<SockAddr>& out, std::optional<Secret>& secret) {
+    bool take_private(const std::optional<PrivateName>& name, std::vector<SockAddr>& out,
+                      std::optional<Secret>& secret) {
         if (!private_names_ || is_socket_format(query_.hints.info.addr_format))
             return fail("a private name of auto is not a socket address");
         if (!name)
@@ -123,7 +126,8 @@ private:
         return fail(std::move(reason), error == -FI_ENOMEM ? error : -FI_ENODATA);
     }
 
-    bool from_hints(const char* field, const void* bytes, size_t size, std::vector<SockAddr>& out, std::optional<Secret>& secret) {
+    bool from_hints(const char* field, const void* bytes, size_t size, std::vector<SockAddr>& out,
+                    std::optional<Secret>& secret) {
         // A source address that has yet to get its secret, as in auto's own entries, only says where to listen.
         const std::optional<PrivateName> name = PrivateName::from(bytes, size);
         if (name && name->secret != Secret())
@@ -135,10 +139,12 @@ private:
 
     bool read_addresses() {
         const fi_info& hints = query_.hints.info;
-        if (!(query_.names_source() ? resolve(sources_, source_secret_)
-                                    : from_hints("src_addr", hints.src_addr, hints.src_addrlen, sources_, source_secret_)) ||
-            !(query_.names_destination() ? resolve(destinations_, destination_secret_)
-                                         : from_hints("dest_addr", hints.dest_addr, hints.dest_addrlen, destinations_, destination_secret_)))
+        if (!(query_.names_source()
+                  ? resolve(sources_, source_secret_)
+                  : from_hints("src_addr", hints.src_addr, hints.src_addrlen, sources_, source_secret_)) ||
+            !(query_.names_destination()
+                  ? resolve(destinations_, destination_secret_)
+                  : from_hints("dest_addr", hints.dest_addr, hints.dest_addrlen, destinations_, destination_secret_)))
             return false;
         for (const auto* addresses : {&sources_, &destinations_})
             if (family_ != AF_UNSPEC && !addresses->empty() && !first_of_family(*addresses, family_))
@@ -173,9 +179,13 @@ private:
                         family_name(allows(AF_INET) ? AF_INET : AF_INET6) + " address");
         if (!bound && !keep_routed())
             return false;
-        if (!bound && !named_ && !filtered_)
+        const bool chosen = bound || named_ || filtered_;
+        if (!chosen)
             keep_best(interfaces_);
         drop_spares();
+        // MPIs spread their ranks over like entries, and a link-local address doesn't tell which link it is on.
+        if (!chosen && interfaces_[0].address.needs_scope())
+            interfaces_.resize(1);
         return true;
     }
 
@@ -210,6 +220,8 @@ private:
         // The whole of 127.0.0.0/8 is this host's.
         const auto owns = [](const Interface& interface, SockAddr source) {
             source.set_port(0);
+            if (source.needs_scope() && source.scope() == 0)
+                source = source.on_link_of(interface.address);
             return source == interface.address || (source.family() == AF_INET && source.is_loopback() &&
                                                    interface.address == SockAddr::loopback(AF_INET));
         };
@@ -232,7 +244,7 @@ private:
         const text::NameList items(list);
         filtered_ = !items.empty() && !items.negated();
         std::vector<Interface> admitted = interfaces_;
-        apply_filter(admitted, list);
+        apply_filter(admitted, list, partial_names());
         if (!admitted.empty()) {
             report_misspelt(list);
             interfaces_ = std::move(admitted);
@@ -257,7 +269,7 @@ private:
         text::NameList(list).for_each([&](std::string_view item) {
             text::Nearest nearest(item);
             for (const Interface& each : interfaces_) {
-                if (is_named_by(each, item) || text::same(stem(each.name), stem(item)))
+                if (is_named_by(each, item, partial_names()) || text::same(stem(each.name), stem(item)))
                     return;
                 nearest.consider(each.name);
             }
@@ -281,6 +293,10 @@ private:
             else if (error == -FI_EMFILE || error == -ENFILE || error == -FI_ENOMEM)
                 return fail(std::string("can't open a socket: ") + fi_strerror(-error), error);
         }
+        // A link-local name from another host has that host's scope.
+        if (routed.empty() && destinations_[0].needs_scope() &&
+            keep([](const Interface& each) { return each.address.needs_scope(); }))
+            return true;
         if (routed.empty())
             return fail("no route to " + destinations_[0].host_str());
         const auto is_routed = [&](const Interface& each) {
@@ -292,16 +308,17 @@ private:
         return true;
     }
 
-    // One address per interface and family is enough, and a doubtful one only serves if there is no other.
+    // One address per interface and subnet is enough. Those without carrier, and the link-local one that every IPv6
+    // interface has, serve only if there is no other.
     void drop_spares() {
+        const auto is_spare = [](const Interface& each) { return !each.has_carrier || each.address.needs_scope(); };
+        const bool all_spare = std::ranges::all_of(interfaces_, is_spare);
         std::vector<Interface> kept;
-        const bool all_doubtful = std::all_of(interfaces_.begin(), interfaces_.end(),
-                                              [](const Interface& each) { return each.reach == Reach::doubtful; });
         for (Interface& each : interfaces_) {
             const auto is_twin = [&](const Interface& other) {
-                return other.name == each.name && other.address.family() == each.address.family();
+                return other.name == each.name && other.subnet() == each.subnet();
             };
-            if ((all_doubtful || each.reach != Reach::doubtful) && std::none_of(kept.begin(), kept.end(), is_twin))
+            if ((all_spare || !is_spare(each)) && std::ranges::none_of(kept, is_twin))
                 kept.push_back(std::move(each));
         }
         interfaces_ = std::move(kept);

@@ -3,6 +3,7 @@
 #include "src/text.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cerrno>
 #include <cstring>
@@ -12,6 +13,7 @@
 #include <net/if.h>
 #include <net/if_arp.h>
 #include <netpacket/packet.h>
+#include <thread>
 #include <unistd.h>
 
 namespace weft {
@@ -57,6 +59,20 @@ unsigned count_bits(const SockAddr& mask) {
     return bits;
 }
 
+// The kernel's netlink socket turns callers away for a moment when many processes start at once.
+int get_addresses(ifaddrs*& first) noexcept {
+    constexpr int attempts = 10;
+    for (int attempt = 1; getifaddrs(&first) != 0; ++attempt) {
+        const int error = errno;
+        const std::array passing{ECONNREFUSED, EAGAIN, EINTR, EBUSY, ENOBUFS};
+        if (attempt == attempts || std::ranges::find(passing, error) == passing.end())
+            return -error;
+        // The process number keeps the ranks of a job from all asking again together.
+        std::this_thread::sleep_for(std::chrono::microseconds((500 + getpid() % 500) << attempt));
+    }
+    return 0;
+}
+
 } // namespace
 
 std::string Interface::subnet() const {
@@ -66,10 +82,12 @@ std::string Interface::subnet() const {
 Reach classify(std::string_view name, unsigned flags, unsigned hardware_type, const SockAddr& address) noexcept {
     if (address.is_loopback())
         return Reach::loopback;
-    if (!has_carrier(flags) || (address.family() == AF_INET6 && address.is_link_local()))
-        return Reach::doubtful;
+    if (!has_carrier(flags))
+        return Reach::no_carrier;
+    if (address.is_link_local())
+        return Reach::link_local;
     // Another address on the loopback device is usually a service address that many hosts share.
-    if (flags & IFF_LOOPBACK || address.is_link_local() || is_overlay(name, flags, hardware_type))
+    if (flags & IFF_LOOPBACK || is_overlay(name, flags, hardware_type))
         return Reach::overlay;
     return Reach::routable;
 }
@@ -77,8 +95,8 @@ Reach classify(std::string_view name, unsigned flags, unsigned hardware_type, co
 int list_interfaces(std::vector<Interface>& out) {
     out.clear();
     ifaddrs* first = nullptr;
-    if (getifaddrs(&first) != 0)
-        return -errno;
+    if (const int error = get_addresses(first))
+        return error;
     const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
     const auto before = [](const Interface& a, const Interface& b) {
         return std::pair(a.reach, a.address.family()) < std::pair(b.reach, b.address.family());
@@ -98,24 +116,28 @@ int list_interfaces(std::vector<Interface>& out) {
     return 0;
 }
 
-bool is_named_by(const Interface& interface, std::string_view item) {
+bool is_named_by(const Interface& interface, std::string_view item, PartialNames partial) {
     const size_t slash = item.find('/');
     const auto network = SockAddr::from_numeric(item.substr(0, slash));
-    if (!network)
-        return fnmatch(std::string(item).c_str(), interface.name.c_str(), FNM_CASEFOLD) == 0;
+    if (!network) {
+        std::string pattern(item);
+        if (partial == PartialNames::prefix && if_nametoindex(pattern.c_str()) == 0)
+            pattern += '*';
+        return fnmatch(pattern.c_str(), interface.name.c_str(), FNM_CASEFOLD) == 0;
+    }
     const auto all_bits = static_cast<int64_t>(8 * network->host().size());
     const int64_t bits = slash == item.npos ? all_bits : text::parse_int(item.substr(slash + 1)).value_or(-1);
     return bits >= 0 && bits <= all_bits && interface.address.in_subnet(*network, static_cast<unsigned>(bits));
 }
 
-void apply_filter(std::vector<Interface>& interfaces, std::string_view list) {
+void apply_filter(std::vector<Interface>& interfaces, std::string_view list, PartialNames partial) {
     const text::NameList items(list);
     if (items.empty())
         return;
     std::vector<Interface> named;
     items.for_each([&](std::string_view item) {
         std::erase_if(interfaces, [&](const Interface& each) {
-            const bool matches = is_named_by(each, item);
+            const bool matches = is_named_by(each, item, partial);
             if (matches)
                 named.push_back(each);
             return matches;

@@ -14,12 +14,15 @@ namespace weft {
 // How likely an address is to reach the other hosts of a job, best first.
 enum class Reach {
     routable,
-    // Tunnels, container bridges and self-assigned IPv4 addresses.
+    // Tunnels and container bridges.
     overlay,
+    link_local,
     loopback,
-    // No carrier, or an IPv6 link-local address, whose scope means nothing to another host.
-    doubtful,
+    no_carrier,
 };
+
+// What an item of a list of interfaces means, if it is no interface's whole name. libfabric's verbs takes prefixes.
+enum class PartialNames { nothing, prefix };
 
 // One address of an interface that is up.
 struct Interface {
@@ -40,10 +43,11 @@ Reach classify(std::string_view name, unsigned flags, unsigned hardware_type, co
 int list_interfaces(std::vector<Interface>& out);
 
 // Whether an item of FI_TCP_IFACE means this interface: its name, which may have wildcards, its address or a subnet.
-bool is_named_by(const Interface& interface, std::string_view item);
+bool is_named_by(const Interface& interface, std::string_view item, PartialNames partial = PartialNames::nothing);
 
 // Keeps what a list in the form of FI_TCP_IFACE admits. What it names comes in the list's order.
-void apply_filter(std::vector<Interface>& interfaces, std::string_view list);
+void apply_filter(std::vector<Interface>& interfaces, std::string_view list,
+                  PartialNames partial = PartialNames::nothing);
 
 // Keeps the best class of a list that is sorted by reach.
 void keep_best(std::vector<Interface>& interfaces);

@@ -192,6 +192,13 @@ bool SockAddr::is_link_local() const noexcept {
     return family() == AF_INET6 ? IN6_IS_ADDR_LINKLOCAL(&storage_.v6.sin6_addr) : host()[0] == 169 && host()[1] == 254;
 }
 
+SockAddr SockAddr::on_link_of(const SockAddr& local) const noexcept {
+    SockAddr result = *this;
+    if (needs_scope() && local.needs_scope())
+        result.storage_.v6.sin6_scope_id = local.scope();
+    return result;
+}
+
 bool SockAddr::is_multicast() const noexcept {
     return family() == AF_INET6 ? host()[0] == 0xff : host()[0] >> 4 == 0xe;
 }
@@ -213,7 +220,8 @@ SockAddr SockAddr::network(unsigned prefix_bits) const noexcept {
 }
 
 bool SockAddr::reaches(const SockAddr& local) const noexcept {
-    const bool mapped = family() == AF_INET && local.family() == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&local.storage_.v6.sin6_addr);
+    const bool mapped =
+        family() == AF_INET && local.family() == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&local.storage_.v6.sin6_addr);
     return family() != AF_UNSPEC && port() == local.port() &&
            std::ranges::equal(host(), mapped ? local.host().last(sizeof(in_addr)) : local.host());
 }

@@ -41,6 +41,11 @@ public:
     bool is_any() const noexcept;
     bool is_loopback() const noexcept;
     bool is_link_local() const noexcept;
+    // An IPv6 link-local address, which means nothing without the index of one of this host's interfaces.
+    bool needs_scope() const noexcept { return family() == AF_INET6 && is_link_local(); }
+    uint32_t scope() const noexcept { return storage_.v6.sin6_scope_id; }
+    // If it needs a scope, the same address on the link of `local`, unless that has none.
+    SockAddr on_link_of(const SockAddr& local) const noexcept;
     bool is_multicast() const noexcept;
     bool in_subnet(const SockAddr& network, unsigned prefix_bits) const noexcept;
     // With all but the first bits cleared, and without port or scope.
