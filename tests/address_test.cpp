@@ -84,8 +84,9 @@ Test(shm_name, this_host_has_many_spellings) {
     for (const char* node : {"LocalHost", "127.0.0.1", "::1", "0.0.0.0", static_cast<const char*>(host)})
         cr_expect(shm::make_name(node, "9228") == name, "%s", node);
     cr_expect(shm::make_name("fi_ns://mine", nullptr) == "fi_ns://mine");
-    cr_expect(shm::is_placeholder(shm::make_name("10.0.0.1", nullptr)) &&
+    cr_expect(shm::is_placeholder(shm::make_name("127.0.0.1", nullptr)) &&
               shm::is_placeholder(shm::make_name(nullptr, "0")));
+    cr_expect(shm::make_name("job", nullptr) == "fi_shm://job");
 }
 
 Test(shm_name, all_have_one_length_and_differ) {
@@ -93,11 +94,14 @@ Test(shm_name, all_have_one_length_and_differ) {
     const auto add = [&](const std::string& name) {
         cr_assert(name.size() + 1 == shm::name_size && !shm::is_placeholder(name), "%s", name.c_str());
         cr_assert(names.insert(name).second, "%s", name.c_str());
+        cr_assert(shm::canonical_name(name) == name && shm::canonical_name(shm::without_padding(name)) == name, "%s",
+                  name.c_str());
     };
     for (size_t length = 1; length < 100; ++length) {
         add(shm::make_name(std::string(length, 'n').c_str(), "1"));
         add(shm::make_name(std::string(length, 'n').c_str(), "2"));
         add(shm::make_name(nullptr, std::string(length, '_').c_str()));
         add(shm::unique_name());
+        add(shm::name_from_stem("fi_shm://" + std::string(length, 'n')));
     }
 }

@@ -241,7 +241,7 @@ Test(hints, an_address_that_does_not_fit_is_refused) {
     cr_expect_not(find(with_source("shm", sizeof(sockaddr_in))));
     cr_expect_not(find(with_source("tcp", sizeof(sockaddr_in)), newest, "::1"));
     cr_expect_not(find(hints_for("tcp"), newest, "localhost", nullptr, FI_NUMERICHOST));
-    cr_expect_not(find(hints_for("shm"), newest, ("fi_ns://" + std::string(60, 'x')).c_str()));
+    cr_expect_not(find(hints_for("shm"), newest, ("fi_ns://" + std::string(300, 'x')).c_str()));
 }
 
 Test(hints, a_copy_outlives_its_original) {

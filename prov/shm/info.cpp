@@ -2,7 +2,6 @@
 
 #include "prov/shm/name.hpp"
 #include "prov/util/info/query.hpp"
-#include "prov/util/limits.hpp"
 #include "src/builtin.hpp"
 
 #include <algorithm>
@@ -21,9 +20,9 @@ bool is_usable(Query& query, const char* role, const std::string& name) {
     // A sockaddr, meant for another provider, starts with a control character.
     if (name.empty() || std::any_of(name.begin(), name.end(), [](unsigned char c) { return c < ' '; }))
         query.refuse(std::string("the ").append(role).append(" address is not an FI_ADDR_STR name"));
-    else if (name.size() >= limits::name_size)
-        query.refuse(std::string("the ").append(role).append(" name is longer than ") +
-                     std::to_string(limits::name_size - 1) + " bytes");
+    else if (name.size() > max_spelling)
+        query.refuse(std::string("the ").append(role).append(" name is longer than ") + std::to_string(max_spelling) +
+                     " bytes");
     else
         return true;
     return false;

@@ -21,12 +21,12 @@ public:
     }
 
     Name resolve(const char* node, const char* service) const override { return from_text(make_name(node, service)); }
-    std::string print(const Name& name) const override { return name.c_str(); }
+    std::string print(const Name& name) const override { return std::string(without_padding(name.c_str())); }
     bool is_destination(const Name& name) const override { return !is_placeholder(name.c_str()); }
-    size_t max_size() const noexcept override { return limits::name_size; }
+    size_t max_size() const noexcept override { return name_size; }
 
     static Name from_text(std::string_view text) {
-        return text.empty() || text.size() >= limits::name_size ? Name() : Name(text) + '\0';
+        return text.empty() || text.size() > max_spelling ? Name() : canonical_name(text) + '\0';
     }
 };
 
@@ -39,6 +39,27 @@ public:
     const Addressing& addressing(const fi_info& /*info*/) const override { return shm_addressing; }
     Name default_name(const fi_info& /*info*/) const override { return shm_addressing.resolve(nullptr, nullptr); }
     MessageOps message_ops() const override { return message_ops::for_engine<ShmEngine>(); }
+
+    Name source_name(const fi_info& info) const override {
+        Name name = Backend::source_name(info);
+        const auto* text = static_cast<const char*>(info.src_addr);
+        const std::string_view source = text ? std::string_view(text, strnlen(text, info.src_addrlen)) : "";
+        return is_stem(source) ? Name(source) : name;
+    }
+
+    // Other processes may have the same stem.
+    void listen(Engine& engine, const Name& source) const override {
+        if (!is_stem(source))
+            return engine.listen(source);
+        for (;;) {
+            try {
+                return engine.listen(name_from_stem(source) + '\0');
+            } catch (const Error& error) {
+                if (error.code() != FI_EADDRINUSE)
+                    throw;
+            }
+        }
+    }
 
     std::unique_ptr<Engine> make_engine(const EngineSetup& setup, const fi_info& /*info*/) const override {
         return std::make_unique<ShmEngine>(setup);

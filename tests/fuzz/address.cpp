@@ -24,8 +24,8 @@ int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
         REQUIRE(again == std::vector{address});
     }
 
-    const std::string name = shm::make_name(node.c_str(), service.c_str());
-    REQUIRE(name.size() + 1 == shm::name_size || node.find("://") != node.npos);
+    const std::string name = shm::canonical_name(shm::make_name(node.c_str(), service.c_str()));
+    REQUIRE(name.size() + 1 == shm::name_size && shm::canonical_name(name) == name);
 
     std::vector<Interface> interfaces{{"eth0", SockAddr::loopback(AF_INET), 8},
                                       {"ib0", SockAddr::loopback(AF_INET6), 128}};

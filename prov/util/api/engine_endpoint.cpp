@@ -49,7 +49,7 @@ int EngineEndpoint::bind(::fid& other, uint64_t flags) {
 
 void EngineEndpoint::listen() {
     if (engine_->name().empty())
-        engine_->listen(wanted_name_);
+        domain().fabric().backend().listen(*engine_, wanted_name_);
 }
 
 int EngineEndpoint::set_name(void* address, size_t size) {
