@@ -143,6 +143,31 @@ CASE(endpoint_size_options) {
         not_advertised("the size options");
 }
 
+CASE(endpoint_size_option_keeps_its_value, .ranks = 1) {
+    const Node n({.stage = Stage::bound});
+    size_t value = 1000, size = sizeof value;
+    optional(fi_setopt(&n.ep->fid, FI_OPT_ENDPOINT, FI_OPT_MAX_MSG_SIZE, &value, size), "the size options");
+    OK(fi_getopt(&n.ep->fid, FI_OPT_ENDPOINT, FI_OPT_MAX_MSG_SIZE, &value, &size));
+    CHECK_EQ(value, 1000);
+}
+
+CASE(endpoint_takes_a_region) {
+    const Node n({.caps = FI_RMA});
+    const Window window(n, 100);
+    OK(fi_ep_bind(n.ep, &window.region.mr->fid, 0));
+    if (initiator())
+        n.write_and_read_back(window, window.peer, 1);
+    meet();
+    window.verify(1);
+}
+
+CASE(endpoint_receives_take_a_completion_level) {
+    const Node n;
+    uint64_t flags = FI_RECV | FI_DELIVERY_COMPLETE;
+    optional(fi_control(&n.ep->fid, FI_SETOPSFLAG, &flags), "FI_SETOPSFLAG");
+    n.round_trip();
+}
+
 CASE(endpoint_default_flags) {
     const Node n({.order = FI_ORDER_SAS, .selective = true});
     const uint64_t direction = initiator() ? FI_TRANSMIT : FI_RECV;
@@ -185,6 +210,13 @@ CASE(endpoint_closed_with_operations_pending, .types = connectionless, .ranks = 
 
 CASE(context_shared_transmit, .types = any_type) {
     check_sharing(FI_MSG, true, false);
+}
+
+CASE(context_shared_transmit_is_bound_once, .types = any_type) {
+    const Sharing n(FI_MSG, true, false);
+    Fid<fid_stx> second;
+    OK(fi_stx_context(n.domain, nullptr, second.out(), nullptr));
+    RETURNS(fi_ep_bind(n.endpoints[0], &second->fid, 0), -FI_EINVAL);
 }
 
 CASE(context_shared_receive, .types = any_type) {
@@ -239,6 +271,20 @@ MESSAGE_CASE(scalable_endpoint, .types = rdm) {
         CHECK(entry.op_context == &op);
     }
     RETURNS(fi_close(&n.ep->fid), -FI_EBUSY);
+}
+
+CASE(scalable_context_reports_its_attributes, .types = rdm) {
+    Scalable n(FI_MSG);
+    fi_tx_attr tx{};
+    fi_rx_attr rx{};
+    Fid<fid_ep> other, sender, receiver;
+    OK(fi_scalable_ep(n.domain, n.info, other.out(), nullptr));
+    OK(fi_tx_context(other, 0, &tx, sender.out(), nullptr));
+    OK(fi_rx_context(other, 0, &rx, receiver.out(), nullptr));
+    const fi_tx_attr& offered = *n.info->tx_attr;
+    CHECK(tx.caps == offered.caps && tx.inject_size == offered.inject_size && tx.size == offered.size &&
+          tx.iov_limit == offered.iov_limit && tx.msg_order == offered.msg_order);
+    CHECK(rx.caps == n.info->rx_attr->caps && rx.size == n.info->rx_attr->size && rx.iov_limit != 0);
 }
 
 CASE(rma_scalable_endpoint, .types = rdm) {

@@ -215,4 +215,39 @@ CASE(counter_wait_ended_by_another_thread, .ranks = 1) {
     });
 }
 
+// The manual forbids this, but libfabric's providers allow it. The counters alone must then drive the endpoint.
+CASE(counter_bound_after_enabling, .types = any_type) {
+    Node n;
+    n.round_trip();
+    Fid<fid_ep> alias;
+    OK(fi_ep_alias(n.ep, alias.out(), FI_TRANSMIT));
+    fid_cntr* sends = n.counter(FI_SEND);
+    fid_cntr* receives = n.counter(FI_RECV, {.wait_obj = FI_WAIT_UNSPEC});
+    CHECK(fi_ep_bind(n.ep, &receives->fid, FI_SEND) < 0);
+    const Buffer buffer(n, 8, rank());
+    Op op;
+    uint64_t count = 0;
+    for (fid_ep* via : {static_cast<fid_ep*>(n.ep), static_cast<fid_ep*>(alias)}) {
+        if (!initiator())
+            POST(fi_recv(via, buffer.data, buffer.size, buffer.desc, FI_ADDR_UNSPEC, &op));
+        meet_idle();
+        if (initiator())
+            POST(fi_send(via, buffer.data, buffer.size, buffer.desc, n.peer, &op));
+        OK(fi_cntr_wait(initiator() ? sends : receives, ++count, job().seconds * 500));
+        success(&op);
+        buffer.verify(0);
+    }
+    check_count(sends, initiator() ? 2 : 0);
+    check_count(receives, initiator() ? 0 : 2);
+}
+
+CASE(counter_default_flags, .types = rdm, .ranks = 1) {
+    Node n({.stage = Stage::domain});
+    fid_cntr* counter = n.counter();
+    uint64_t flags = FI_SEND;
+    optional(fi_control(&counter->fid, FI_GETOPSFLAG, &flags), "a counter's default flags");
+    CHECK_EQ(flags, 0);
+    OK(fi_control(&counter->fid, FI_SETOPSFLAG, &flags));
+}
+
 } // namespace weft::suite

@@ -348,7 +348,8 @@ CASE(promise23_endpoint_not_enabled, .types = connectionless, .ranks = 1) {
         RETURNS(n.try_rma(FI_READ, &op, buffer, {}), -FI_EOPBADSTATE);
     REFUSED(fi_ep_bind(n.ep, &n.queue()->fid, FI_RECV)); // it has one
     OK(fi_enable(n.ep));
-    RETURNS(fi_ep_bind(n.ep, &n.counter()->fid, FI_SEND), -FI_EOPBADSTATE);
+    RETURNS(fi_ep_bind(n.ep, &n.queue()->fid, FI_TRANSMIT), -FI_EOPBADSTATE);
+    RETURNS(fi_ep_bind(n.ep, &n.av->fid, 0), -FI_EOPBADSTATE);
 
     Fid<fid_ep> without_cq, without_av;
     OK(fi_endpoint(n.domain, n.info, without_cq.out(), nullptr));

@@ -12,6 +12,8 @@ inline constexpr uint64_t tx_caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI
 inline constexpr uint64_t rx_caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_COLLECTIVE | FI_RECV | FI_REMOTE_READ |
                                     FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_TAGGED_DIRECTED_RECV | FI_MULTI_RECV |
                                     FI_TAGGED_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT | FI_TRIGGER;
+inline constexpr uint64_t completion_levels =
+    FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_COMMIT_COMPLETE;
 inline constexpr uint64_t domain_caps = FI_AV_USER_ID;
 // These change what plain calls do, so an entry has them only when the hints ask.
 inline constexpr uint64_t on_request_caps = FI_SOURCE_ERR | FI_AV_USER_ID;

@@ -33,6 +33,16 @@ Cntr::Cntr(Domain& domain, const fi_cntr_attr& attr, void* context)
     require(attr.flags == 0, FI_EBADFLAGS, "a counter takes no flags");
 }
 
+int Cntr::control(int command, void* argument) {
+    if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG)
+        return Counter::control(command, argument);
+    uint64_t& flags = required(static_cast<uint64_t*>(argument), "no place for the flags");
+    require(command == FI_GETOPSFLAG || flags == 0, FI_EBADFLAGS, "a counter takes no flags");
+    if (command == FI_GETOPSFLAG)
+        flags = 0;
+    return 0;
+}
+
 uint64_t Cntr::read() noexcept {
     progress();
     mark_seen();

@@ -12,6 +12,7 @@ public:
     Cntr(Domain& domain, const fi_cntr_attr& attr, void* context);
     ~Cntr() override { domain().progress_set().remove_counter(*this); }
 
+    int control(int command, void* argument);
     uint64_t read() noexcept;
     uint64_t read_errors() noexcept;
     int wait_for(uint64_t threshold, int timeout_ms);

@@ -89,7 +89,6 @@ DatagramEndpoint::~DatagramEndpoint() = default;
 
 void DatagramEndpoint::stop() noexcept {
     detach();
-    attachments_.clear();
     if (SharedReceive* shared = resources_.shared_receive.get()) {
         const std::scoped_lock lock(mutex());
         shared->remove_listener(*this);
@@ -98,7 +97,7 @@ void DatagramEndpoint::stop() noexcept {
 }
 
 int DatagramEndpoint::bind(::fid& other, uint64_t flags) {
-    require(!enabled(), FI_EOPBADSTATE, "nothing can be bound to an endpoint once it is enabled");
+    require(!enabled() || !Resources::comes_before_enabling(other), FI_EOPBADSTATE, late_binding);
     if (!resources_.bind(*this, other, mutex()))
         return Endpoint::bind(other, flags);
     return 0;
@@ -128,17 +127,12 @@ void DatagramEndpoint::enable() {
     require(static_cast<bool>(resources_.av), FI_ENOAV, "no address vector is bound");
     resources_.complete(bindings_, caps_);
     bindings_.choose_locks(mutex());
-    const DataPath path{.tx = &tx_,
-                        .rx = &rx_,
-                        .mutex = &mutex(),
-                        .always_reported = bindings_.always_reported(),
-                        .table = &resources_.av->table(),
-                        .address_mask = UINT64_MAX};
+    DataPath path{
+        .tx = &tx_, .rx = &rx_, .mutex = &mutex(), .table = &resources_.av->table(), .address_mask = UINT64_MAX};
     {
         const std::scoped_lock lock(mutex());
         ensure_name();
-        tx_ = bindings_.tx();
-        bindings_.fill(rx_);
+        apply_bindings(path);
         rx_.source_errors = (caps_ & FI_SOURCE_ERR) != 0;
         last_sender_.table = path.table;
         if (SharedReceive* shared = resources_.shared_receive.get()) {
@@ -147,7 +141,7 @@ void DatagramEndpoint::enable() {
             shared->add_listener(*this);
         }
     }
-    attachments_ = bindings_.attach(domain(), *this);
+    attach(*this);
     set_path(path);
 }
 

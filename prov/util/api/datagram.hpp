@@ -78,7 +78,6 @@ private:
     Peer last_sender_;
     std::map<fi_addr_t, Name> groups_;
     fi_addr_t next_group_;
-    std::vector<Waitable::Attachment> attachments_;
 };
 
 } // namespace weft

@@ -105,21 +105,35 @@ void Endpoint::open_on(Engine& engine, DataPath path, std::optional<size_t> tran
         const Engine::Entry entry(engine);
         if (receive) {
             path.rx = &engine.receiver().rx(*receive);
-            bindings_.fill(*path.rx);
             path.rx->source_errors = (caps & FI_SOURCE_ERR) != 0;
-            path.direct_receives = !engine.mutex().needed() && path.rx->reports_plainly(FI_COMPLETION);
-            path.needed_receive_flags = path.rx->selective ? FI_COMPLETION : 0;
         }
-        if (transmit) {
-            path.tx = &(engine.tx(*transmit) = bindings_.tx());
-            path.direct_sends = !engine.mutex().needed() && !path.tx->sends;
-            path.always_reported = bindings_.always_reported();
-        }
+        if (transmit)
+            path.tx = &engine.tx(*transmit);
+        apply_bindings(path);
     }
-    attachments_ = bindings_.attach(domain(), engine);
+    attach(engine);
     domain().progress_set().add_source(engine);
     enrolled_ = &engine;
     set_path(path);
+}
+
+void Endpoint::apply_bindings(DataPath& path) const noexcept {
+    const bool may_be_direct = path.engine && !path.mutex->needed();
+    if (path.rx) {
+        bindings_.fill(*path.rx);
+        path.direct_receives = may_be_direct && path.rx->reports_plainly(FI_COMPLETION);
+        path.needed_receive_flags = path.rx->selective ? FI_COMPLETION : 0;
+    }
+    if (path.tx) {
+        *path.tx = bindings_.tx();
+        path.direct_sends = may_be_direct && !path.tx->sends;
+        path.always_reported = bindings_.always_reported();
+    }
+}
+
+void Endpoint::attach(Pollable& source) {
+    attachments_ = bindings_.attach(domain(), source);
+    source_ = &source;
 }
 
 void Endpoint::detach() noexcept {
@@ -130,9 +144,33 @@ void Endpoint::detach() noexcept {
 }
 
 int Endpoint::bind(::fid& other, uint64_t flags) {
-    require(!enabled(), FI_EOPBADSTATE, "nothing can be bound to an endpoint once it is enabled");
-    require(bindings_.bind(*this, other, flags), FI_EINVAL, "that kind of object can't be bound here");
+    require_state(!path_.inherited, inherited_endpoint);
+    // Every endpoint of the domain serves every region.
+    if (other.fclass == FI_CLASS_MR)
+        return 0;
+    if (enabled())
+        bind_late(other, flags);
+    else
+        require(bindings_.bind(*this, other, flags), FI_EINVAL, "that kind of object can't be bound here");
     return 0;
+}
+
+// fi_endpoint(3) forbids it, but libfabric's providers take counters at any time, and OpenSHMEM relies on that.
+void Endpoint::bind_late(::fid& other, uint64_t flags) {
+    require(try_object<Cntr>(&other), FI_EOPBADSTATE, late_binding);
+    require((flags & (FI_REMOTE_READ | FI_REMOTE_WRITE)) == 0 || !domain().mr_backend(), FI_EOPBADSTATE,
+            "peers' devices may be reaching the regions already, so bind counters of remote access before fi_enable");
+    Bindings extended = bindings_;
+    extended.bind(*this, other, flags);
+    extended.choose_locks(*path_.mutex);
+    attachments_ = extended.attach(domain(), *source_);
+    bindings_ = std::move(extended);
+    const std::scoped_lock lock(*path_.mutex);
+    DataPath path = path_;
+    apply_bindings(path);
+    // Only an endpoint without a lock has direct paths, so no other thread is reading this one.
+    if (path.direct_sends != path_.direct_sends || path.direct_receives != path_.direct_receives)
+        set_path(path);
 }
 
 uint64_t& Endpoint::default_flags(uint64_t direction) {
@@ -163,7 +201,9 @@ int Endpoint::control(int command, void* argument) {
         const uint64_t flags = required(static_cast<uint64_t*>(argument), "no flags");
         uint64_t& defaults = default_flags(flags);
         const uint64_t known = (flags & FI_TRANSMIT) != 0 ? transmit_op_flags : receive_op_flags;
-        require((flags & ~(known | FI_TRANSMIT | FI_RECV)) == 0, FI_EBADFLAGS, "unknown default flags");
+        // A receive meets every completion level.
+        require((flags & ~(known | limits::completion_levels | FI_TRANSMIT | FI_RECV)) == 0, FI_EBADFLAGS,
+                "unknown default flags");
         defaults = flags & known;
         return 0;
     }
@@ -206,6 +246,8 @@ std::optional<size_t> Endpoint::size_limit(int option) const noexcept {
 
 int Endpoint::get_option(int level, int name, void* value, size_t* size) {
     std::optional<size_t> found = original().size_limit(name);
+    if (const auto chosen = original().chosen_sizes_.find(name); chosen != original().chosen_sizes_.end())
+        found = chosen->second;
     if (name == FI_OPT_MIN_MULTI_RECV)
         found = min_multi_receive_;
     if (name == FI_OPT_CM_DATA_SIZE && original().is_connection())
@@ -225,8 +267,9 @@ int Endpoint::set_option(int level, int name, const void* value, size_t size) {
     require(value && size == sizeof(size_t), FI_EINVAL, "the option's value must be a size_t");
     size_t wanted = 0;
     std::memcpy(&wanted, value, sizeof wanted);
+    require(!limit || wanted <= *limit, FI_EINVAL, "the size is over the provider's limit");
     if (limit)
-        require(wanted <= *limit, FI_EINVAL, "the size is over the provider's limit");
+        original().chosen_sizes_[name] = wanted;
     else
         min_multi_receive_ = wanted;
     return 0;

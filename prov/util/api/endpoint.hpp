@@ -6,6 +6,7 @@
 #include "prov/util/api/eq.hpp"
 #include "prov/util/engine/engine.hpp"
 
+#include <map>
 #include <rdma/fi_cm.h>
 
 namespace weft {
@@ -120,6 +121,10 @@ protected:
     // Opens a transmit context, a receive context or both on an engine, and fills in the path for them.
     void open_on(Engine& engine, DataPath path, std::optional<size_t> transmit, std::optional<size_t> receive,
                  uint64_t caps);
+    // With the lock held: makes the path's contexts report to what is bound, and says which calls can go direct.
+    void apply_bindings(DataPath& path) const noexcept;
+    // Makes what is bound drive `source`.
+    void attach(Pollable& source);
     // After this no other thread drives the engine on this endpoint's account.
     void detach() noexcept;
 
@@ -129,6 +134,7 @@ private:
     class Alias;
 
     [[noreturn]] void refuse_state(const char* complaint) const;
+    void bind_late(::fid& other, uint64_t flags);
     uint64_t& default_flags(uint64_t direction);
     ssize_t submit(const Request& request) noexcept;
     ssize_t post(const ReceiveRequest& request) noexcept;
@@ -138,11 +144,17 @@ private:
     uint64_t transmit_flags_;
     uint64_t receive_flags_;
     size_t min_multi_receive_ = limits::inject_size;
+    // The options of size_limit() that the program has lowered.
+    std::map<int, size_t> chosen_sizes_;
     std::vector<Endpoint*> aliases_;
     std::vector<Waitable::Attachment> attachments_;
+    Pollable* source_ = nullptr;
     Pollable* enrolled_ = nullptr;
     ForkHandler fork_handler_{[](void* path) noexcept { *static_cast<DataPath*>(path) = {.inherited = true}; }, &path_};
 };
+
+inline constexpr const char* late_binding =
+    "only counters and a shared transmit context can be bound to an endpoint once it is enabled";
 
 inline constexpr uint64_t transmit_op_flags = FI_COMPLETION | FI_MORE | FI_INJECT | FI_INJECT_COMPLETE |
                                               FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_COMMIT_COMPLETE |

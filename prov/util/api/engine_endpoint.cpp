@@ -4,6 +4,18 @@
 #include "prov/util/collective/collectives.hpp"
 
 namespace weft {
+namespace {
+
+template <class Attr>
+void describe_context(Attr& attr, uint64_t caps, uint64_t msg_order) noexcept {
+    attr.caps = caps;
+    attr.mode = 0;
+    attr.msg_order = msg_order;
+    attr.comp_order = 0;
+    attr.iov_limit = limits::iov_limit;
+}
+
+} // namespace
 
 EngineEndpoint::Contexts::Contexts(size_t wanted) : count(wanted == 0 || wanted == FI_SHARED_CONTEXT ? 1 : wanted) {
     require(count <= limits::max_ep_contexts, FI_EINVAL, "more contexts than max_ep_tx_ctx or max_ep_rx_ctx");
@@ -12,17 +24,17 @@ EngineEndpoint::Contexts::Contexts(size_t wanted) : count(wanted == 0 || wanted 
 EngineEndpoint::EngineEndpoint(Domain& domain, const fi_info& info, size_t fclass, void* context)
     : Endpoint(domain, fclass, context, info.tx_attr ? info.tx_attr->op_flags : 0,
                info.rx_attr ? info.rx_attr->op_flags : 0),
-      caps_(info.caps), wanted_name_(domain.fabric().backend().source_name(info)), resources_(info),
+      caps_(info.caps), msg_order_(info.tx_attr ? info.tx_attr->msg_order : 0),
+      queue_size_(info.tx_attr && info.tx_attr->size != 0 ? info.tx_attr->size : limits::default_queue_size),
+      wanted_name_(domain.fabric().backend().source_name(info)), resources_(info),
       transmit_contexts_(info.ep_attr->tx_ctx_cnt), receive_contexts_(info.ep_attr->rx_ctx_cnt) {
-    const size_t queue_size = info.tx_attr && info.tx_attr->size != 0 ? info.tx_attr->size : limits::default_queue_size;
-    require(queue_size <= limits::max_queue_size, FI_EINVAL, "the transmit queue is longer than the limit");
+    require(queue_size_ <= limits::max_queue_size, FI_EINVAL, "the transmit queue is longer than the limit");
     require((info.caps & FI_HMEM) == 0, FI_EINVAL, "device memory is not supported");
     // Under FI_THREAD_DOMAIN threads may still have a context each, or drive a group through its event queue.
     const bool locked = domain.locked() || scalable() || (info.caps & FI_COLLECTIVE) != 0;
-    engine_ =
-        domain.fabric().backend().make_engine({provider(), domain.addressing(), domain.regions(), domain.triggers(),
-                                               domain.auth_key(info), queue_size, locked},
-                                              info);
+    engine_ = domain.fabric().backend().make_engine({provider(), domain.addressing(), domain.regions(),
+                                                     domain.triggers(), domain.auth_key(info), queue_size_, locked},
+                                                    info);
 }
 
 EngineEndpoint::~EngineEndpoint() {
@@ -42,7 +54,7 @@ EngineEndpoint::~EngineEndpoint() {
 }
 
 int EngineEndpoint::bind(::fid& other, uint64_t flags) {
-    require(!enabled(), FI_EOPBADSTATE, "nothing can be bound to an endpoint once it is enabled");
+    require(!enabled() || !Resources::comes_before_enabling(other), FI_EOPBADSTATE, late_binding);
     require(other.fclass != FI_CLASS_SRX_CTX || !scalable(), FI_EINVAL, "a scalable endpoint has contexts of its own");
     return resources_.bind(*this, other, engine_->mutex()) ? 0 : Endpoint::bind(other, flags);
 }
@@ -96,14 +108,28 @@ void EngineEndpoint::enable() {
 
 int EngineEndpoint::open_transmit_context(int index, fi_tx_attr* attr, fid_ep** result, void* context) {
     require(scalable(), FI_ENOSYS, "only a scalable endpoint has contexts");
-    return open_object<ScalableContext>(result, *this, FI_CLASS_TX_CTX, index, attr && attr->caps != 0 ? attr->caps : caps_,
-                                attr ? attr->op_flags : transmit_flags(), context);
+    const uint64_t caps = attr && attr->caps != 0 ? attr->caps : caps_;
+    open_object<ScalableContext>(result, *this, FI_CLASS_TX_CTX, index, caps, attr ? attr->op_flags : transmit_flags(),
+                                 context);
+    if (attr) {
+        describe_context(*attr, caps & limits::tx_caps, msg_order_);
+        attr->inject_size = limits::inject_size;
+        attr->rma_iov_limit = limits::rma_iov_limit;
+        attr->size = queue_size_;
+    }
+    return 0;
 }
 
 int EngineEndpoint::open_receive_context(int index, fi_rx_attr* attr, fid_ep** result, void* context) {
     require(scalable(), FI_ENOSYS, "only a scalable endpoint has contexts");
-    return open_object<ScalableContext>(result, *this, FI_CLASS_RX_CTX, index, attr && attr->caps != 0 ? attr->caps : caps_,
-                                attr ? attr->op_flags : receive_flags(), context);
+    const uint64_t caps = attr && attr->caps != 0 ? attr->caps : caps_;
+    open_object<ScalableContext>(result, *this, FI_CLASS_RX_CTX, index, caps, attr ? attr->op_flags : receive_flags(),
+                                 context);
+    if (attr) {
+        describe_context(*attr, caps & limits::rx_caps, msg_order_);
+        attr->size = attr->size != 0 ? attr->size : limits::default_queue_size;
+    }
+    return 0;
 }
 
 } // namespace weft

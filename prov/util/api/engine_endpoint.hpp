@@ -48,6 +48,8 @@ private:
     void listen();
 
     uint64_t caps_;
+    uint64_t msg_order_;
+    size_t queue_size_;
     Name wanted_name_;
     bool started_ = false;
     Resources resources_;

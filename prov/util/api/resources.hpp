@@ -14,6 +14,10 @@ struct Resources {
     explicit Resources(const fi_info& info) noexcept;
     ~Resources();
 
+    static bool comes_before_enabling(const fid& other) noexcept {
+        return other.fclass == FI_CLASS_AV || other.fclass == FI_CLASS_EQ || other.fclass == FI_CLASS_SRX_CTX;
+    }
+
     // Returns false if `other` is none of these. A shared receive context's lock replaces `mutex`.
     bool bind(const InDomain& owner, fid& other, OptionalMutex& mutex);
     // Adds the shared receive context's bindings, and throws unless there are all that `caps` need.

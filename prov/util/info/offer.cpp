@@ -10,9 +10,6 @@ constexpr size_t many = 65536;
 constexpr size_t many_queues = 1024;
 constexpr size_t many_regions = size_t{1} << 24;
 
-constexpr uint64_t completion_levels =
-    FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_COMMIT_COMPLETE;
-
 constexpr fi_info no_hints{.mode = ~uint64_t{0}};
 
 template <class T>
@@ -26,14 +23,14 @@ const T& or_zeros(const T* attr) {
 Offer rdm_offer(uint32_t protocol) {
     return {
         .tx = {.caps = limits::tx_caps,
-               .op_flags = FI_COMPLETION | FI_INJECT | completion_levels,
+               .op_flags = FI_COMPLETION | FI_INJECT | limits::completion_levels,
                .msg_order = limits::msg_order,
                .inject_size = limits::inject_size,
                .size = limits::max_queue_size,
                .iov_limit = limits::iov_limit,
                .rma_iov_limit = limits::rma_iov_limit},
         .rx = {.caps = limits::rx_caps,
-               .op_flags = FI_COMPLETION | FI_MULTI_RECV | completion_levels,
+               .op_flags = FI_COMPLETION | FI_MULTI_RECV | limits::completion_levels,
                .msg_order = limits::msg_order,
                .size = limits::max_queue_size,
                .iov_limit = limits::iov_limit},
