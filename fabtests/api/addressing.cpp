@@ -34,6 +34,13 @@ bool is_socket_address(const Node& n) {
     return format == FI_SOCKADDR || format == FI_SOCKADDR_IN || format == FI_SOCKADDR_IN6;
 }
 
+// A provider may have names of its own by default, and socket addresses on request.
+void prefer_socket_addresses(fi_info& hints) {
+    hints.addr_format = FI_SOCKADDR;
+    if (!query(&hints))
+        hints.addr_format = FI_FORMAT_UNSPEC;
+}
+
 struct Place {
     char node[64] = "127.0.0.1";
     char service[16] = "";
@@ -117,7 +124,7 @@ CASE(av_table_indices, .types = connectionless, .ranks = 1) {
 }
 
 CASE(av_one_bad_address_among_good, .types = connectionless, .ranks = 1) {
-    Node n({.stage = Stage::domain});
+    Node n({.stage = Stage::domain, .hints = [](fi_info& hints) { prefer_socket_addresses(hints); }});
     if (!is_socket_address(n))
         not_advertised("socket addresses");
     const Bystanders others(n, 2);
@@ -167,7 +174,8 @@ CASE(av_straddr, .types = connectionless) {
 
 // The client learns nothing but a node and a service, as a user would type them.
 CASE(av_by_node_and_service, .types = connectionless) {
-    const Place place = share(place_of(Node({.stage = Stage::enabled})), 1);
+    const auto prefer = [](fi_info& hints) { prefer_socket_addresses(hints); };
+    const Place place = share(place_of(Node({.stage = Stage::enabled, .hints = prefer})), 1);
     const Info found = query(hints_for({}), 0, place.node, place.service, initiator() ? 0 : FI_SOURCE);
     CHECK(found && (initiator() ? found->dest_addr : found->src_addr));
     const auto at_place = [&](fi_info& hints) {
