@@ -206,7 +206,7 @@ Test(hints, auto_keeps_provider_keys_if_they_are_offered) {
     if (!find(hints_for("auto")))
         cr_skip_test("configured without the auto provider");
     constexpr int offered = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
-    cr_expect(mode_for("auto", offered) == FI_MR_PROV_KEY && mode_for("auto", FI_MR_VIRT_ADDR) == 0);
+    cr_expect(mode_for("auto", offered) == (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR) && mode_for("auto", FI_MR_LOCAL) == 0);
     cr_expect(mode_for("tcp", offered) == 0 && mode_for("shm", offered) == 0);
 }
 

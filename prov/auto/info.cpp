@@ -7,8 +7,8 @@ int weft::automatic::getinfo(uint32_t version, const char* node, const char* ser
                              const fi_info* hints, fi_info** info) noexcept {
     return Query::answer("auto", version, node, service, flags, hints, info, [](Query& query) {
         IpOffer offers[] = {{.offer = rdm_offer(protocol::automatic), .private_names = true}};
-        // Keys that the provider chooses can't be guessed.
-        offers[0].offer.preferred_mr_mode = FI_MR_PROV_KEY;
+        // Keys that the provider chooses can't be guessed. Intel MPI crashes if they come without virtual addresses.
+        offers[0].offer.preferred_mr_mode = FI_MR_PROV_KEY | FI_MR_VIRT_ADDR;
         add_ip_entries(query, offers, settings::tcp_iface);
     });
 }
