@@ -24,8 +24,9 @@ private:
     uint64_t caps_;
 };
 
-// An engine has no transmit queue of fixed size to share, so this only records who is bound to it.
-class SharedTransmit final : public fid_stx, public InDomain, public Usable {
+// An engine has no transmit queue of fixed size to share, so nothing depends on this, and it can be closed before the
+// endpoints that are bound to it, as OpenSHMEM does.
+class SharedTransmit final : public fid_stx, public InDomain {
 public:
     using Fid = fid_stx;
     static constexpr fi_log_subsys subsys = FI_LOG_EP_CTRL;

@@ -16,10 +16,10 @@ bool Resources::bind(const InDomain& owner, fid& other, OptionalMutex& mutex) {
     } else if (Eq* queue = try_object<Eq>(&other)) {
         require(!events || events.get() == queue, FI_EINVAL, "the endpoint has an event queue already");
         events = Use(queue);
-    } else if (auto* shared = owner.sibling<SharedTransmit>(&other)) {
-        require(!shared_transmit || shared_transmit.get() == shared, FI_EINVAL,
+    } else if (owner.sibling<SharedTransmit>(&other)) {
+        require(!shared_transmit || shared_transmit == &other, FI_EINVAL,
                 "the endpoint has a shared transmit context already");
-        shared_transmit = Use(shared);
+        shared_transmit = &other;
     } else if (other.fclass == FI_CLASS_SRX_CTX && owner.sibling<Endpoint>(&other)) {
         require(!shared_receive, FI_EINVAL, "the endpoint has a shared receive context already");
         shared_receive = Use(&static_cast<SharedReceive&>(object_of<Endpoint>(&other).original()));

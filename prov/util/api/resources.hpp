@@ -8,7 +8,6 @@
 namespace weft {
 
 class SharedReceive;
-class SharedTransmit;
 
 struct Resources {
     explicit Resources(const fi_info& info) noexcept;
@@ -27,7 +26,8 @@ struct Resources {
 
     Use<Av> av;
     Use<Eq> events;
-    Use<SharedTransmit> shared_transmit;
+    // Only compared, because it may have been closed.
+    const fid* shared_transmit = nullptr;
     Use<SharedReceive> shared_receive;
     bool needs_shared_receive;
 };
