@@ -37,6 +37,13 @@ public:
         return std::string_view(name).substr(name.size() - (is_private ? secret_size : 0));
     }
 
+    bool is_wildcard(const Name& name) const noexcept override { return plain().is_wildcard(name); }
+
+    Name with_address(const Name& name, const SockAddr& address) const override {
+        const std::optional<PrivateName> secret = PrivateName::from(name.data(), name.size());
+        return secret ? PrivateName{address, secret->secret}.bytes() : to_name(address);
+    }
+
     bool is_destination(const Name& name) const override { return plain().is_destination(name); }
     size_t max_size() const noexcept override { return plain().max_size() + secret_size; }
 

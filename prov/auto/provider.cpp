@@ -36,7 +36,7 @@ constexpr AutoBackend backend(provider);
 
 constinit fi_provider provider = describe_provider<backend>("auto", getinfo, [] {
     tcp::Flusher::finish();
-    RdmaRoute::finish();
+    finish_rdma_routes();
 });
 
 } // namespace weft::automatic

@@ -6,32 +6,16 @@
 #include "prov/verbs/info.hpp"
 #include "prov/verbs/transport.hpp"
 #include "src/log.hpp"
+#endif
 
 namespace weft::automatic {
-namespace {
 
-class VerbsRoute final : public RdmaRoute {
-public:
-    explicit VerbsRoute(LinkEvents& events) : transport_(events, verbs::Service::automatic) {}
+#if WEFT_WITH_VERBS
 
-    Name listen(const Name& wanted) override { return transport_.listen(wanted); }
-    std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override { return transport_.dial(peer, attempt); }
-    bool poll() noexcept override { return transport_.poll(); }
-    void tick(Time now) noexcept override { transport_.tick(now); }
-    PollBudget poll_budget() const noexcept override { return transport_.poll_budget(); }
-    bool arm() noexcept override { return transport_.arm(); }
-    void drain() noexcept override { transport_.drain(); }
-
-private:
-    verbs::VerbsTransport transport_;
-};
-
-} // namespace
-
-std::unique_ptr<RdmaRoute> RdmaRoute::open(LinkEvents& events, const Name& name) noexcept try {
+std::unique_ptr<Transport> open_rdma_route(LinkEvents& events, const Name& name) noexcept try {
     if (!verbs::is_usable(to_sockaddr(name)))
         return nullptr;
-    auto route = std::make_unique<VerbsRoute>(events);
+    auto route = std::make_unique<verbs::VerbsTransport>(events, verbs::Service::automatic);
     route->listen(name);
     return route;
 } catch (const std::exception& error) {
@@ -39,16 +23,18 @@ std::unique_ptr<RdmaRoute> RdmaRoute::open(LinkEvents& events, const Name& name)
     return nullptr;
 }
 
-void RdmaRoute::finish() noexcept {
+void finish_rdma_routes() noexcept {
     verbs::VerbsLink::finish_all();
 }
 
-} // namespace weft::automatic
 #else
-std::unique_ptr<weft::automatic::RdmaRoute> weft::automatic::RdmaRoute::open(LinkEvents& /*events*/,
-                                                                             const Name& /*name*/) noexcept {
+
+std::unique_ptr<Transport> open_rdma_route(LinkEvents& /*events*/, const Name& /*name*/) noexcept {
     return nullptr;
 }
 
-void weft::automatic::RdmaRoute::finish() noexcept {}
+void finish_rdma_routes() noexcept {}
+
 #endif
+
+} // namespace weft::automatic

@@ -5,20 +5,10 @@
 
 namespace weft::automatic {
 
-class RdmaRoute : public Dialler {
-public:
-    // Listens under the tcp listener's name, which on InfiniBand and RoCE is in another space of ports.
-    // Null, with the reason logged, if it can't.
-    static std::unique_ptr<RdmaRoute> open(LinkEvents& events, const Name& name) noexcept;
-    // At exit.
-    static void finish() noexcept;
-
-    virtual ~RdmaRoute() = default;
-    virtual bool poll() noexcept = 0;
-    virtual void tick(Time now) noexcept = 0;
-    virtual PollBudget poll_budget() const noexcept = 0;
-    virtual bool arm() noexcept = 0;
-    virtual void drain() noexcept = 0;
-};
+// Listens under the tcp listener's name, which on InfiniBand and RoCE is in another space of ports. Null, with the
+// reason logged, if it can't.
+std::unique_ptr<Transport> open_rdma_route(LinkEvents& events, const Name& name) noexcept;
+// At exit.
+void finish_rdma_routes() noexcept;
 
 } // namespace weft::automatic

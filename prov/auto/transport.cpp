@@ -9,7 +9,9 @@ namespace weft::automatic {
 namespace {
 
 // Dials that are dropped in their handshake. One may be bad luck, but a peer can also lack the descriptors for shm.
-constexpr unsigned max_local_attempts = 8;
+constexpr unsigned local_attempts = 8;
+// A verbs dial that fails in any way is reset, and so counts as dropped.
+constexpr unsigned rdma_attempts = 1;
 
 // Abstract sockets and IP addresses both belong to a network namespace, so this name means the same endpoint.
 std::string local_name(const Name& address) {
@@ -25,47 +27,58 @@ Name AutoTransport::listen(const Name& wanted) {
     Name name = tcp_.listen(wanted);
     if (private_name)
         name = PrivateName{to_sockaddr(name), private_name->secret}.bytes();
+    routes_.clear();
+    routes_.reserve(3);
+    routes_.push_back({&shm_, local_attempts});
     try {
         shm_.listen_as(local_name(name));
     } catch (const Error& error) {
-        notice(shm_.events().provider(), FI_LOG_EP_CTRL, "local peers will use tcp: %s", error.what());
+        notice(events_.provider(), FI_LOG_EP_CTRL, "local peers will use tcp: %s", error.what());
     }
-    rdma_ = RdmaRoute::open(shm_.events(), name);
+    rdma_ = open_rdma_route(events_, name);
+    if (rdma_)
+        routes_.push_back({rdma_.get(), rdma_attempts});
+    routes_.push_back({&tcp_, UINT_MAX});
     return name;
 }
 
 std::unique_ptr<Link> AutoTransport::dial(const Name& peer, unsigned attempt) {
-    try {
-        std::unique_ptr<Link> link = shm_.dial_text(local_name(peer));
-        if (attempt < max_local_attempts)
+    for (const Route& route : std::span(routes_).first(routes_.size() - 1))
+        if (std::unique_ptr<Link> link = dial_on(route, peer, attempt))
             return link;
-        if (attempt == max_local_attempts)
-            notice(shm_.events().provider(), FI_LOG_EP_CTRL,
-                   "using the network to reach %s: it is on this host, but keeps hanging up on shared memory",
-                   to_sockaddr(peer).str().c_str());
+    return routes_.back().transport->dial(peer, attempt);
+}
+
+// Null if the next route is to be tried.
+std::unique_ptr<Link> AutoTransport::dial_on(const Route& route, const Name& peer, unsigned attempt) {
+    const bool local = route.transport == &shm_;
+    // A local peer is dialled once more, to learn whether it is worth a notice.
+    if (attempt >= route.attempts + (local ? 1 : 0))
+        return nullptr;
+    try {
+        std::unique_ptr<Link> link = local ? shm_.dial_text(local_name(peer)) : route.transport->dial(peer, attempt);
+        if (attempt < route.attempts)
+            return link;
+        notice(events_.provider(), FI_LOG_EP_CTRL,
+               "using the network to reach %s: it is on this host, but keeps hanging up on shared memory",
+               to_sockaddr(peer).str().c_str());
     } catch (const Error& error) {
         // The link would stay on the network for good, so congestion gets time to pass.
-        if (error.code() == FI_EAGAIN && shm_.congestion().length() < milliseconds(settings::peer_timeout_ms.get()))
+        if (local && error.code() == FI_EAGAIN && shm_.congestion().length() < milliseconds(settings::peer_timeout_ms.get()))
             throw;
-        WEFT_LOG(shm_.events().provider(), FI_LOG_INFO, FI_LOG_EP_CTRL, "using the network to reach %s: %s",
+        WEFT_LOG(events_.provider(), FI_LOG_INFO, FI_LOG_EP_CTRL, "%s can't reach %s: %s", local ? "shm" : "verbs",
                  to_sockaddr(peer).str().c_str(), error.what());
     }
-    // A verbs dial that fails in any way is reset, and so comes back as the next attempt.
-    try {
-        if (attempt == 0 && rdma_)
-            return rdma_->dial(peer, attempt);
-    } catch (const Error& error) {
-        WEFT_LOG(shm_.events().provider(), FI_LOG_INFO, FI_LOG_EP_CTRL, "using tcp to reach %s: %s",
-                 to_sockaddr(peer).str().c_str(), error.what());
-    }
-    return tcp_.dial(peer, attempt);
+    return nullptr;
 }
 
 void AutoTransport::tick(Time now) noexcept {
-    shm_.tick(now);
-    tcp_.tick(now);
-    if (rdma_)
-        rdma_->tick(now);
+    for (const Route& route : routes_)
+        route.transport->tick(now);
+}
+
+bool AutoTransport::arm() noexcept {
+    return std::ranges::all_of(routes_, [](const Route& route) { return route.transport->arm(); });
 }
 
 PollBudget AutoTransport::poll_budget() const noexcept {
@@ -77,10 +90,8 @@ PollBudget AutoTransport::poll_budget() const noexcept {
 }
 
 void AutoTransport::drain() noexcept {
-    shm_.drain();
-    tcp_.drain();
-    if (rdma_)
-        rdma_->drain();
+    for (const Route& route : routes_)
+        route.transport->drain();
 }
 
 } // namespace weft::automatic

@@ -1,5 +1,5 @@
-// shm to the peers whose socket answers on this host, verbs to those that take it, and tcp to the rest.
-// The route is fixed per link.
+// A list of routes, best first: shm to the peers whose socket answers on this host, verbs to those that take it, and
+// tcp to the rest. The route is fixed per link.
 #pragma once
 
 #include "prov/auto/rdma.hpp"
@@ -8,16 +8,16 @@
 
 namespace weft::automatic {
 
-class AutoTransport final : public Dialler {
+class AutoTransport final : public Transport {
 public:
-    explicit AutoTransport(LinkEvents& events) : shm_(events), tcp_(events) {}
+    explicit AutoTransport(LinkEvents& events) : shm_(events), tcp_(events), events_(events) {}
 
     Name listen(const Name& wanted) override;
     std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override;
 
     // A system call takes longer than a message by shm or verbs, so while those are coming sockets are read only now
     // and then.
-    [[gnu::always_inline]] bool poll() noexcept {
+    [[gnu::always_inline]] bool poll() noexcept override {
         bool local = shm_.poll();
         if (rdma_) [[unlikely]]
             local |= rdma_->poll();
@@ -29,21 +29,30 @@ public:
         return tcp_.flush() || local;
     }
 
-    void tick(Time now) noexcept;
-    PollBudget poll_budget() const noexcept;
-    void allow_sleep() noexcept { shm_.allow_sleep(); }
-    bool arm() noexcept { return shm_.arm() && tcp_.arm() && (!rdma_ || rdma_->arm()); }
-    void drain() noexcept;
+    void tick(Time now) noexcept override;
+    PollBudget poll_budget() const noexcept override;
+    bool arm() noexcept override;
+    void drain() noexcept override;
 
 private:
+    struct Route {
+        Transport* transport;
+        // It is given up for a peer once so many dials have been dropped in their handshake.
+        unsigned attempts;
+    };
+
+    std::unique_ptr<Link> dial_on(const Route& route, const Name& peer, unsigned attempt);
+
     static constexpr unsigned polls_after_local = 128;
     static constexpr unsigned polls_between_reads = 512;
 
     shm::ShmTransport shm_;
-    std::unique_ptr<RdmaRoute> rdma_;
+    std::unique_ptr<Transport> rdma_;
     unsigned local_streak_ = 0;
     unsigned skipped_ = 0;
     tcp::TcpTransport tcp_;
+    std::vector<Route> routes_;
+    LinkEvents& events_;
 };
 
 } // namespace weft::automatic

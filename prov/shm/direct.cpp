@@ -11,10 +11,8 @@ using namespace std::chrono_literals;
 constexpr size_t largest_copy = 1 << 20;
 // A stream of anything shorter is faster through cells than by one handover after another.
 constexpr size_t shortest_streamed_handover = 48 << 10;
-constexpr size_t shortest_chosen_offer = 16 << 10;
+constexpr size_t shortest_chosen_rendezvous = 16 << 10;
 constexpr size_t cells_hold = CellChain::max_cells * cell_size;
-// In a segment's key: the sender would rather be fetched from than pulled.
-constexpr uint64_t fetch_me = 1;
 
 } // namespace
 
@@ -40,27 +38,29 @@ bool ShmLink::peer_is_there() const noexcept {
 }
 
 // Only what the cells would not have held either, so no send waits for a receiver that it would not have waited for.
-bool ShmLink::prefers_offer(size_t size) noexcept {
+bool ShmLink::prefers_rendezvous(size_t size, bool continues) noexcept {
     if (std::exchange(burst_poll_, transport_.polls()) != transport_.polls())
         burst_ = 0;
     burst_ += size;
-    const bool continues = !channel->offered.empty() && channel->offered.back().size <= link_traits.eager_limit;
-    return (burst_ > cells_hold || continues) && size >= shortest_chosen_offer && goes_directly(size);
+    return (burst_ > cells_hold || continues) && size >= shortest_chosen_rendezvous && goes_directly(size);
 }
 
 std::unique_ptr<SendRegistration> ShmLink::register_send(const Buffers& buffers) noexcept {
     if (!transport_.uses_cma())
         return nullptr;
     control_->cells.reclaim();
-    return describe_addresses(buffers, goes_directly(buffers.size()) ? fetch_me : 0);
+    std::unique_ptr<SendRegistration> registration = describe_addresses(buffers);
+    if (registration)
+        registration->prefers_fetch = goes_directly(buffers.size());
+    return registration;
 }
 
 bool ShmLink::fetch(const wire::RmaIov& from, const Buffers& to) noexcept {
-    if (from.at(0).key != fetch_me || !transport_.uses_cma() || peer_memory_.forbidden() ||
+    if (!transport_.uses_cma() || peer_memory_.forbidden() ||
         !fetches_.reserve(from.count() + to.pieces().size()))
         return false;
     for (size_t at = 0, size = 0; at != to.size(); at += size) {
-        const wire::RmaIov::Segment segment = from.at(at);
+        const fi_rma_iov segment = from.at(at);
         const MutableBytes run = to.at(at);
         size = std::min(segment.len, run.size());
         fetches_.push() = {{segment.addr, run.data(), size}, at + size == to.size()};
@@ -98,7 +98,7 @@ void ShmLink::run_fetches() noexcept {
         transport_.inspect_soon(*this);
 }
 
-bool ShmLink::steal(const wire::RmaIov::Segment& from, MutableBytes to) noexcept {
+bool ShmLink::fetch_now(const fi_rma_iov& from, MutableBytes to) noexcept {
     const Piece piece{from.addr, to.data(), to.size()};
     return transport_.uses_cma() && read_peer({&piece, 1}, true) && peer_is_there() && !has_frame();
 }

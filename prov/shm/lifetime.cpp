@@ -29,6 +29,7 @@ void ControlSocket::on_ready(uint32_t /*events*/) noexcept {
 ShmLink::ShmLink(ShmTransport& transport, Fd socket, Role role)
     : Link(link_traits), transport_(transport), events_(transport.events()), peer_memory_(check_peer(socket)),
       control_(std::make_unique<ControlSocket>(*this, events_.reactor(), transport.pool(), std::move(socket))) {
+    remote_memory = this;
     set_state(cold, true);
     set_state(sleeps, transport.may_sleep());
     number = transport.next_number();
@@ -48,12 +49,6 @@ ShmLink::~ShmLink() {
     control_->cells.reclaim();
     if (!hung_up_ && !control_->cells.empty())
         transport_.keep_until_hang_up(std::move(control_));
-}
-
-std::array<char, 64> ShmLink::origin() const noexcept {
-    std::array<char, 64> text{};
-    std::snprintf(text.data(), text.size(), "process %d", peer_memory_.pid());
-    return text;
 }
 
 void ShmLink::map_rings(const Fd& memory, Role role) {

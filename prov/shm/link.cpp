@@ -78,7 +78,7 @@ void ShmLink::commit_frame(size_t size) noexcept {
             Copier::prepare(transport_.cells() + next, size);
 }
 
-size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept {
+size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool /*stable*/) noexcept {
     if (std::exchange(read_at_last_frame_, read_) != read_)
         bulk_since_input_ = 0;
     if (const size_t taken = has_slot() ? hand_over(stream, bytes, total) : 0) {

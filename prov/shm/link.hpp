@@ -35,16 +35,16 @@ struct InspectTag;
 struct CoolingTag;
 struct FullTag;
 
-class ShmLink final : public Link, public ListNode<InspectTag>, public ListNode<CoolingTag>, public ListNode<FullTag> {
+class ShmLink final : public Link, RemoteMemory, public ListNode<InspectTag>, public ListNode<CoolingTag>, public ListNode<FullTag> {
 public:
-    static constexpr Traits link_traits{.inline_limit = 8 << 10, .eager_limit = 64 << 10, .commit_delivers = true};
+    static constexpr Traits link_traits{.route = "shm", .inline_limit = 8 << 10, .eager_limit = 64 << 10, .commit_delivers = true};
 
     enum class Role : uint8_t { dialler, acceptor };
 
     ShmLink(ShmTransport& transport, Fd socket, Role role);
     ~ShmLink() override;
 
-    std::array<char, 64> origin() const noexcept override;
+    Ends ends() const noexcept override { return {.process = peer_memory_.pid()}; }
 
     [[gnu::always_inline]] std::byte* reserve(size_t size) noexcept override {
         if (!has_slot())
@@ -80,13 +80,13 @@ public:
         return size <= longest_copied || (size <= link_traits.inline_limit && !answers_directly(size));
     }
 
-    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept override;
+    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept override;
     void acknowledge(uint32_t count) noexcept override;
     void say_goodbye() noexcept override;
-    bool prefers_offer(size_t size) noexcept override;
+    bool prefers_rendezvous(size_t size, bool continues) noexcept override;
     std::unique_ptr<SendRegistration> register_send(const Buffers& buffers) noexcept override;
     bool fetch(const wire::RmaIov& from, const Buffers& to) noexcept override;
-    bool steal(const wire::RmaIov::Segment& from, MutableBytes to) noexcept override;
+    bool fetch_now(const fi_rma_iov& from, MutableBytes to) noexcept override;
 
     // These need the peer's introduction.
     [[gnu::always_inline]] bool has_input() const noexcept {

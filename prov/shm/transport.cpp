@@ -11,6 +11,8 @@ namespace {
 // Polling so few costs less than the bell would.
 constexpr size_t always_hot = 3;
 constexpr unsigned idle_polls = 8192;
+// An endpoint that has polled for this long spares its peers the fence again.
+constexpr unsigned ticks_until_awake = 4;
 
 } // namespace
 
@@ -173,6 +175,8 @@ void ShmTransport::cool_idle_links() noexcept {
 }
 
 void ShmTransport::tick(Time /*now*/) noexcept {
+    if (may_sleep_ && !events_.is_armed() && ++ticks_awake_ == ticks_until_awake)
+        set_may_sleep(false);
     if (std::exchange(answers_due_, false))
         for (size_t i = 0; i != links_.size(); ++i) // NOLINT(*-loop-convert): a link may add another
             if (links_[i] && links_[i]->owes_introduction())
@@ -190,14 +194,21 @@ void ShmTransport::tick(Time /*now*/) noexcept {
             inspect_soon(*link);
 }
 
-void ShmTransport::allow_sleep() noexcept {
-    may_sleep_ = true;
+void ShmTransport::set_may_sleep(bool may_sleep) noexcept {
+    may_sleep_ = may_sleep;
     for (ShmLink* link : links_)
         if (link)
-            link->set_state(sleeps, true);
+            link->set_state(sleeps, may_sleep);
 }
 
 bool ShmTransport::arm() noexcept {
+    ticks_awake_ = 0;
+    if (!may_sleep_) {
+        set_may_sleep(true);
+        // A peer may be sending just now, unaware that it must wake this side. So this sleep is a short one.
+        if (!links_.empty())
+            events_.reactor().wake_by(coarse_now());
+    }
     if (answers_due_)
         events_.reactor().wake_by(coarse_now() + milliseconds(4));
     // A link with no cells of its own can only be waiting for those of the others.

@@ -19,15 +19,13 @@ inline void full_fence() noexcept {
 // A payload of this size would only push itself, and the cells, out of a shared cache.
 inline constexpr size_t too_large_to_cache = 8 << 20;
 
-class ShmTransport final : public Dialler {
+class ShmTransport final : public Transport {
 public:
     static constexpr const char* congested =
         "this user has more descriptors in flight than RLIMIT_NOFILE (ulimit -n) allows";
 
     explicit ShmTransport(LinkEvents& events);
-    ShmTransport(const ShmTransport&) = delete;
-    ShmTransport& operator=(const ShmTransport&) = delete;
-    ~ShmTransport();
+    ~ShmTransport() override;
 
     Name listen(const Name& wanted) override;
     std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override;
@@ -36,7 +34,7 @@ public:
     std::unique_ptr<Link> dial_text(const std::string& text);
     const Congestion& congestion() const noexcept { return congestion_; }
 
-    [[gnu::always_inline]] bool poll() noexcept {
+    [[gnu::always_inline]] bool poll() noexcept override {
         bool worked = false;
         ++polls_;
         for (ShmLink* link : std::span(hot_.data(), hot_count_)) {
@@ -50,11 +48,10 @@ public:
         return worked;
     }
 
-    void tick(Time now) noexcept;
-    static PollBudget poll_budget() noexcept { return {UINT_MAX, UINT_MAX}; }
-    void allow_sleep() noexcept;
-    bool arm() noexcept;
-    void drain() noexcept { stop_listening(); }
+    void tick(Time now) noexcept override;
+    PollBudget poll_budget() const noexcept override { return {UINT_MAX, UINT_MAX}; }
+    bool arm() noexcept override;
+    void drain() noexcept override { stop_listening(); }
 
     // For links.
     LinkEvents& events() const noexcept { return events_; }
@@ -91,6 +88,7 @@ private:
     void stop_listening() noexcept;
     bool poll_cold() noexcept;
     void cool_idle_links() noexcept;
+    void set_may_sleep(bool may_sleep) noexcept;
 
     Bell* bell_;
     size_t hot_count_ = 0;
@@ -118,7 +116,9 @@ private:
     uint64_t cookie_;
     size_t cma_threshold_;
     bool uses_cma_;
+    // While it is set, peers fence after each send and look whether to wake this side.
     bool may_sleep_ = false;
+    unsigned ticks_awake_ = 0;
     bool answers_due_ = false;
     Congestion congestion_;
     alignas(64) std::array<std::byte, wire::max_frame> staging_; // NOLINT(*-member-init)

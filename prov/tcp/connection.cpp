@@ -82,7 +82,7 @@ private:
         bound_ = {};
         start_connect(socket, peer_);
         source_ = local_address(socket);
-        exchange_.emplace(std::move(socket), engine().connector().key());
+        exchange_.emplace(std::move(socket), engine().identity().key);
         socket_watch_.set(exchange_->socket(), EPOLLOUT);
         stage_ = Stage::connecting;
         probe_.emplace(peer_, Clock::now());
@@ -90,7 +90,7 @@ private:
 
     void send_acceptance(ConnectionRequest& request, std::string_view data) override {
         Exchange& exchange = static_cast<TcpRequest&>(request).exchange();
-        const std::string& key = engine().connector().key();
+        const std::string& key = engine().identity().key;
         require(key.empty() || key == exchange.key(), FI_EACCES,
                 "the endpoint's authorization key is not the passive endpoint's");
         exchange.send(Kind::acceptance, data);

@@ -38,10 +38,6 @@ TcpLink::~TcpLink() {
         Linger::keep(std::move(socket_), output_.surrender());
 }
 
-std::array<char, 64> TcpLink::origin() const noexcept {
-    return peer_host(socket_);
-}
-
 void TcpLink::update_watch() {
     const uint32_t input = !connected() || (feed_ && transport_.uring_replaces_epoll()) ? 0 : uint32_t{EPOLLIN};
     watch_.set(socket_, input | (!connected() || waiting_for_room_ ? uint32_t{EPOLLOUT} : 0));
@@ -76,7 +72,7 @@ bool TcpLink::flush() noexcept {
     return held;
 }
 
-size_t TcpLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/) noexcept {
+size_t TcpLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/, bool /*stable*/) noexcept {
     const std::scoped_lock turn(output_);
     if (waiting_for_room_)
         return 0;

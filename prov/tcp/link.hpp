@@ -25,7 +25,7 @@ class TcpLink final : public Link,
                       Reactor::Handler,
                       Feed::Reader {
 public:
-    static constexpr Traits link_traits{.inline_limit = inline_limit, .eager_limit = 1 << 20, .commit_delivers = false};
+    static constexpr Traits link_traits{.route = "tcp", .inline_limit = inline_limit, .eager_limit = 1 << 20, .commit_delivers = false};
 
     enum class Stage : uint8_t { connecting, connected };
 
@@ -34,8 +34,7 @@ public:
     ~TcpLink() override;
 
     bool connected() const noexcept override { return stage_ == Stage::connected; }
-    std::array<char, 64> origin() const noexcept override;
-    bool came_in_by(const Name& name) const noexcept override { return to_sockaddr(name).reaches(local_address(socket_)); }
+    Ends ends() const noexcept override { return {local_address(socket_), peer_address(socket_)}; }
 
     // The output stays locked from a reserve() that succeeds until its commit().
     std::byte* reserve(size_t size) noexcept override {
@@ -54,7 +53,7 @@ public:
         output_.unlock();
     }
 
-    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept override;
+    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept override;
     void acknowledge(uint32_t count) noexcept override;
     void push(Urgency urgency) noexcept override;
     uint64_t position() const noexcept override { return output_.position(); }

@@ -8,7 +8,7 @@
 
 namespace weft::tcp {
 
-class TcpTransport final : public Dialler {
+class TcpTransport final : public Transport {
 public:
     explicit TcpTransport(LinkEvents& events);
 
@@ -17,7 +17,7 @@ public:
     // Makes a link of a socket that is connected already.
     std::unique_ptr<Link> adopt(Fd socket);
 
-    bool poll() noexcept {
+    bool poll() noexcept override {
         bool worked = flush();
         if (uring_)
             worked |= uring_->poll(hot_ != nullptr);
@@ -30,11 +30,10 @@ public:
         return (!held_.empty() || !stalled_.empty()) && catch_up();
     }
 
-    void tick(Time now) noexcept;
-    PollBudget poll_budget() const noexcept { return hot_ || uring_replaces_epoll() ? PollBudget{16, 16} : PollBudget{1, 1}; }
-    void allow_sleep() noexcept {}
-    bool arm() noexcept;
-    void drain() noexcept;
+    void tick(Time now) noexcept override;
+    PollBudget poll_budget() const noexcept override { return hot_ || uring_replaces_epoll() ? PollBudget{16, 16} : PollBudget{1, 1}; }
+    bool arm() noexcept override;
+    void drain() noexcept override;
     bool has_links() const noexcept { return !links_.empty(); }
 
     // For links.

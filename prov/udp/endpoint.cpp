@@ -27,8 +27,6 @@ public:
         : DatagramEndpoint(domain, info, family == AF_INET6 ? max_payload_ipv6 : max_payload_ipv4, context) {}
     ~UdpEndpoint() override { stop(); }
 
-    int fd() const noexcept override { return reactor_.fd(); }
-
 private:
     // A socket hears only the address that it is bound to, so a group needs its own unless the endpoint's covers it.
     class Member final : public MulticastMembership, public ListNode<> {
@@ -37,7 +35,7 @@ private:
             : group_(group), interface_(interface), socket_(endpoint.socket_.get()) {
             const SockAddr& bound = socket_->address();
             if (bound != group && !(bound.is_any() && bound.port() == group.port()))
-                socket_ = &own_.emplace(endpoint.reactor_, scoped(group, interface));
+                socket_ = &own_.emplace(endpoint.reactor(), scoped(group, interface));
             socket_->join(group, interface);
             if (own_)
                 endpoint.members_.push_back(*this);
@@ -58,7 +56,7 @@ private:
     };
 
     Name bind_name(const Name& wanted) override {
-        auto socket = std::make_unique<Socket>(reactor_, to_sockaddr(wanted));
+        auto socket = std::make_unique<Socket>(reactor(), to_sockaddr(wanted));
         Name name = to_name(reachable_at(socket->address(), settings::udp_iface));
         socket_ = std::move(socket);
         return name;
@@ -105,7 +103,6 @@ private:
         return receives ? std::make_unique<Member>(*this, group, interface) : nullptr;
     }
 
-    Reactor reactor_;
     std::unique_ptr<Socket> socket_;
     // Those with a socket of their own.
     List<Member> members_;

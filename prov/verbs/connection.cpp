@@ -78,7 +78,7 @@ private:
 class VerbsConnection final : public Connection, VerbsLink::CmListener {
 public:
     VerbsConnection(Domain& domain, const fi_info& info, void* context) : Connection(domain, info, context) {
-        refuse_key(engine().connector().key());
+        refuse_key(engine().identity().key);
         inherit(info.handle);
     }
 

@@ -127,8 +127,6 @@ public:
           domain_name_(info.domain_attr && info.domain_attr->name ? info.domain_attr->name : "") {}
     ~VerbsDatagram() override { stop(); }
 
-    int fd() const noexcept override { return reactor_.fd(); }
-
     bool arm() noexcept override {
         if (const std::scoped_lock lock(mutex()); !std::exchange(may_sleep_, true))
             outlet_->completions().arm();
@@ -143,7 +141,7 @@ private:
                                ? default_address(given.family(), domain_name_.empty() ? nullptr : domain_name_.c_str())
                                : given;
         address.set_port(given.port());
-        auto outlet = std::make_unique<Outlet>(reactor_, address);
+        auto outlet = std::make_unique<Outlet>(reactor(), address);
         Name name = outlet->name();
         outlet_ = std::move(outlet);
         return name;
@@ -155,7 +153,7 @@ private:
 
     // Where somebody may sleep, the completion queue is armed again as soon as it has rung.
     bool poll() noexcept override {
-        if ((may_sleep_ || outlet_->is_asking()) && reactor_.dispatch() && may_sleep_)
+        if ((may_sleep_ || outlet_->is_asking()) && reactor().dispatch() && may_sleep_)
             outlet_->completions().arm();
         bool worked = outlet_->reap();
         for (; const Packet* packet = outlet_->first_arrival(); outlet_->drop_arrival()) {
@@ -180,7 +178,6 @@ private:
     }
 
     std::string domain_name_;
-    Reactor reactor_;
     std::unique_ptr<Outlet> outlet_;
     bool may_sleep_ = false;
 };

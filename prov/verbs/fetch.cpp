@@ -47,7 +47,7 @@ void VerbsLink::start_reads() noexcept {
     seal();
     while (unasked_ && stage_ == Stage::open && sends_->room() > kept_requests) {
         Fetch& fetch = *unasked_;
-        const wire::RmaIov::Segment from = fetch.from.at(fetch.asked);
+        const fi_rma_iov from = fetch.from.at(fetch.asked);
         const MutableBytes to = fetch.to.at(fetch.asked);
         const size_t size = std::min({from.len, to.size(), max_read_});
         const uint32_t key = fetch.pins[piece_at(fetch.to, fetch.asked)].region()->lkey;

@@ -1,7 +1,6 @@
 // A link's start and end.
 #include "prov/verbs/transport.hpp"
 
-#include <arpa/inet.h>
 #include <thread>
 
 namespace weft::verbs {
@@ -45,6 +44,7 @@ rdma_conn_param VerbsLink::parameters(const Data& data) const noexcept {
 
 VerbsLink::VerbsLink(VerbsTransport& transport, Owned<rdma_cm_id> id, const SockAddr& peer, const CmParams& cm_params)
     : Link(link_traits), transport_(transport), stage_(Stage::dialling), id_(std::move(id)), cm_params_(cm_params) {
+    remote_memory = this;
     transport.channel().adopt(*id_, *this);
     transport.channel().resolve(*id_, peer);
     if (transport.service() == Service::automatic)
@@ -56,6 +56,7 @@ VerbsLink::VerbsLink(VerbsTransport& transport, Owned<rdma_cm_id> id, const Sock
 
 VerbsLink::VerbsLink(VerbsTransport& transport, CmEvent& request, const CmParams& cm_params)
     : Link(link_traits), transport_(transport), stage_(Stage::accepted), cm_params_(cm_params) {
+    remote_memory = this;
     rdma_cm_id& id = *request.request;
     transport.channel().adopt(id, *this);
     create_queue_pair(id);
@@ -131,17 +132,6 @@ void VerbsLink::meet(const ConnectInfo& peer) noexcept {
     credits_ = peer.window;
     const std::scoped_lock lock(fork_mutex());
     all_links().push_back(*this);
-}
-
-std::array<char, 64> VerbsLink::origin() const noexcept {
-    std::array<char, 64> text{"an unknown address"};
-    if (const SockAddr peer = peer_address(*id_); peer.family() != AF_UNSPEC)
-        inet_ntop(peer.family(), peer.host().data(), text.data(), text.size());
-    return text;
-}
-
-bool VerbsLink::came_in_by(const Name& name) const noexcept {
-    return to_sockaddr(name).reaches(local_address(*id_));
 }
 
 void VerbsLink::on_event(CmEvent& event) noexcept {

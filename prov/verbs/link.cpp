@@ -47,7 +47,7 @@ bool VerbsLink::send_bare(uint16_t flags, unsigned credits) noexcept {
     return true;
 }
 
-size_t VerbsLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/) noexcept {
+size_t VerbsLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/, bool /*stable*/) noexcept {
     if (!room_for(1))
         return 0;
     const size_t size = std::min(bytes.size(), packet_size - open_->size - sizeof(Record));
@@ -159,7 +159,7 @@ bool VerbsLink::take_record(const Record& record, Bytes body) noexcept {
         on_grant(grant);
     else
         events.on_down(*this, FI_ECONNABORTED, "it sent a record of an unknown type");
-    return channel->error == 0;
+    return !LinkEvents::is_ending(*this);
 }
 
 void VerbsLink::take_header(const PacketHeader& header) noexcept {

@@ -18,7 +18,7 @@ struct ActiveTag;
 struct OwingTag;
 struct ProcessTag;
 
-class VerbsLink final : public Link,
+class VerbsLink final : public Link, RemoteMemory,
                         public ListNode<>,
                         public ListNode<ActiveTag>,
                         public ListNode<OwingTag>,
@@ -27,7 +27,7 @@ class VerbsLink final : public Link,
                         CmHandler {
 public:
     static constexpr Traits link_traits{
-        .inline_limit = 8192, .eager_limit = 32 << 10, .commit_delivers = false, .device_rma = true};
+        .route = "verbs", .inline_limit = 8192, .eager_limit = 32 << 10, .commit_delivers = false, .device_rma = true, .takes_early_messages = false};
 
     // Hears how an FI_EP_MSG connection turns out. Each call may destroy the link.
     class CmListener {
@@ -55,14 +55,13 @@ public:
     ~VerbsLink() override;
 
     bool connected() const noexcept override { return stage_ != Stage::dialling; }
-    std::array<char, 64> origin() const noexcept override;
-    bool came_in_by(const Name& name) const noexcept override;
+    Ends ends() const noexcept override { return {local_address(*id_), peer_address(*id_)}; }
 
     std::byte* reserve(size_t size) noexcept override {
         return room_for(size) ? begin(Record::Type::frame, size) : nullptr;
     }
     void commit(size_t size) noexcept override { open_->size += static_cast<uint32_t>(sizeof(Record) + size); }
-    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept override;
+    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept override;
     void acknowledge(uint32_t count) noexcept override { acks_ = count; }
     void watch_departure() noexcept override { sends_->signal(); }
     // Nothing is held back, because no thread would send it.
@@ -73,8 +72,8 @@ public:
 
     std::unique_ptr<SendRegistration> register_send(const Buffers& buffers) noexcept override;
     bool fetch(const wire::RmaIov& from, const Buffers& to) noexcept override;
-    bool may_access(const wire::RmaIov::Segment& remote, bool read) noexcept override;
-    Start access(const wire::RmaIov::Segment& remote, const Buffers& local, bool read) noexcept override {
+    bool may_access(const fi_rma_iov& remote, bool read) noexcept override;
+    Start access(const fi_rma_iov& remote, const Buffers& local, bool read) noexcept override {
         return rma_qp_->start(remote, local, read);
     }
 

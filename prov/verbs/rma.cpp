@@ -14,7 +14,7 @@ void VerbsLink::send_if_room(Record::Type type, const Body& body) noexcept {
     flush();
 }
 
-bool VerbsLink::may_access(const wire::RmaIov::Segment& remote, bool read) noexcept {
+bool VerbsLink::may_access(const fi_rma_iov& remote, bool read) noexcept {
     if (!transport_.grants() || peer_.grants == 0 || stage_ != Stage::open)
         return false;
     try {
@@ -31,13 +31,12 @@ bool VerbsLink::may_access(const wire::RmaIov::Segment& remote, bool read) noexc
 }
 
 void VerbsLink::on_ask(const Ask& ask) noexcept {
-    Target& target = transport_.events().target();
-    const Region* region = channel->state == Channel::State::up ? target.region(ask.key) : nullptr;
+    const auto [region, counted] = transport_.events().find_region(*this, ask.key);
     if (!region)
         return;
     Grant grant{ask.key, ask.rma_qp, region->base, region->memory.size()};
     const auto* device_mr = static_cast<const VerbsMr*>(region->device_mr.get());
-    if (device_mr && &device_mr->device() == &group_->device() && !target.counts(*region)) {
+    if (device_mr && &device_mr->device() == &group_->device() && !counted) {
         try {
             if (!responder_ || !responder_->serves(ask.rma_qp))
                 responder_.emplace(*group_, *id_, ask.rma_qp);
@@ -78,7 +77,7 @@ void VerbsLink::finish_accesses() noexcept {
 
 void VerbsLink::give_up_rma_qp(const char* cause) noexcept {
     WEFT_LOG(transport_.events().provider(), FI_LOG_WARN, FI_LOG_EP_DATA, "RMA to %s will be copied: %s",
-             origin().data(), cause);
+             describe_origin(*this).data(), cause);
     rma_qp_.reset();
     peer_.grants = 0;
 }

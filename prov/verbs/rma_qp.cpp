@@ -65,7 +65,7 @@ void RmaQp::learn(const Grant& grant) {
     grants_.insert_or_assign(grant.key, grant);
 }
 
-const Grant* RmaQp::find(const wire::RmaIov::Segment& remote) const noexcept {
+const Grant* RmaQp::find(const fi_rma_iov& remote) const noexcept {
     const auto found = grants_.find(remote.key);
     const Grant* grant = found != grants_.end() ? &found->second : nullptr;
     return grant && remote.addr >= grant->base && remote.addr - grant->base <= grant->size &&
@@ -74,11 +74,11 @@ const Grant* RmaQp::find(const wire::RmaIov::Segment& remote) const noexcept {
                : nullptr;
 }
 
-Link::Start RmaQp::start(const wire::RmaIov::Segment& remote, const Buffers& local, bool read) noexcept {
+RemoteMemory::Start RmaQp::start(const fi_rma_iov& remote, const Buffers& local, bool read) noexcept {
     if (local.size() > max_size_)
-        return Link::Start::refused;
+        return RemoteMemory::Start::refused;
     if (failure_ != IBV_WC_SUCCESS || sends_.room() < local.pieces().size() || started_ - finished_ == accesses_.size())
-        return Link::Start::busy;
+        return RemoteMemory::Start::busy;
     const Grant& grant = *find(remote);
     const uint64_t address = grant.address + (remote.addr - grant.base);
     Access& access = accesses_[started_ % accesses_.size()];
@@ -86,17 +86,17 @@ Link::Start RmaQp::start(const wire::RmaIov::Segment& remote, const Buffers& loc
     if (local.size() <= packet_size) {
         Packet* packet = group_.take_packet();
         if (!packet)
-            return Link::Start::busy;
+            return RemoteMemory::Start::busy;
         start_small(access, *packet, address, grant.rkey, read);
     } else if (group_.device().pin(local, read ? group_.device().read_target_access() : 0, access.pins)) {
         start_large(access, address, grant.rkey, read);
     } else {
         access.pins = {};
-        return Link::Start::refused;
+        return RemoteMemory::Start::refused;
     }
     access.last_request = sends_.issued();
     ++started_;
-    return Link::Start::started;
+    return RemoteMemory::Start::started;
 }
 
 void RmaQp::start_small(Access& access, Packet& packet, uint64_t address, uint32_t key, bool read) noexcept {

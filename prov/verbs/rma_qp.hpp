@@ -34,10 +34,10 @@ public:
     QpAddress end() const noexcept { return {pair_->qp_num, sequence_}; }
     void learn(const Grant& grant);
     // Null if the range is in no region that it has heard of.
-    const Grant* find(const wire::RmaIov::Segment& remote) const noexcept;
+    const Grant* find(const fi_rma_iov& remote) const noexcept;
 
     // Needs a grant that allows it. post() must follow.
-    Link::Start start(const wire::RmaIov::Segment& remote, const Buffers& local, bool read) noexcept;
+    RemoteMemory::Start start(const fi_rma_iov& remote, const Buffers& local, bool read) noexcept;
     void post() noexcept;
     // Returns whether the oldest access has succeeded, and then forgets it.
     bool take_finished() noexcept;

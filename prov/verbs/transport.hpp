@@ -7,7 +7,7 @@
 
 namespace weft::verbs {
 
-class VerbsTransport final : public Dialler, CmHandler {
+class VerbsTransport final : public Transport, CmHandler {
 public:
     // `grants` says whether RMA may be the device's own.
     VerbsTransport(LinkEvents& events, Service service, bool grants = false);
@@ -15,21 +15,20 @@ public:
     Name listen(const Name& wanted) override;
     std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override;
 
-    bool poll() noexcept {
+    bool poll() noexcept override {
         bool worked = false;
         for (const std::unique_ptr<SrqGroup>& group : groups_)
             worked |= group->reap();
         return (active_.empty() && owing_.empty()) ? worked : serve() || worked;
     }
 
-    void tick(Time now) noexcept;
+    void tick(Time now) noexcept override;
     // The steps of connecting come through the Reactor.
-    PollBudget poll_budget() const noexcept {
+    PollBudget poll_budget() const noexcept override {
         return !links_.empty() && links_.back().is_starting() ? PollBudget{1, 64} : PollBudget{4096, 65536};
     }
-    void allow_sleep() noexcept {}
-    bool arm() noexcept;
-    void drain() noexcept;
+    bool arm() noexcept override;
+    void drain() noexcept override;
 
     // For links.
     LinkEvents& events() const noexcept { return events_; }

@@ -7,9 +7,6 @@ namespace {
 
 using MemoryEngine = EngineOver<MemoryTransport, LinkOfKind<true>, LinkOfKind<false>>;
 
-// A new link always takes the handshake's frames, and they depart at once.
-constexpr uint64_t handshake_frames = 3;
-
 Network* the_network = nullptr;
 
 class MemoryBackend final : public IpBackend {
@@ -21,7 +18,9 @@ public:
     std::unique_ptr<Engine> make_engine(const EngineSetup& setup, const fi_info& /*info*/) const override {
         EngineSetup changed = setup;
         changed.budgets.bytes.fixed = changed.budgets.messages.fixed = !the_network->budgets_grow;
-        return std::make_unique<MemoryEngine>(changed);
+        auto engine = std::make_unique<MemoryEngine>(changed);
+        engine->transport().regions = &setup.regions;
+        return engine;
     }
 };
 
@@ -32,7 +31,7 @@ struct MemoryRegistration final : SendRegistration {
     uint64_t key = ++the_network->next_registration;
 };
 
-Bytes memory_of(const wire::RmaIov::Segment& segment) noexcept {
+Bytes memory_of(const fi_rma_iov& segment) noexcept {
     return {std::bit_cast<const std::byte*>(static_cast<uintptr_t>(segment.addr)), segment.len};
 }
 
@@ -83,6 +82,7 @@ MemoryLink::MemoryLink(const Traits& kind, MemoryTransport& transport, std::shar
     : Link(kind), transport_(transport), connection_(std::move(connection)), ours_((*connection_)[side]),
       theirs_((*connection_)[1 - side]), connected_(connected) {
     ours_.link = this;
+    remote_memory = kind.device_rma || !network_.random.percent(network_.weather.plain) ? this : nullptr;
     transport.links.push_back(*this);
     transport.most_links = std::max(transport.most_links, ++transport.link_count);
     ++network_.activity;
@@ -96,9 +96,16 @@ MemoryLink::~MemoryLink() {
     ++network_.activity;
 }
 
+void MemoryLink::on_established(const wire::Mac& secret, bool /*dialled*/) noexcept {
+    EXPECT(!theirs_.link || theirs_.link->secret_.value_or(secret) == secret);
+    secret_ = secret;
+    ours_.handshake_end = ours_.written;
+}
+
 bool MemoryLink::has_room() noexcept {
     EXPECT(connected_ && !said_goodbye_ && !reserved_);
-    if (ours_.written < handshake_frames)
+    // A new link always takes the handshake's frames, and they depart at once.
+    if (!secret_)
         return true;
     const bool full = ours_.unread_bytes >= network_.weather.capacity;
     refused_ = full || network_.random.percent(network_.weather.refuse);
@@ -128,13 +135,13 @@ bool MemoryLink::sends_whole(size_t size) noexcept {
            (size <= traits.inline_limit && !network_.random.percent(network_.weather.split));
 }
 
-size_t MemoryLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept {
+size_t MemoryLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool /*stable*/) noexcept {
     EXPECT(!bytes.empty() && bytes.size() <= total);
     if (!has_room())
         return 0;
     if (network_.random.percent(network_.weather.split))
         bytes = bytes.first(1 + network_.random.below(bytes.size()));
-    write(stream == wire::Stream::request ? Packet::Type::request_bulk : Packet::Type::reply_bulk, bytes);
+    write(static_cast<Packet::Type>(1 + static_cast<int>(stream)), bytes);
     return bytes.size();
 }
 
@@ -147,7 +154,7 @@ void MemoryLink::push(Urgency /*urgency*/) noexcept {
     if (ours_.closed)
         return;
     ours_.pushed = ours_.written;
-    if (traits.commit_delivers || ours_.written <= handshake_frames ||
+    if (traits.commit_delivers || !secret_ ||
         !network_.random.percent(network_.weather.delay_departure))
         ours_.departed = ours_.pushed;
 }
@@ -178,7 +185,7 @@ bool MemoryLink::fetch(const wire::RmaIov& from, const Buffers& to) noexcept {
     return true;
 }
 
-bool MemoryLink::steal(const wire::RmaIov::Segment& from, MutableBytes to) noexcept {
+bool MemoryLink::fetch_now(const fi_rma_iov& from, MutableBytes to) noexcept {
     if (!network_.random.percent(network_.weather.steal) || theirs_.closed || !theirs_.packets.empty())
         return false;
     EXPECT(network_.registrations.contains(from.key) && to.size() <= from.len);
@@ -186,14 +193,14 @@ bool MemoryLink::steal(const wire::RmaIov::Segment& from, MutableBytes to) noexc
     return true;
 }
 
-bool MemoryLink::may_access(const wire::RmaIov::Segment& /*remote*/, bool /*read*/) noexcept {
+bool MemoryLink::may_access(const fi_rma_iov& /*remote*/, bool /*read*/) noexcept {
     // Only the peer's word grants or revokes.
     if (std::exchange(read_when_asked_, theirs_.read) != theirs_.read)
         granted_ = network_.random.percent(network_.weather.grant);
     return granted_;
 }
 
-Link::Start MemoryLink::access(const wire::RmaIov::Segment& remote, const Buffers& local, bool read) noexcept {
+RemoteMemory::Start MemoryLink::access(const fi_rma_iov& remote, const Buffers& local, bool read) noexcept {
     if (!has_room())
         return Start::busy;
     if (!network_.random.percent(network_.weather.grant))
@@ -207,14 +214,12 @@ Link::Start MemoryLink::access(const wire::RmaIov::Segment& remote, const Buffer
 bool MemoryLink::carry_out(const Access& access) noexcept {
     if (theirs_.closed || !network_.random.percent(network_.weather.grant))
         return false;
-    Target& target = theirs_.link->transport_.engine.target();
-    const Region* region = target.region(access.remote.key);
+    const Region* region = theirs_.link->transport_.regions->find(access.remote.key);
     const bool allowed = region && region->covers(access.remote.addr, access.remote.len);
     if (allowed && access.read)
         access.local.scatter(0, region->at(access.remote.addr));
     else if (allowed)
         access.local.gather(region->at(access.remote.addr).data());
-    target.release();
     return allowed;
 }
 
@@ -239,7 +244,7 @@ bool MemoryLink::finish_fetches() noexcept {
         const auto& [from, to] = fetches_.front();
         const bool succeeds = !theirs_.closed && network_.random.percent(network_.weather.fetch);
         size_t done = 0;
-        for (const wire::RmaIov::Segment& segment : succeeds ? from.all() : std::span<const wire::RmaIov::Segment>()) {
+        for (const fi_rma_iov& segment : succeeds ? from.all() : std::span<const fi_rma_iov>()) {
             EXPECT(network_.registrations.contains(segment.key));
             to.scatter(std::exchange(done, done + segment.len), memory_of(segment));
         }
@@ -251,7 +256,7 @@ bool MemoryLink::finish_fetches() noexcept {
 
 // Returns whether the packet is used up.
 bool MemoryLink::deliver_bulk(Packet& packet) noexcept {
-    const wire::Stream stream = packet.type == Packet::Type::request_bulk ? wire::Stream::request : wire::Stream::reply;
+    const wire::Stream stream = static_cast<wire::Stream>(static_cast<int>(packet.type) - 1);
     for (Bytes left = packet.bytes; !left.empty();) {
         Bytes piece = left;
         if (network_.random.percent(network_.weather.split))
@@ -288,11 +293,23 @@ bool MemoryLink::deliver(Packet& packet) noexcept {
 }
 
 bool MemoryLink::poll() noexcept {
-    Engine& engine = transport_.engine;
+    const LinkEvents& engine = transport_.engine;
     const auto stalls = [&] { return network_.random.percent(network_.weather.stall); };
     refused_ = false;
     if (paused)
         return false;
+    if (outage_ == Outage::starting) {
+        outage_ = Outage::lasting;
+        engine.on_unreachable(*this, FI_ETIMEDOUT, "the network is away");
+        return true;
+    }
+    if (outage_ == Outage::lasting) {
+        if (network_.random.percent(80))
+            return false;
+        outage_ = Outage::none;
+        engine.on_reachable(*this);
+        return true;
+    }
     if (!connected_) {
         if (stalls())
             return false;
@@ -324,16 +341,16 @@ bool MemoryLink::poll() noexcept {
 }
 
 bool MemoryLink::has_work() const noexcept {
-    return !connected_ || (refused_ && ours_.unread_bytes < network_.weather.capacity) || !fetches_.empty() ||
+    return !connected_ || outage_ != Outage::none || (refused_ && ours_.unread_bytes < network_.weather.capacity) || !fetches_.empty() ||
            !accesses_.empty() || ours_.departed != ours_.pushed || theirs_.read != theirs_.pushed || theirs_.closed;
 }
 
 bool MemoryLink::established() const noexcept {
-    return channel->state == Channel::State::up && theirs_.link && theirs_.link->channel->state == Channel::State::up;
+    return secret_ && theirs_.link && theirs_.link->secret_;
 }
 
 void MemoryLink::lose_in_flight(End& end) noexcept {
-    if (end.closed || end.read < handshake_frames || !network_.random.percent(network_.weather.lose))
+    if (end.closed || end.read < end.handshake_end || !network_.random.percent(network_.weather.lose))
         return;
     end.survivors = end.read + network_.random.below(end.departed - end.read + 1);
     transport_.has_lost_packets |= end.survivors != end.departed;
@@ -343,6 +360,10 @@ void MemoryLink::hang_up() noexcept {
     if (!said_goodbye_ && !traits.commit_delivers && !theirs_.closed)
         lose_in_flight(ours_);
     ours_.close();
+}
+
+void MemoryLink::interrupt() noexcept {
+    outage_ = Outage::starting;
 }
 
 void MemoryLink::cut() noexcept {

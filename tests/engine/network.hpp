@@ -29,13 +29,15 @@ struct Weather {
     unsigned lose = 0;
     // So many of the next links are dropped instead of being accepted.
     unsigned drops = 0;
+    // A link has no RemoteMemory, as a socket has none.
+    unsigned plain = 0;
     // The unread bytes at which a link is full.
     size_t capacity = SIZE_MAX;
     PollBudget poll_budget{1, 1};
 };
 
 struct Packet {
-    enum class Type : uint8_t { frame, request_bulk, reply_bulk, acknowledgement, goodbye };
+    enum class Type : uint8_t { frame, request_bulk, rendezvous_bulk, reply_bulk, acknowledgement, goodbye };
 
     Type type;
     std::vector<std::byte> bytes;
@@ -60,6 +62,8 @@ struct End {
     uint64_t read = 0;
     // No more than this many packets will ever arrive.
     uint64_t survivors = UINT64_MAX;
+    // Packets up to here belong to the handshake, and are never lost.
+    uint64_t handshake_end = UINT64_MAX;
     bool closed = false;
     MemoryLink* link = nullptr;
 };
@@ -91,18 +95,19 @@ public:
     uint64_t next_registration = 0;
 };
 
-class MemoryLink : public Link, public ListNode<> {
+class MemoryLink : public Link, public RemoteMemory, public ListNode<> {
 public:
     MemoryLink(const Traits& kind, MemoryTransport& transport, std::shared_ptr<Connection> connection, size_t side,
                bool connected) noexcept;
     ~MemoryLink() override;
 
     bool connected() const noexcept override { return connected_; }
-    std::array<char, 64> origin() const noexcept override { return {"memory"}; }
+    Ends ends() const noexcept override { return {}; }
+    void on_established(const wire::Mac& secret, bool dialled) noexcept override;
     bool sends_whole(size_t size) noexcept override;
     std::byte* reserve(size_t size) noexcept override;
     void commit(size_t size) noexcept override;
-    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept override;
+    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept override;
     void acknowledge(uint32_t count) noexcept override;
     void push(Urgency urgency) noexcept override;
     uint64_t position() const noexcept override { return traits.commit_delivers ? 0 : ours_.written; }
@@ -110,9 +115,9 @@ public:
     void say_goodbye() noexcept override;
     std::unique_ptr<SendRegistration> register_send(const Buffers& buffers) noexcept override;
     bool fetch(const wire::RmaIov& from, const Buffers& to) noexcept override;
-    bool steal(const wire::RmaIov::Segment& from, MutableBytes to) noexcept override;
-    bool may_access(const wire::RmaIov::Segment& remote, bool read) noexcept override;
-    Start access(const wire::RmaIov::Segment& remote, const Buffers& local, bool read) noexcept override;
+    bool fetch_now(const fi_rma_iov& from, MutableBytes to) noexcept override;
+    bool may_access(const fi_rma_iov& remote, bool read) noexcept override;
+    Start access(const fi_rma_iov& remote, const Buffers& local, bool read) noexcept override;
 
     bool poll() noexcept;
     // Whether a real transport would wake a sleeper.
@@ -121,6 +126,8 @@ public:
     bool established() const noexcept;
     // The network fails: both ends see a hang-up.
     void cut() noexcept;
+    // The network is away for too long, and then comes back with nothing lost.
+    void interrupt() noexcept;
     // This end goes without a goodbye, as a socket does that has unread input.
     void hang_up() noexcept;
 
@@ -133,7 +140,7 @@ protected:
 
 private:
     struct Access {
-        wire::RmaIov::Segment remote;
+        fi_rma_iov remote;
         Buffers local;
         bool read;
     };
@@ -155,6 +162,8 @@ private:
     bool granted_ = false;
     uint64_t read_when_asked_ = 0;
     bool said_goodbye_ = false;
+    std::optional<wire::Mac> secret_;
+    enum class Outage : uint8_t { none, starting, lasting } outage_ = Outage::none;
     std::optional<std::vector<std::byte>> reserved_;
     std::list<std::pair<wire::RmaIov, Buffers>> fetches_;
     std::list<Access> accesses_;
@@ -163,7 +172,7 @@ private:
 // The limits are as low as the engine allows, so that every protocol is reached with little data.
 template <bool Delivers>
 struct LinkOfKind final : MemoryLink {
-    static constexpr Traits link_traits{limits::inject_size, 3 * limits::inject_size, Delivers, !Delivers};
+    static constexpr Traits link_traits{"memory", limits::inject_size, 3 * limits::inject_size, Delivers, !Delivers};
     using MemoryLink::MemoryLink;
 
     bool has_free_slot() noexcept requires(Delivers) { return has_room(); }
@@ -178,26 +187,25 @@ struct LinkOfKind final : MemoryLink {
     }
 };
 
-class MemoryTransport final : public Dialler {
+class MemoryTransport final : public Transport {
 public:
-    explicit MemoryTransport(Engine& owner) noexcept : engine(owner) {}
-    MemoryTransport(const MemoryTransport&) = delete;
-    MemoryTransport& operator=(const MemoryTransport&) = delete;
-    ~MemoryTransport() { drain(); }
+    explicit MemoryTransport(LinkEvents& owner) noexcept : engine(owner) {}
+    ~MemoryTransport() override { drain(); }
 
     Name listen(const Name& wanted) override;
     std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override;
-    bool poll() noexcept;
-    void tick(Time /*now*/) noexcept {}
-    PollBudget poll_budget() const noexcept { return network_.weather.poll_budget; }
-    void allow_sleep() noexcept {}
-    bool arm() noexcept;
-    void drain() noexcept;
+    bool poll() noexcept override;
+    void tick(Time /*now*/) noexcept override {}
+    PollBudget poll_budget() const noexcept override { return network_.weather.poll_budget; }
+    bool arm() noexcept override;
+    void drain() noexcept override;
 
     // As if the process had died: nothing more leaves.
     void kill() noexcept;
 
-    Engine& engine;
+    LinkEvents& engine;
+    // Its endpoint's, for a peer's device to reach.
+    RegionTable* regions = nullptr;
     List<MemoryLink> links;
     size_t link_count = 0;
     size_t most_links = 0;

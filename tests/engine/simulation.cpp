@@ -39,6 +39,7 @@ void Simulation::choose_conditions() {
                         .grant = share(),
                         .lose = share(),
                         .drops = random_.one_of({0U, 0U, 1U, 5U}),
+                        .plain = share(),
                         .capacity = random_.one_of<size_t>({1, 6000, 50000, SIZE_MAX}),
                         .poll_budget = random_.one_of<PollBudget>({{1, 1}, {16, 64}, {1000, 1000}})};
     fault_chance_ = random_.one_of({0U, 0U, 1U, 4U});
@@ -89,8 +90,9 @@ void Simulation::cause_fault(Life& life) {
     if (fault == 2) {
         for (MemoryLink& link : life.node->transport().links) {
             if (link.established() && random_.percent(50)) {
-                trace("node %zu loses its link to %s", life.number, link.channel->peer->label.c_str());
-                link.cut();
+                const bool for_good = random_.percent(50);
+                trace("node %zu loses a link %s", life.number, for_good ? "for good" : "for a while");
+                for_good ? link.cut() : link.interrupt();
                 life.troubled = true;
             }
         }
@@ -119,6 +121,9 @@ void Simulation::poll(Life& life) {
     if (life.group && !life.joined && (life.joined = life.node->join_result()))
         trace("node %zu has joined: %d", life.number, *life.joined);
     check_memory(life);
+    if (const char* broken = life.node->engine().find_broken_invariant())
+        trace("%s", broken);
+    EXPECT(!life.node->engine().find_broken_invariant());
 }
 
 // Once an engine has let its program sleep, it must have nothing to do until the transport or the clock wakes it.

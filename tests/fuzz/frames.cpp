@@ -28,10 +28,15 @@ int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
 
     while (!script.done()) {
         const uint8_t command = script.byte();
-        const auto type = static_cast<Packet::Type>(command % 8);
-        if (type <= Packet::Type::goodbye && (command & 8) != 0)
+        constexpr std::array types{Packet::Type::frame, Packet::Type::request_bulk, Packet::Type::reply_bulk,
+                                   Packet::Type::acknowledgement, Packet::Type::goodbye};
+        const bool sends = command % 8U < types.size();
+        Packet::Type type = types[command % 8 % types.size()];
+        if (type == Packet::Type::reply_bulk && (command & 32) == 0)
+            type = Packet::Type::rendezvous_bulk;
+        if (sends && (command & 8) != 0)
             peer.send(type, std::vector<std::byte>(script.byte() * size_t{40}));
-        else if (type <= Packet::Type::goodbye)
+        else if (sends)
             peer.send(type, script.piece());
         else if (command % 8 == 5)
             victim.act(script.byte());

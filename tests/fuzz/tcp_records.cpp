@@ -16,7 +16,7 @@ int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     victim.poll();
     victim.act(script.byte());
 
-    tcp::Input input(victim.node().engine(), *accepted.link);
+    tcp::Input input(victim.node().engine().link_events(), *accepted.link);
     while (!script.done() && accepted.link) {
         victim.node().call([&] {
             const Engine::Entry entry(victim.node().engine());

@@ -145,7 +145,7 @@ int Connection::shut_down(uint64_t flags) {
 }
 
 void Connection::on_connected(std::unique_ptr<Link> link, std::string_view data) {
-    engine().connector().attach(std::move(link), engine().peers().at(peer_table.insert(peer_)));
+    engine().attach(std::move(link), peer_table.insert(peer_));
     state_ = State::connected;
     event_queue()->push_connection(FI_CONNECTED, fid, nullptr, data);
 }

@@ -17,7 +17,7 @@ ScalableContext::ScalableContext(EngineEndpoint& parent, size_t fclass, int inde
     require(!family().open[index_], FI_EBUSY, "that context is open already");
     const Engine::Entry entry(parent.engine());
     if (!transmits())
-        parent.engine().receiver().rx(index_);
+        parent.engine().rx(index_);
     family().open[index_] = true;
 }
 
@@ -29,7 +29,7 @@ ScalableContext::~ScalableContext() {
         if (transmits())
             engine.close(engine.tx(index_));
         else
-            engine.close(engine.receiver().rx(index_));
+            engine.close(engine.rx(index_));
     }
     const std::scoped_lock lock(parent_->contexts_mutex_);
     family().open[index_] = false;

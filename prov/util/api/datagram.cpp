@@ -216,12 +216,14 @@ void DatagramEndpoint::deliver(size_t size, std::string_view source) noexcept {
     }
 }
 
-void DatagramEndpoint::progress() noexcept {
+bool DatagramEndpoint::progress() noexcept {
+    bool worked = false;
     {
         const std::scoped_lock lock(mutex());
-        poll();
+        worked = poll();
     }
     domain().triggers().run();
+    return worked;
 }
 
 bool DatagramEndpoint::arm() noexcept {

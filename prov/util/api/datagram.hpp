@@ -22,7 +22,7 @@ public:
     int set_name(void* address, size_t size) final;
     int get_name(void* address, size_t* size) final;
     int join(const void* address, uint64_t flags, fid_mc** group, void* context) final;
-    void progress() noexcept final;
+    bool progress() noexcept final;
     bool arm() noexcept override;
 
 protected:

@@ -104,7 +104,7 @@ void Endpoint::open_on(Engine& engine, DataPath path, std::optional<size_t> tran
     {
         const Engine::Entry entry(engine);
         if (receive) {
-            path.rx = &engine.receiver().rx(*receive);
+            path.rx = &engine.rx(*receive);
             bindings_.fill(*path.rx);
             path.rx->source_errors = (caps & FI_SOURCE_ERR) != 0;
             path.direct_receives = !engine.mutex().needed() && path.rx->reports_plainly(FI_COMPLETION);
@@ -179,7 +179,7 @@ ssize_t Endpoint::cancel(void* context) {
     {
         const std::scoped_lock lock(*path_.mutex);
         if (!(path_.rx && path_.rx->match_queues->cancel(context)) && path_.tx && path_.engine)
-            path_.engine->transmitter().cancel(*path_.tx, context);
+            path_.engine->cancel(*path_.tx, context);
     }
     domain().triggers().run();
     return 0;

@@ -31,11 +31,11 @@ EngineEndpoint::~EngineEndpoint() {
     if (Eq* queue = event_queue())
         queue->forget(fid);
     const Engine::Entry entry(*engine_);
-    RxContext& rx = engine_->receiver().rx(0);
+    RxContext& rx = engine_->rx(0);
     engine_->tx(0) = {};
     // A shared context's receives belong to no one endpoint, so those that are cut short are reported.
     if (!resources_.shared_receive)
-        rx = {rx.match_queues, rx.receiver};
+        rx = {rx.match_queues, rx.owner};
     engine_->shut_down();
     if (resources_.shared_receive)
         resources_.shared_receive->leave(rx);
@@ -87,7 +87,7 @@ void EngineEndpoint::enable() {
     const DataPath addresses = start();
     if (resources_.shared_receive) {
         const Engine::Entry entry(*engine_);
-        RxContext& rx = engine_->receiver().rx(0);
+        RxContext& rx = engine_->rx(0);
         bindings_.fill(rx);
         resources_.shared_receive->admit(rx, addresses);
     }

@@ -71,7 +71,7 @@ void Endpoint::transmit_when(Counter& counter, uint64_t threshold, const void* h
         if (result == 0 || (!run && (request.flags & flag_deferred) != 0))
             return;
         const Failure failure{static_cast<int>(-result), {}};
-        Transmitter::report(*owner.path_.tx, request.flags, request.context, 0, request.counter.get(), &failure);
+        owner.path_.tx->report(request.flags, request.context, 0, request.counter.get(), &failure);
     };
     domain().triggers().add(counter, threshold, {&owner, handle, action});
 }

@@ -2,7 +2,7 @@
 // send into each call. All else goes through the functions of message_ops.cpp.
 #pragma once
 
-#include "prov/util/api/endpoint.hpp"
+#include "prov/util/api/requests.hpp"
 #include "prov/util/engine/engine_over.hpp"
 
 namespace weft::message_ops {
@@ -87,8 +87,20 @@ struct Tables {
                  .try_tiny({buffer, size, {call.address, 0}, call.tag, call.data, flags})) [[unlikely]]
             return general<Flags, ToCall>(handle, buffer, size, arguments...);
         if ((flags & FI_COMPLETION) != 0)
-            Transmitter::report(*path.tx, flags, call.context, size, nullptr);
+            path.tx->report(flags, call.context, size, nullptr);
         return 0;
+    }
+
+    template <uint64_t Kind, auto Slowly, class Message>
+    static ssize_t send_message(fid_ep* handle, const Message* message, uint64_t flags) noexcept {
+        if (!is_simple(message, flags))
+            return Slowly(handle, message, flags);
+        uint64_t tag = 0;
+        if constexpr (Kind == FI_TAGGED)
+            tag = message->tag;
+        flags = (flags & transmit_call_mask) | object_of<Endpoint>(handle).path().always_reported | Kind | FI_SEND;
+        return send_any(handle, message->msg_iov->iov_base, message->msg_iov->iov_len, message->addr, tag,
+                        (flags & FI_REMOTE_CQ_DATA) != 0 ? message->data : 0, flags, message->context);
     }
 
     static Call of_send(void* /*desc*/, fi_addr_t to, void* context) noexcept { return {to, 0, 0, context}; }
@@ -113,7 +125,7 @@ struct Tables {
         .recvmsg = recvmsg,
         .send = entry<FI_MSG, of_send>,
         .sendv = sendv,
-        .sendmsg = sendmsg,
+        .sendmsg = send_message<FI_MSG, sendmsg>,
         .inject = entry<FI_MSG | FI_INJECT, of_inject>,
         .senddata = entry<FI_MSG | FI_REMOTE_CQ_DATA, of_senddata>,
         .injectdata = entry<FI_MSG | FI_INJECT | FI_REMOTE_CQ_DATA, of_injectdata>,
@@ -126,7 +138,7 @@ struct Tables {
         .recvmsg = trecvmsg,
         .send = entry<FI_TAGGED, of_tsend>,
         .sendv = tsendv,
-        .sendmsg = tsendmsg,
+        .sendmsg = send_message<FI_TAGGED, tsendmsg>,
         .inject = entry<FI_TAGGED | FI_INJECT, of_tinject>,
         .senddata = entry<FI_TAGGED | FI_REMOTE_CQ_DATA, of_tsenddata>,
         .injectdata = entry<FI_TAGGED | FI_INJECT | FI_REMOTE_CQ_DATA, of_tinjectdata>,

@@ -253,19 +253,16 @@ void PassiveEndpoint::on_request(const RequestPtr& request) noexcept {
     }
 }
 
-void PassiveEndpoint::progress() noexcept {
+bool PassiveEndpoint::progress() noexcept {
     const std::scoped_lock lock(mutex());
-    reactor_.dispatch();
-    reactor_.wake_by(expire(coarse_now()));
+    const bool worked = reactor().dispatch();
+    reactor().wake_by(expire(coarse_now()));
+    return worked;
 }
 
 bool PassiveEndpoint::arm() noexcept {
     progress();
     return true;
-}
-
-void PassiveEndpoint::allow_sleep() {
-    reactor_.allow_sleep();
 }
 
 } // namespace weft

@@ -72,10 +72,8 @@ public:
     int listen();
     int reject(::fid* handle, const void* data, size_t size);
 
-    void progress() noexcept final;
+    bool progress() noexcept final;
     bool arm() noexcept final;
-    int fd() const noexcept final { return reactor_.fd(); }
-    void allow_sleep() final;
 
 protected:
     PassiveEndpoint(Fabric& fabric, const fi_info& info, void* context);
@@ -89,7 +87,6 @@ protected:
     // Drops the callers that have run out of time, and returns when the next will.
     virtual Time expire(Time /*now*/) noexcept { return Time::max(); }
 
-    Reactor& reactor() noexcept { return reactor_; }
     // A peer has proved itself and asks for a connection.
     void on_request(const std::shared_ptr<ConnectionRequest>& request) noexcept;
     // Call first in the most derived destructor. Afterwards nobody calls the transport's part.
@@ -105,7 +102,6 @@ private:
     Name wanted_name_;
     Name name_;
     State state_ = State::idle;
-    Reactor reactor_;
     Use<Eq> events_;
     std::shared_ptr<Backlog> backlog_;
     std::optional<Waitable::Attachment> attachment_;

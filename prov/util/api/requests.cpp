@@ -3,10 +3,6 @@
 namespace weft {
 namespace {
 
-// Programs often pass what they expect in the completion, or the same flags in both directions.
-constexpr uint64_t harmless_flags =
-    FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
-
 void append(Buffers& buffers, const void* data, size_t size) {
     require(data || size == 0, FI_EINVAL, "a buffer is null");
     require(buffers.append(data, size), FI_EINVAL, "there are more buffers than iov_limit, or their sizes wrap");
@@ -53,9 +49,8 @@ std::span<const Segment> remote_segments(const Segment* iov, size_t count) {
 } // namespace
 
 uint64_t transmit_call_flags(const Endpoint& endpoint, uint64_t flags) {
-    constexpr uint64_t known = transmit_op_flags | FI_REMOTE_CQ_DATA;
-    require((flags & ~(known | harmless_flags)) == 0, FI_EBADFLAGS, "unknown flags for a transmit operation");
-    return (flags & known) | endpoint.path().always_reported;
+    require((flags & ~(transmit_call_mask | harmless_flags)) == 0, FI_EBADFLAGS, "unknown flags for a transmit operation");
+    return (flags & transmit_call_mask) | endpoint.path().always_reported;
 }
 
 uint64_t receive_call_flags(uint64_t flags, uint64_t kind) {

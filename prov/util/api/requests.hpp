@@ -7,6 +7,17 @@
 
 namespace weft {
 
+inline constexpr uint64_t transmit_call_mask = transmit_op_flags | FI_REMOTE_CQ_DATA;
+// Programs often pass what they expect in the completion, or the same flags in both directions.
+inline constexpr uint64_t harmless_flags =
+    FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+
+// Whether a transmit call that takes a structure has one buffer and valid flags, and so may try the fast path.
+template <class Message>
+bool is_simple(const Message* message, uint64_t flags) noexcept {
+    return message && message->iov_count == 1 && message->msg_iov && (flags & ~(transmit_call_mask | harmless_flags)) == 0;
+}
+
 // A call's own flags, checked, with FI_COMPLETION added unless completions are selective.
 uint64_t transmit_call_flags(const Endpoint& endpoint, uint64_t flags);
 uint64_t receive_call_flags(uint64_t flags, uint64_t kind);

@@ -33,8 +33,7 @@ ssize_t access_vector(fid_ep* handle, const iovec* pieces, size_t count, fi_addr
         (write.flags & (FI_FENCE | FI_TRIGGER)) != 0)
         return false;
     const std::scoped_lock lock(path.engine->mutex());
-    Peer* peer = path.engine->peers().cached(write.to.address);
-    return peer && path.engine->transmitter().try_write(*peer, *path.tx, write, remote);
+    return path.engine->try_write(*path.tx, write, remote);
 }
 
 template <uint64_t Flags>
@@ -53,6 +52,16 @@ ssize_t access_buffer(fid_ep* handle, const void* buffer, size_t size, fi_addr_t
 
 template <uint64_t Direction>
 ssize_t access_message(fid_ep* handle, const fi_msg_rma* message, uint64_t flags) noexcept {
+    if (Direction == FI_WRITE && is_simple(message, flags) && message->rma_iov_count == 1 && message->rma_iov &&
+        message->rma_iov->len >= message->msg_iov->iov_len) {
+        const Endpoint& endpoint = object_of<Endpoint>(handle);
+        const iovec& piece = *message->msg_iov;
+        if (try_write(endpoint.path(),
+                      {piece.iov_base, piece.iov_len, endpoint.destination(message->addr), 0, message->data,
+                       (flags & transmit_call_mask) | endpoint.path().always_reported | FI_RMA | FI_WRITE, message->context},
+                      *message->rma_iov))
+            return 0;
+    }
     return transmit(handle, [&](const Endpoint& endpoint) {
         return rma_request(endpoint, required(message, "no message"), Direction, transmit_call_flags(endpoint, flags));
     });

@@ -1,5 +1,6 @@
 #include "prov/util/collective/collectives.hpp"
 
+#include "prov/util/engine/explanation.hpp"
 #include "prov/util/os/random.hpp"
 #include "src/builtin.hpp"
 
@@ -45,7 +46,7 @@ Request request_to(fi_addr_t member, wire::Kind kind, uint64_t flags, void* cont
 // Whether the very endpoint that joined is linked to us, and not just one of its name.
 bool is_linked(Peer& peer, const Card& card) noexcept {
     for (const Channel& channel : peer.channels)
-        if (channel.state == Channel::State::up && channel.peer_greeting.incarnation == card.incarnation)
+        if (channel.state != Channel::State::unreachable && channel.incarnation == card.incarnation)
             return true;
     return false;
 }
@@ -54,7 +55,7 @@ bool is_linked(Peer& peer, const Card& card) noexcept {
 
 Collectives::Collectives(Engine& engine, const AddressTable& table)
     : engine_(engine), table_(table), queue_(FI_CQ_FORMAT_TAGGED, FI_WAIT_NONE, nullptr, false),
-      tx_(engine.tx(wire::collective_context)), rx_(engine.receiver().rx(wire::collective_context)),
+      tx_(engine.tx(wire::collective_context)), rx_(engine.rx(wire::collective_context)),
       next_address_(first_group_address) {
     engine.add_observer(*this);
     tx_.queue = &queue_;
@@ -68,7 +69,7 @@ fi_addr_t Collectives::join(std::vector<fi_addr_t> members, JoinListener& listen
     require(group->me != members.size(), FI_EINVAL, "the endpoint's own address is not in the set");
     const uint64_t tag = join_tag(table_, members);
     group->lost.resize(members.size());
-    group->cards.assign(members.size(), {engine_.connector().incarnation(), random_value<uint64_t>()});
+    group->cards.assign(members.size(), {engine_.identity().incarnation, random_value<uint64_t>()});
     group->members = std::move(members);
     group->listener = &listener;
 
@@ -153,7 +154,7 @@ void Collectives::finish(Run& run) noexcept {
     if (run.tx) {
         if (run.output && !outcome)
             call.output.scatter(0, {run.output.get(), call.output.size()});
-        Transmitter::report(*run.tx, call.flags, call.context, call.shape.slice, nullptr, outcome);
+        run.tx->report(call.flags, call.context, call.shape.slice, nullptr, outcome);
         runs_.erase(run.position);
         return;
     }
@@ -203,7 +204,7 @@ void Collectives::send(Transfer& transfer) {
     request.tag = run.tag;
     request.data = run.group->joined ? run.group->cards[step.member].incarnation : 0;
     request.local.assign(step.from, run.error != 0 ? 0 : step.size);
-    engine_.transmitter().submit(peer, tx_, request);
+    engine_.submit_to(peer, tx_, request);
 }
 
 void Collectives::receive(Transfer& transfer) {
@@ -224,7 +225,7 @@ void Collectives::receive(Transfer& transfer) {
 // Only a link can tell of a member's death. An empty write makes one, and leaves nothing at the other end.
 void Collectives::ask_for_link(Peer& peer, fi_addr_t member) {
     void* context = std::bit_cast<void*>(static_cast<uintptr_t>(member));
-    engine_.transmitter().submit(peer, tx_, request_to(member, wire::Kind::write, FI_RMA | FI_WRITE, context));
+    engine_.submit_to(peer, tx_, request_to(member, wire::Kind::write, FI_RMA | FI_WRITE, context));
 }
 
 void Collectives::on_link_outcome(fi_addr_t member, const Failure& failure) noexcept {

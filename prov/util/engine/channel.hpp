@@ -1,241 +1,243 @@
-// The engine's state for one link, and for one peer.
+// The protocol state between this endpoint and one incarnation of a peer: order, credit, acknowledgements and the
+// transfers in flight. It starts when a handshake succeeds. Its link may replace connections without its knowledge.
 #pragma once
 
 #include "prov/util/base/fifo.hpp"
 #include "prov/util/engine/credit.hpp"
 #include "prov/util/engine/link_key.hpp"
-#include "prov/util/engine/operation.hpp"
-#include "prov/util/state/address_table.hpp"
+#include "prov/util/engine/peer.hpp"
 
-#include <optional>
 #include <unordered_map>
+#include <variant>
 
 namespace weft {
 
-struct UnexpectedMessage;
-struct Peer;
 struct Receive;
+struct UnexpectedMessage;
 
-// Data that has been offered, or is on its way. It lands in at most one of the three places; with none it is dropped.
-struct Inbound : ListNode<> {
-    Channel* channel = nullptr;
-    Receive* receive = nullptr;
-    UnexpectedMessage* unexpected = nullptr;
-    Operation* operation = nullptr;
-    uint64_t size = 0;
-    uint64_t done = 0;
-    uint64_t offer_id = 0;
-    Time offered_at;
-    // The sender's buffers, if it has exposed them.
-    std::unique_ptr<wire::RmaIov> source;
-    bool wants_ack = false;
-    // Whether the sender is still waiting to be asked.
-    bool only_offered = false;
-    // Whether it is unmatched, and waits only for room to be pulled into.
-    bool awaits_room = false;
-};
-
-// A peer's RMA write whose payload is still coming.
-struct InboundWrite {
-    wire::Access access{};
-    wire::RmaIov iov;
-    uint64_t done = 0;
-    int error = 0;
-
-    bool active() const noexcept { return done != access.size; }
-};
-
-struct BusyTag;
-struct StalledSenderTag;
-struct PeerTag;
-struct UnprovenTag;
-struct QueriedTag;
-
-struct Channel : ListNode<>, ListNode<BusyTag>, ListNode<StalledSenderTag>, ListNode<PeerTag>, ListNode<UnprovenTag>, ListNode<QueriedTag> {
-    enum class State : uint8_t {
-        // The dialling side.
-        connecting,
-        greeting,
-        // The accepting side. A parked link waits for the outcome of another link.
-        listening,
-        challenging,
-        parked,
-        up,
-    };
-
-    std::unique_ptr<Link> link;
-    Peer* peer = nullptr;
-    State state = State::connecting;
-    // Up, sound, and not in the middle of a request.
-    bool takes_messages = false;
-    // Set once the link is to be torn down. FI_ESHUTDOWN is an orderly end.
-    int error = 0;
-
-    // Sending.
+// This side's requests that have started. It is Transmitter's and RequestWriter's.
+struct SendState {
     Credit credit;
     // The peer knows that `credit` is too little.
     bool stall_reported = false;
-    uint64_t sent_offset = 0;
-    size_t unacknowledged_count = 0;
-    // These wait for the acknowledgement, or for the link's departed().
+    uint32_t acks_seen = 0;
+    // RMA by the device waits until the write or atomic with this number has been acknowledged.
+    uint32_t last_write = 0;
+    uint64_t count_offset = 0;
+
+    // Each holds the operations of one or two states, oldest first.
     List<Operation> unacknowledged;
     List<Operation> departing;
-    uint32_t acks_seen = 0;
-    size_t reads_outstanding = 0;
-    // Offers that are not yet pulled are on `offered`; all unfinished ones are in `offers`.
-    List<Operation> offered;
-    std::unordered_map<uint64_t, Operation*> offers;
-    uint64_t next_offer_id = 0;
-    // RMA that the device is carrying out. Later requests wait for it, and it waits for the target's engine to have
-    // answered every read, and acknowledged the write or atomic with this number.
+    List<Operation> awaiting_cts;
+    List<Operation> rendezvous;
+    List<Operation> awaiting_reply;
     List<Operation> on_device;
-    uint32_t last_write = 0;
+    size_t unacknowledged_count = 0;
+    size_t awaiting_reply_count = 0;
+    // Those on `awaiting_cts` and `rendezvous`.
+    std::unordered_map<uint64_t, Operation*> by_rts_id;
+    uint64_t next_rts_id = 0;
 
-    // Answering.
-    Fifo<wire::Control> controls;
-    size_t rejects_queued = 0;
-    List<Operation> replies;
-    size_t reads_owed = 0;
-    bool replies_first = false;
-    // Frames were committed outside a pump.
-    bool needs_push = false;
-    uint32_t acks_owed = 0;
-    uint32_t acks_sent = 0;
+    std::array<List<Operation>*, 6> lists() noexcept {
+        return {&departing, &unacknowledged, &rendezvous, &awaiting_cts, &awaiting_reply, &on_device};
+    }
 
-    // Receiving.
-    Loan byte_loan;
-    Loan message_loan;
-    // The peer has a request that waits for credit.
-    bool sender_stalled = false;
-    uint64_t received_offset = 0;
-    // The long message that is coming in, if any.
-    List<Inbound> body;
-    InboundWrite write;
-    // In the order of their answers.
-    List<Inbound> awaiting;
-    List<Inbound> fetching;
-    // When answers were first seen to have stopped.
-    Time stalled_since;
-
-    // The handshake.
-    Time opened_at;
-    wire::Greeting own_greeting{};
-    wire::Greeting peer_greeting{};
-    LinkKey key;
-    // The dialler's name and the dialled one, as the hello has them.
-    std::string hello_names;
-    Name claimed_name;
-    // A hash of the peer's name for this endpoint: an endpoint with several addresses is several peers.
-    size_t alias = 0;
-    // Of the link's two directions, so that a later link can ask what came of them.
-    uint64_t sending_id = 0;
-    uint64_t receiving_id = 0;
-    bool challenged = false;
-    // The peer has parked our dial.
-    bool held = false;
-    std::array<char, 160> cause{};
-
-    // This side awaits a delivery_answer.
-    bool has_queried = false;
-    unsigned queries_heard = 0;
-    // The peer's delivery_query, while the link that it asks about is still being read.
-    std::optional<wire::Control> waiting_query;
-    // This side has sent `release`, or `released`. It starts no request after either.
-    bool asked_to_release = false;
-    bool agreed_to_release = false;
-
-    // Messages that have crossed the link whole. So that the fast path need not count, one that fits its frame is told
-    // by the credit that it has used, and the offsets make up for grants and for all other requests.
-    uint64_t messages_sent() const noexcept { return sent_offset - credit.messages; }
-    uint64_t messages_received() const noexcept { return received_offset - message_loan.remaining; }
+    // Messages that have been sent whole. So that the fast path need not count, one that fits its frame is told by the
+    // credit that it has used, and `count_offset` makes up for grants and for all other requests.
+    uint64_t messages_sent() const noexcept { return count_offset - credit.messages; }
 
     void add_credit(const Credit& grant) noexcept {
         credit.bytes += grant.bytes;
         credit.messages += grant.messages;
-        sent_offset += grant.messages;
+        count_offset += grant.messages;
         stall_reported = false;
     }
 
     // For a request that is not a whole message.
     void spend_uncounted(size_t payload) noexcept {
         credit.spend(payload);
-        --sent_offset;
+        --count_offset;
     }
 
-    // Whether every request that this side has started has completed.
+    // Whether every request that has started has completed.
     bool is_quiet() const noexcept {
-        return offers.empty() && reads_outstanding == 0 && unacknowledged.empty() && departing.empty() &&
+        return by_rts_id.empty() && awaiting_reply.empty() && unacknowledged.empty() && departing.empty() &&
                on_device.empty();
     }
-
-    bool is_being_released() const noexcept { return asked_to_release || agreed_to_release; }
-    bool mid_request() const noexcept { return !body.empty() || write.active(); }
-    void update_readiness() noexcept { takes_messages = state == State::up && error == 0 && !mid_request(); }
 };
 
-struct IdleTag;
-struct RedialTag;
-struct UnconfirmedTag;
-struct RemovedTag;
+// The payload of a peer's message, from its announcement until it has all come.
+struct Payload : ListNode<> {
+    enum class State : uint8_t {
+        // An RTS that nothing has matched. The first is answered early if the budget has room, and the second is not.
+        awaiting_room,
+        awaiting_match,
+        // It comes as Stream::request, as Stream::rendezvous, or by RemoteMemory::fetch().
+        eager,
+        rendezvous,
+        fetching,
+    };
+    // Its bytes are dropped.
+    using Nowhere = std::monostate;
 
-// What had been reported as done on a link that then broke.
-struct Unconfirmed {
-    uint64_t link;
-    uint64_t incarnation;
-    wire::DeliveryCounts promised;
-    // Of the peer's address when the link broke. Inserting it again lets requests follow a loss.
-    uint32_t insertion;
-    // The peer has answered that it didn't get it all.
-    bool lost = false;
-    // Dials that are made only to ask.
-    unsigned dials = 0;
-    Time dial_at;
-};
-
-// Another endpoint, known by its name. It need not be in the address vector.
-struct Peer : ListNode<IdleTag>, ListNode<RedialTag>, ListNode<UnconfirmedTag>, ListNode<RemovedTag> {
-    // The channel that carries new requests. It is up.
-    Channel* primary = nullptr;
-    // In order. Only the first may have started.
-    List<Operation> requests;
-    size_t request_count = 0;
-
-    const AddressTable* table = nullptr;
-    uint64_t generation = 0;
-    AddressTable::Entry entry;
-    // It has been seen in the table, and its removal has yet to be noticed.
-    bool was_in_table = false;
-    // The place in the route cache that points here.
-    fi_addr_t route = FI_ADDR_NOTAVAIL;
-
-    Name name;
-    // The name as text, without its secret.
-    std::string label;
-    List<Channel, PeerTag> channels;
-    // In place of a primary: a channel that is up, but is being released or has something unconfirmed before it.
-    Channel* standby = nullptr;
-    std::optional<Unconfirmed> unconfirmed;
-    // Our own attempt to connect.
-    Channel* dial = nullptr;
-    unsigned dropped_dials = 0;
-    Time redial_at;
-    // An inject is being retried, and can only learn of a failed dial through `dial_error`.
-    bool inject_waiting = false;
-    int dial_error = 0;
-    // Its unexpected messages and unread CQ data.
-    size_t held_messages = 0;
-    size_t held_bytes = 0;
-
-    bool is_current() const noexcept { return generation == table->generation(); }
-
-    const AddressTable::Entry& in_table() noexcept {
-        if (const uint64_t now = table->generation(); now != generation) [[unlikely]] {
-            entry = table->find(name);
-            generation = now;
-            was_in_table |= entry.address != FI_ADDR_NOTAVAIL;
-        }
-        return entry;
+    template <class Target>
+    Target* target_as() const noexcept {
+        Target* const* found = std::get_if<Target*>(&target);
+        return found ? *found : nullptr;
     }
+    bool is_unanswered() const noexcept { return state <= State::awaiting_match; }
+
+    Channel* channel = nullptr;
+    State state = State::eager;
+    std::variant<Nowhere, Receive*, UnexpectedMessage*> target;
+    uint64_t size = 0;
+    uint64_t done = 0;
+    uint64_t rts_id = 0;
+    Time announced_at;
+    // The sender's buffers, if it has registered them.
+    std::unique_ptr<wire::RmaIov> source;
+    bool prefers_fetch = false;
+    bool wants_ack = false;
+};
+
+// The peer's messages. It is FlowControl's, Receiver's and PayloadReceiver's.
+struct ReceiveState {
+    Loan byte_loan;
+    Loan message_loan;
+    // The peer has a request that waits for credit.
+    bool sender_stalled = false;
+    uint64_t count_offset = 0;
+    // Payloads by their state, in the order in which they will come. There is at most one eager one.
+    List<Payload> eager;
+    List<Payload> rendezvous;
+    List<Payload> fetching;
+    // When rendezvous data was first seen to have stopped.
+    Time stalled_since;
+
+    // As SendState::messages_sent().
+    uint64_t messages_received() const noexcept { return count_offset - message_loan.remaining; }
+};
+
+// The answer to a peer's read or fetching atomic, while it waits for room on the link.
+struct Reply : ListNode<> {
+    enum class State : uint8_t { copied, from_region, failed };
+
+    State state = State::copied;
+    int error = 0;
+    uint8_t context = 0;
+    uint64_t size = 0;
+    uint64_t sent = 0;
+    wire::RmaIov iov;
+    OwnedBytes copy;
+};
+
+// The peer's RMA and atomics. It is Target's.
+struct TargetState {
+    // A write whose payload is still coming.
+    struct Write {
+        wire::Access access{};
+        wire::RmaIov iov;
+        uint64_t done = 0;
+        int error = 0;
+
+        bool active() const noexcept { return done != access.size; }
+    };
+
+    Write write;
+    List<Reply> replies;
+    size_t reply_count = 0;
+};
+
+// Control frames and acknowledgements that are due. It is Scheduler's.
+struct ControlState {
+    Fifo<wire::Control> queue;
+    // Of the queue, the refusals of the peer's requests, whose number the peer could otherwise raise without bound.
+    size_t refusals = 0;
+    uint32_t acks_owed = 0;
+    uint32_t acks_sent = 0;
+    // Frames were committed outside a flush.
+    bool needs_push = false;
+};
+
+// What the side that accepts a link needs to open the early messages on it.
+struct EarlyInput {
+    LinkKey key;
+    wire::Nonce dialler_nonce{};
+    // Once one has been passed over, so are all that follow it.
+    bool open = false;
+};
+
+struct BusyTag;
+struct StalledSenderTag;
+struct QueriedTag;
+
+struct Channel : ListNode<>, ListNode<BusyTag>, ListNode<StalledSenderTag>, ListNode<PeerTag>, ListNode<QueriedTag> {
+    enum class State : uint8_t {
+        open,
+        // The peer has been unreachable for too long. Its link goes on trying, but takes no new requests.
+        unreachable,
+        // It is torn down once the transport has returned.
+        failed,
+    };
+    // How far this side has gone in giving the channel up. It starts no request meanwhile.
+    enum Release : uint8_t { asked = 1, agreed = 2 };
+
+    void attach(std::unique_ptr<Link> new_link) noexcept {
+        link = std::move(new_link);
+        link->handshake_ = nullptr;
+        link->channel_ = this;
+    }
+
+    bool has_failed() const noexcept { return state == State::failed; }
+    bool mid_request() const noexcept { return !receiving.eager.empty() || serving.write.active(); }
+    // Tells the peer's incarnations apart, and the names that it has for this endpoint.
+    uint64_t sender_id() const noexcept { return incarnation ^ alias; }
+
+    // Whether the fast paths may be taken, in either direction.
+    bool may_receive_inline() const noexcept { return !has_failed() && !mid_request(); }
+    bool may_send_inline() const noexcept {
+        return peer->primary == this && !has_failed() && peer->requests.empty() && controls.queue.empty() &&
+               sending.on_device.empty();
+    }
+
+    void update_readiness() noexcept {
+        link->ready_channel_ = may_receive_inline() ? this : nullptr;
+        if (peer->primary == this)
+            peer->ready_link = may_send_inline() ? &link->traits : nullptr;
+    }
+
+    // The first invariant that doesn't hold, or null.
+    const char* find_broken_invariant() noexcept;
+
+    std::unique_ptr<Link> link;
+    Peer* peer = nullptr;
+    ControlState controls;
+    SendState sending;
+    ReceiveState receiving;
+    TargetState serving;
+    // Which of requests, rendezvous data and replies is sent first in the next round.
+    uint8_t turn = 0;
+
+    State state = State::open;
+    // Why it is not open. FI_ESHUTDOWN is an orderly end.
+    int error = 0;
+    std::array<char, 160> cause{};
+
+    // The peer's.
+    uint64_t incarnation = 0;
+    // A hash of the peer's name for this endpoint: an endpoint with several addresses is several peers.
+    size_t alias = 0;
+    // Of the two directions, so that a later channel can ask what came of them.
+    uint64_t sending_id = 0;
+    uint64_t receiving_id = 0;
+    EarlyInput early;
+
+    // DeliveryCheck's: whether this side awaits an answer, and the peer's query while that must wait.
+    bool has_queried = false;
+    unsigned queries_heard = 0;
+    std::optional<wire::Control> waiting_query;
+    // Bits of Release. Both sides may ask at once.
+    uint8_t release = 0;
 };
 
 } // namespace weft

@@ -1,6 +1,7 @@
-// Dialling, and the ends of channels.
-#include "prov/util/engine/engine.hpp"
-#include "prov/util/engine/self_link.hpp"
+#include "prov/util/engine/connector.hpp"
+
+#include "prov/util/base/error.hpp"
+#include "prov/util/engine/explanation.hpp"
 #include "prov/util/os/random.hpp"
 #include "src/log.hpp"
 #include "src/settings.hpp"
@@ -10,7 +11,7 @@ namespace {
 
 // A peer that was dropped by mistake dials again, so these can be strict.
 constexpr size_t max_silent = 256;
-constexpr milliseconds longest_handshake(10000);
+constexpr milliseconds longest_silence(10000);
 
 // The pauses between them add up to about three seconds.
 constexpr unsigned max_dropped_dials = 13;
@@ -19,49 +20,57 @@ milliseconds redial_delay(unsigned dropped) noexcept {
     return dropped == 1 ? milliseconds(0) : milliseconds(std::min(2 << dropped, 400));
 }
 
+// The channel that the peer has lost, or didn't yet know of when it dialled.
+Channel* rival_of(const Handshake& handshake) noexcept {
+    for (Channel& channel : handshake.peer->channels)
+        if (channel.alias == handshake.alias() && channel.incarnation == handshake.peer_incarnation())
+            return &channel;
+    return nullptr;
+}
+
+bool needs_channel(const Peer& peer) noexcept {
+    return !peer.requests.empty() || DeliveryCheck::wants_channel(peer);
+}
+
 } // namespace
 
-Connector::Connector(Engine& engine, std::string key)
-    : engine_(engine), key_(std::move(key)), incarnation_(random_value<uint64_t>()),
-      handshake_timeout_(std::min(milliseconds(settings::peer_timeout_ms.get()), longest_handshake)) {
+Connector::Connector(const Parts& parts)
+    : self_(parts.self), links_(parts.links), scheduler_(parts.scheduler), peers_(parts.peers), flow_(parts.flow),
+      delivery_check_(parts.delivery_check), selector_(parts.selector), early_(parts.early),
+      silence_timeout_(std::min(milliseconds(settings::peer_timeout_ms.get()), longest_silence)) {
     expect_links();
 }
 
 void Connector::expect_links() noexcept {
-    expectant_until_ = coarse_now() + milliseconds(20);
+    expects_links_until_ = coarse_now() + milliseconds(20);
 }
 
-Channel& Connector::add(std::unique_ptr<Link> link, Channel::State state) {
-    auto channel = std::make_unique<Channel>();
-    channel->own_greeting.nonce = random_value<wire::Nonce>();
-    channel->state = state;
-    channel->opened_at = coarse_now();
-    link->channel = channel.get();
-    channel->link = std::move(link);
-    channels_.push_back(*channel);
-    ++channel_count_;
+// The Scheduler's list owns it.
+Handshake& Connector::start(std::unique_ptr<Link> link) {
     expect_links();
-    return *channel.release();
+    return *new Handshake(self_, scheduler_, *this, std::move(link));
 }
 
 void Connector::dial(Peer& peer) noexcept {
-    if (peer.standby)
-        return review_standby(peer);
-    if (peer.primary || peer.dial || List<Peer, RedialTag>::holds(peer))
+    if (peer.chosen())
+        return selector_.review(peer);
+    if (peer.dial)
+        return early_.send(*peer.dial);
+    if (List<Peer, RedialTag>::holds(peer))
         return;
-    if (!may_dial_)
+    if (stopped_)
         return after_dial_ended(peer, FI_ENOTCONN, "the connection has ended", false);
     try {
-        if (peer.name == engine_.name())
-            return close_loop(peer);
-        Channel& channel = add(engine_.dialler().dial(peer.name, peer.dropped_dials), Channel::State::connecting);
-        channel.peer = &peer;
-        peer.channels.push_back(channel);
-        peer.dial = &channel;
-        prepare_hello(channel, peer.name);
-        // So that the greeting is on its way before the program next calls.
-        if (channel.link->connected())
-            on_connected(channel);
+        if (peer.name == self_.name)
+            return open_without_handshake(links_.dial_self(), peer, flow_.first_loan(peer), self_.incarnation);
+        Handshake& handshake = start(links_.dial(peer.name, peer.dropped_dials));
+        handshake.peer = &peer;
+        peer.handshakes.push_back(handshake);
+        peer.dial = &handshake;
+        handshake.address_to(peer.name);
+        // So that the hello is on its way before the program next calls.
+        if (handshake.link().connected())
+            on_connected(handshake);
     } catch (const Error& error) {
         if (error.code() == FI_EAGAIN)
             schedule_redial(peer, milliseconds(4));
@@ -69,64 +78,182 @@ void Connector::dial(Peer& peer) noexcept {
             after_dial_ended(peer, error.code(), error.what(), false);
     } catch (const std::bad_alloc&) {
         if (peer.dial)
-            engine_.fail(*peer.dial, FI_ENOMEM, "out of memory");
+            peer.dial->fail(FI_ENOMEM, "out of memory");
         else
             after_dial_ended(peer, FI_ENOMEM, "out of memory", false);
     }
 }
 
-void Connector::close_loop(Peer& peer) {
-    Channel& channel = add(std::make_unique<SelfLink>(engine_), Channel::State::listening);
-    channel.peer = &peer;
-    peer.channels.push_back(channel);
-    std::memcpy(&channel.sending_id, channel.own_greeting.nonce.data(), sizeof channel.sending_id);
-    channel.receiving_id = channel.sending_id;
-    const Credit loan = engine_.flow().lend(channel);
-    channel.peer_greeting = {.incarnation = incarnation_, .bytes = loan.bytes, .messages = loan.messages};
-    bring_up(channel);
-}
-
 void Connector::schedule_redial(Peer& peer, milliseconds delay) noexcept {
     peer.redial_at = coarse_now() + delay;
     redials_.include(peer);
-    engine_.wake_sleepers();
+    scheduler_.wake_sleepers();
 }
 
 void Connector::accept(std::unique_ptr<Link> link) {
-    Channel& channel = add(std::move(link), Channel::State::listening);
-    if (unproven_count_ >= max_silent) {
-        Channel& oldest = unproven_.front();
-        forget_unproven(oldest);
-        engine_.fail(oldest, FI_ECONNABORTED, "too many links are in their handshake");
+    Handshake& handshake = start(std::move(link));
+    if (silent_count_ >= max_silent) {
+        Handshake& oldest = silent_.front();
+        forget_silent(oldest);
+        oldest.fail(FI_ECONNABORTED, "too many links are in their handshake");
     }
-    unproven_.push_back(channel);
-    ++unproven_count_;
+    silent_.push_back(handshake);
+    ++silent_count_;
 }
 
-void Connector::forget_unproven(Channel& channel) noexcept {
-    if (List<Channel, UnprovenTag>::holds(channel)) {
-        List<Channel, UnprovenTag>::remove(channel);
-        unproven_count_ -= channel.state == Channel::State::listening ? 1 : 0;
+void Connector::forget_silent(Handshake& handshake) noexcept {
+    if (List<Handshake, UnprovenTag>::holds(handshake)) {
+        List<Handshake, UnprovenTag>::remove(handshake);
+        --silent_count_;
     }
 }
 
 void Connector::attach(std::unique_ptr<Link> link, Peer& peer) {
-    Channel& channel = add(std::move(link), Channel::State::listening);
     stop();
-    channel.peer = &peer;
-    peer.channels.push_back(channel);
-    channel.peer_greeting.bytes = smallest_byte_loan;
-    channel.peer_greeting.messages = smallest_message_loan;
-    engine_.flow().assume_first_loan(channel);
-    bring_up(channel);
+    open_without_handshake(std::move(link), peer, {smallest_byte_loan, smallest_message_loan}, 0);
+}
+
+void Connector::on_connected(Handshake& handshake) noexcept {
+    if (handshake.state() != Handshake::State::connecting || handshake.error() != 0)
+        return;
+    handshake.send_hello(flow_.first_loan(*handshake.peer));
+    early_.send(handshake);
+}
+
+void Connector::on_frame(Handshake& handshake, wire::Kind kind, Bytes frame) {
+    expect_links();
+    // Once the welcome has been taken the peer may be sending, so nothing may fail after it.
+    std::unique_ptr<Channel> channel = kind == wire::Kind::welcome ? std::make_unique<Channel>() : nullptr;
+    switch (handshake.on_frame(kind, frame)) {
+    case Handshake::Event::greeted:
+        return on_greeted(handshake);
+    case Handshake::Event::proven:
+        return on_proven(handshake);
+    case Handshake::Event::held:
+        return give_up_crossed_dial(*handshake.peer);
+    case Handshake::Event::welcomed: {
+        Peer& peer = *handshake.peer;
+        establish(handshake, std::move(channel));
+        return welcome_waiting(peer);
+    }
+    case Handshake::Event::none:
+        return;
+    }
+}
+
+Peer& Connector::identify(const Handshake& handshake) {
+    const auto is_inserted = [&](const Name& name) { return peers_.table().find(name).address != FI_ADDR_NOTAVAIL; };
+    const Name source = is_inserted(handshake.claimed_name()) ? Name() : handshake.source_name();
+    return peers_.named(!source.empty() && is_inserted(source) ? source : handshake.claimed_name());
+}
+
+void Connector::on_greeted(Handshake& handshake) noexcept {
+    forget_silent(handshake);
+    try {
+        handshake.peer = &identify(handshake);
+    } catch (const std::bad_alloc&) {
+        return handshake.fail(FI_ENOMEM, "out of memory");
+    }
+    // A hello can be replayed, but only one copy at a time is heard, and that can't answer the challenge.
+    for (const Handshake& other : handshake.peer->handshakes)
+        if (handshake.key() && other.dialler_nonce() == handshake.dialler_nonce())
+            handshake.fail(FI_ECONNABORTED, "it repeated the hello of another link");
+    handshake.peer->handshakes.push_back(handshake);
+    if (handshake.error() != 0)
+        return;
+    handshake.early = {handshake.key(), handshake.dialler_nonce(), !rival_of(handshake)};
+    if (handshake.state() == Handshake::State::proven)
+        on_proven(handshake);
+    else
+        handshake.send_challenge();
+}
+
+void Connector::on_proven(Handshake& handshake) noexcept {
+    if (!must_wait(handshake))
+        return welcome_waiting(*handshake.peer);
+    handshake.send_hold();
+    if (Channel* rival = rival_of(handshake))
+        scheduler_.probe(*rival);
+}
+
+// If both sides have dialled, the link of the higher incarnation wins. Its owner holds the other, in case its own never
+// gets through. A link that replaces a channel waits until that has been read to its end, so that nothing overtakes.
+bool Connector::must_wait(const Handshake& handshake) const noexcept {
+    const Handshake* own = handshake.peer->dial;
+    return (own && own->state() != Handshake::State::connecting && self_.incarnation > handshake.peer_incarnation()) ||
+           rival_of(handshake);
+}
+
+// Until the winner has said that it holds our dial, that may have reached another endpoint of the same name, whose
+// welcome and messages are on their way.
+void Connector::give_up_crossed_dial(Peer& peer) noexcept {
+    Handshake* own = peer.dial;
+    if (!own || !peer.chosen() ||
+        (own->state() != Handshake::State::connecting && !(own->state() == Handshake::State::held && rival_of(*own))))
+        return;
+    own->link().say_goodbye();
+    own->fail(FI_ESHUTDOWN, "the peer dialled at the same time");
+    peer.dial = nullptr;
+}
+
+void Connector::welcome_waiting(Peer& peer) noexcept {
+    if (stopped_)
+        return;
+    for (Handshake& handshake : peer.handshakes) {
+        if (handshake.state() != Handshake::State::proven || handshake.error() != 0 || must_wait(handshake))
+            continue;
+        std::unique_ptr<Channel> channel(new (std::nothrow) Channel);
+        if (channel)
+            handshake.send_welcome(flow_.first_loan(peer));
+        else
+            handshake.fail(FI_ENOMEM, "out of memory");
+        if (handshake.error() == 0)
+            establish(handshake, std::move(channel));
+    }
+    give_up_crossed_dial(peer);
+}
+
+void Connector::establish(Handshake& handshake, std::unique_ptr<Channel> channel) noexcept {
+    const std::unique_ptr<Handshake> finished(&handshake);
+    if (handshake.peer->dial == &handshake)
+        handshake.peer->dial = nullptr;
+    handshake.hand_over(*channel);
+    open(*channel.release(), handshake.loan());
+}
+
+void Connector::open_without_handshake(std::unique_ptr<Link> link, Peer& peer, const Credit& loan,
+                                       uint64_t incarnation) {
+    auto channel = std::make_unique<Channel>();
+    channel->peer = &peer;
+    channel->incarnation = incarnation;
+    channel->sending_id = channel->receiving_id = random_value<uint64_t>();
+    channel->sending.add_credit(loan);
+    channel->attach(std::move(link));
+    open(*channel.release(), loan);
+}
+
+// The Scheduler's list owns it.
+void Connector::open(Channel& channel, const Credit& loan) noexcept {
+    Peer& peer = *channel.peer;
+    WEFT_LOG(scheduler_.provider(), FI_LOG_INFO, FI_LOG_EP_CTRL, "peer %s is reached by %s", peer.label.c_str(),
+             channel.link->traits.route);
+    scheduler_.add(channel);
+    flow_.record_loan(channel, loan);
+    peer.dropped_dials = 0;
+    peer.dial_error = 0;
+    scheduler_.mark_busy(channel);
+    selector_.on_new_channel(channel);
+    channel.update_readiness();
 }
 
 void Connector::tick(Time now) noexcept {
-    while (!unproven_.empty() && now >= unproven_.front().opened_at + handshake_timeout_) {
-        Channel& channel = unproven_.front();
-        forget_unproven(channel);
-        engine_.fail(channel, FI_ETIMEDOUT, "it did not finish its handshake in time");
+    while (!silent_.empty() && now >= silent_.front().opened_at() + silence_timeout_) {
+        Handshake& handshake = silent_.front();
+        forget_silent(handshake);
+        handshake.fail(FI_ETIMEDOUT, "it did not finish its handshake in time");
     }
+    while (Peer* peer = delivery_check_.next_to_dial(now))
+        dial(*peer);
     List<Peer, RedialTag> due;
     for (Peer& peer : redials_) {
         if (now >= peer.redial_at) {
@@ -136,8 +263,8 @@ void Connector::tick(Time now) noexcept {
     }
     while (!due.empty()) {
         Peer& peer = due.pop_front();
-        engine_.peers().may_be_idle(peer);
-        if (!peer.requests.empty() || peer.inject_waiting || DeliveryCheck::wants_link(peer))
+        peers_.may_be_idle(peer);
+        if (needs_channel(peer) || peer.inject_waiting)
             dial(peer);
         else
             peer.dropped_dials = 0;
@@ -145,123 +272,83 @@ void Connector::tick(Time now) noexcept {
 }
 
 Time Connector::next_deadline() noexcept {
-    Time deadline = unproven_.empty() ? Time::max() : unproven_.front().opened_at + handshake_timeout_;
+    Time deadline = silent_.empty() ? Time::max() : silent_.front().opened_at() + silence_timeout_;
     for (const Peer& peer : redials_)
         deadline = std::min(deadline, peer.redial_at);
-    return deadline;
+    return std::min(deadline, delivery_check_.next_deadline());
 }
 
-void Connector::tear_down(Channel& channel) noexcept {
-    std::unique_ptr<Channel> owned(&channel);
-    List<Channel>::remove(channel);
-    --channel_count_;
-    List<Channel, QueriedTag>::exclude(channel);
-    forget_unproven(channel);
-    const int error = channel.error;
-    const auto cause = channel.cause;
-    Peer* peer = channel.peer;
+bool Connector::run() noexcept {
+    // The end of one handshake can finish others, so those that have failed are set apart first.
+    List<Handshake> failed;
+    for (Handshake& handshake : scheduler_.handshakes()) {
+        if (handshake.error() != 0) {
+            List<Handshake>::remove(handshake);
+            failed.push_back(handshake);
+        }
+    }
+    const bool any = !failed.empty();
+    while (!failed.empty())
+        tear_down(failed.front());
+    return any;
+}
+
+void Connector::drop_handshakes() noexcept {
+    for (Handshake& handshake : scheduler_.handshakes())
+        handshake.fail(FI_ESHUTDOWN, "this side has closed its endpoint");
+    run();
+}
+
+void Connector::tear_down(Handshake& handshake) noexcept {
+    std::unique_ptr<Handshake> owned(&handshake);
+    forget_silent(handshake);
+    const int error = handshake.error();
+    Peer* peer = handshake.peer;
     if (!peer) {
-        List<Channel, BusyTag>::exclude(channel);
         // Port scans and abandoned dials just hang up.
         if (error == FI_ESHUTDOWN || error == FI_ECONNRESET)
-            WEFT_LOG(engine_.provider(), FI_LOG_INFO, FI_LOG_EP_CTRL, "a link ended before its handshake");
+            WEFT_LOG(scheduler_.provider(), FI_LOG_INFO, FI_LOG_EP_CTRL, "a link ended before its handshake");
         else
-            notice(engine_.provider(), FI_LOG_EP_CTRL, "dropped a link from %s: %s", channel.link->origin().data(),
-                   cause.data());
+            notice(scheduler_.provider(), FI_LOG_EP_CTRL, "dropped a link from %s: %s",
+                   describe_origin(handshake.link()).data(), handshake.cause());
         return;
     }
-
-    const Explanation text(*peer, cause.data());
-    const Failure failure{error, text};
-    const bool was_up = channel.state == Channel::State::up;
-    const bool was_dial = peer->dial == &channel;
-    const Ending ending{error, channel.peer_greeting.incarnation,
-                        peer->primary == &channel || peer->standby == &channel, channel.is_being_released()};
-    const bool dropped = error == FI_ECONNRESET || (channel.state == Channel::State::greeting && error == FI_ESHUTDOWN);
-    const wire::DeliveryCounts promised = engine_.transmitter().abandon(channel, failure);
-    engine_.receiver().abandon(channel, failure);
-    if (may_dial_)
-        engine_.delivery_check().on_link_ended(channel, ending.was_chosen ? &promised : nullptr);
-    List<Channel, BusyTag>::exclude(channel);
-    List<Channel, PeerTag>::remove(channel);
+    std::array<char, 160> cause{};
+    std::snprintf(cause.data(), cause.size(), "%s", handshake.cause());
+    const bool was_dial = peer->dial == &handshake;
+    const bool dropped =
+        error == FI_ECONNRESET || (handshake.state() != Handshake::State::connecting && error == FI_ESHUTDOWN);
+    delivery_check_.on_direction_ended(handshake.receiving_id());
     owned.reset();
 
-    engine_.peers().may_be_idle(*peer);
-    if (was_dial) {
-        peer->dial = nullptr;
-        welcome_parked(*peer);
-        if (peer->primary || peer->standby)
-            return;
-        if (error == FI_EAGAIN && may_dial_)
-            return schedule_redial(*peer, milliseconds(0));
-        after_dial_ended(*peer, error, cause.data(), dropped);
-    } else if (was_up) {
-        after_link_ended(*peer, ending, text);
-    } else if (!peer->requests.empty() || DeliveryCheck::wants_link(*peer)) {
+    peers_.may_be_idle(*peer);
+    if (!was_dial) {
         // Our own dial may have been given up in favour of this link.
-        dial(*peer);
+        if (needs_channel(*peer))
+            dial(*peer);
+        return;
     }
+    peer->dial = nullptr;
+    welcome_waiting(*peer);
+    if (peer->chosen())
+        return;
+    if (error == FI_EAGAIN && !stopped_)
+        return schedule_redial(*peer, milliseconds(0));
+    after_dial_ended(*peer, error, cause.data(), dropped);
 }
 
 void Connector::after_dial_ended(Peer& peer, int error, const char* cause, bool dropped) noexcept {
-    if (dropped && may_dial_ && ++peer.dropped_dials < max_dropped_dials)
+    if (dropped && !stopped_ && ++peer.dropped_dials < max_dropped_dials)
         return schedule_redial(peer, redial_delay(peer.dropped_dials));
     const Explanation text(
         peer, dropped ? "it keeps hanging up; it may be out of descriptors (ulimit -n), or not be Weft" : cause);
-    if (may_dial_ && (!peer.requests.empty() || peer.inject_waiting))
-        notice(engine_.provider(), FI_LOG_EP_CTRL, "can't reach %s", text.c_str());
+    if (!stopped_ && (!peer.requests.empty() || peer.inject_waiting))
+        notice(scheduler_.provider(), FI_LOG_EP_CTRL, "can't reach %s", text.c_str());
     if (error == FI_ECONNREFUSED || error == FI_EACCES)
         DeliveryCheck::stop_dialling(peer);
     peer.dropped_dials = 0;
-    fail_requests(peer, error, text);
-    engine_.peers().may_be_idle(peer);
-}
-
-void Connector::fail_requests(Peer& peer, int error, std::string_view text) noexcept {
-    peer.dial_error = std::exchange(peer.inject_waiting, false) ? error : 0;
-    engine_.transmitter().fail_requests(peer, {error, text});
-}
-
-void Connector::review_standby(Peer& peer) noexcept {
-    Channel* channel = peer.standby;
-    if (!channel || channel->is_being_released() || !engine_.delivery_check().clears(*channel))
-        return;
-    peer.primary = std::exchange(peer.standby, nullptr);
-    peer.inject_waiting = false;
-    engine_.mark_busy(*channel);
-}
-
-void Connector::after_link_ended(Peer& peer, const Ending& ending, const Explanation& text) noexcept {
-    const bool orderly = ending.error == FI_ESHUTDOWN;
-    const Failure failure{ending.error, text};
-    if (ending.was_chosen) {
-        peer.primary = peer.standby = nullptr;
-        // After an orderly end the name may belong to a new endpoint, which the queued requests can still reach.
-        if (orderly && may_dial_)
-            engine_.transmitter().fail_started_request(peer, failure);
-        else
-            engine_.transmitter().fail_requests(peer, failure);
-        for (Channel& other : peer.channels)
-            if (other.state == Channel::State::up)
-                peer.standby = &other;
-        review_standby(peer);
-    }
-    if (may_dial_)
-        welcome_parked(peer);
-    if (peer.primary)
-        engine_.mark_busy(*peer.primary);
-
-    const Channel* successor = peer.primary ? peer.primary : peer.standby;
-    if (!orderly && !successor) {
-        notice(engine_.provider(), FI_LOG_EP_CTRL, "lost %s", text.c_str());
-        if (const fi_addr_t address = peer.in_table().address; address != FI_ADDR_NOTAVAIL)
-            engine_.receiver().for_each_rx([&](RxContext& rx) { rx.match_queues->fail_directed(address, failure); });
-    }
-    const bool lives_on = ending.released || (successor && successor->peer_greeting.incarnation == ending.incarnation);
-    if (!orderly || !lives_on)
-        engine_.on_peer_gone(peer, failure);
-    if (!peer.requests.empty())
-        dial(peer);
+    selector_.fail_requests(peer, error, text);
+    peers_.may_be_idle(peer);
 }
 
 } // namespace weft

@@ -17,7 +17,7 @@ struct Credit {
     uint64_t bytes = 0;
     uint64_t messages = 0;
 
-    // Sends that could be offered instead leave some bytes for injects, which can't.
+    // Sends that could go by rendezvous instead leave some bytes for injects, which can't.
     bool covers(size_t payload, bool inject) const noexcept {
         constexpr size_t kept_for_injects = 2 * limits::inject_size;
         return messages != 0 && (payload <= wire::free_payload || payload + (inject ? 0 : kept_for_injects) <= bytes);
@@ -66,9 +66,14 @@ public:
         return limit_ != before;
     }
 
+    // What a new channel starts with.
+    uint64_t first_loan(uint64_t held_for_sender) const noexcept {
+        return std::max(floor() - std::min(floor(), held_for_sender), std::min(floor(), limit_ - std::min(limit_, held_)));
+    }
+
     // Returns the amount to add to the sender's credit. Loans start small and double each time they run low.
     uint64_t top_up(Loan& loan, uint64_t held_for_sender) noexcept {
-        const uint64_t floor = std::clamp(limit_, unit_, smallest_);
+        const uint64_t floor = this->floor();
         // A share of what is left, so that idle links can never have it all.
         const uint64_t share = (limit_ - std::min(limit_, held_ + lent_ - loan.lent)) / 16;
         loan.window = std::max(floor, std::min({2 * loan.window, share, largest_}));
@@ -93,6 +98,8 @@ public:
     void forget(const Loan& loan) noexcept { lent_ -= loan.lent; }
 
 private:
+    uint64_t floor() const noexcept { return std::clamp(limit_, unit_, smallest_); }
+
     uint64_t limit_;
     uint64_t unit_;
     uint64_t smallest_;

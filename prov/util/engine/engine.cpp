@@ -1,23 +1,47 @@
-// The progress loop's slow half, and the ends of contexts and of the engine.
 #include "prov/util/engine/engine.hpp"
 
+#include "prov/util/engine/inline_send.hpp"
 #include "prov/util/engine/self_link.hpp"
+#include "prov/util/os/random.hpp"
 
 namespace weft {
 namespace {
 
-// How long a receive has to claim an offer before its payload is buffered, at the price of a second copy.
-constexpr milliseconds offer_grace(2);
+// How long a receive has to match an RTS before its payload is buffered, at the price of a second copy.
+constexpr milliseconds rts_grace(2);
+constexpr unsigned idle_polls_while_expecting_links = 64;
 
 } // namespace
 
 Engine::Engine(const EngineSetup& setup)
-    : Pollable(setup.locked), provider_(setup.provider), addressing_(setup.addressing), triggers_(setup.triggers),
-      target_(*this, setup.regions), flow_(*this, setup.budgets), receiver_(*this, flow_), connector_(*this, setup.key),
-      delivery_check_(*this), link_release_(*this), transmitter_(*this, setup.queue_size) {}
+    : Pollable(setup.locked), scheduler_(setup.provider, *this),
+      peers_(setup.addressing), self_{setup.addressing, setup.key, random_value<uint64_t>()}, triggers_(setup.triggers),
+      regions_(setup.regions, self_.key), flow_(scheduler_, peers_, setup.budgets),
+      receiver_(scheduler_, flow_, self_.incarnation), transmitter_(scheduler_),
+      target_(scheduler_, receiver_.contexts(), flow_, regions_), writer_(scheduler_, transmitter_, target_),
+      delivery_check_(scheduler_, receiver_.contexts()), link_release_(scheduler_, peers_),
+      selector_(scheduler_, transmitter_, delivery_check_), early_(scheduler_, transmitter_, receiver_),
+      connector_({self_, *this, scheduler_, peers_, flow_, delivery_check_, selector_, early_}),
+      closer_({scheduler_, peers_, flow_, transmitter_, receiver_, target_, delivery_check_, selector_, connector_}),
+      events_({scheduler_, transmitter_, receiver_, reactor(), throttle_, flow_, regions_, target_, delivery_check_,
+               link_release_, selector_, early_, connector_, closer_, submitting_}),
+      queue_size_(setup.queue_size) {}
+
+void Engine::listen(const Name& wanted) {
+    self_.name = base_transport().listen(wanted);
+    self_.wildcard = self_.addressing.is_wildcard(wanted);
+}
+
+std::unique_ptr<Link> Engine::dial(const Name& peer, unsigned attempt) {
+    return base_transport().dial(peer, attempt);
+}
+
+std::unique_ptr<Link> Engine::dial_self() {
+    return std::make_unique<SelfLink>(events_);
+}
 
 ssize_t Engine::submit(TxContext& tx, const Request& request) {
-    Peer* known = peers_->cached(request.to.address);
+    Peer* known = peers_.cached(request.to.address);
     const auto catch_up = [&](bool with_reactor) {
         if (with_reactor)
             throttle_.look_next_time();
@@ -31,192 +55,227 @@ ssize_t Engine::submit(TxContext& tx, const Request& request) {
     if (!channel)
         catch_up(true);
     else if (request.kind == wire::Kind::message && known->requests.empty() &&
-             request.size() <= channel->link->traits.eager_limit && !channel->credit.covers(request.size(), false))
+             request.size() <= channel->link->traits.eager_limit && !channel->sending.credit.covers(request.size(), false))
         catch_up(false);
 
-    const ssize_t result = transmitter_.submit(known ? *known : peers_->at(request.to.address), tx, request);
+    ssize_t result = submit_to(known ? *known : peers_.at(request.to.address), tx, request);
     if (result != -FI_EAGAIN)
         return result;
     catch_up(!channel);
-    return transmitter_.submit(peers_->at(request.to.address), tx, request);
+    result = submit_to(peers_.at(request.to.address), tx, request);
+    if (result == -FI_EAGAIN)
+        scheduler_.statistics().count(last_retry_);
+    return result;
 }
 
-void Engine::control(Channel& channel, const wire::Control& frame) noexcept {
-    if (!channel.controls.reserve(1))
-        return fail(channel, FI_ENOMEM, "out of memory");
-    channel.controls.push() = frame;
-    mark_busy(channel);
+ssize_t Engine::try_again(Retry reason) noexcept {
+    last_retry_ = reason;
+    return -FI_EAGAIN;
 }
 
-void Engine::pump(Channel& channel, Urgency urgency) noexcept {
+ssize_t Engine::submit_to(Peer& peer, TxContext& tx, const Request& request) {
+    const bool may_refuse = (request.flags & flag_triggered) == 0;
+    // Nothing will bring the program back to finish an inject, so it leaves now or not at all.
+    const bool inject = may_refuse && is_silent_inject(request.flags);
+    if (inject && !peer.primary) {
+        if (peer.dial_error == 0) {
+            peer.inject_waiting = true;
+            connector_.dial(peer);
+        }
+        peers_.may_be_idle(peer);
+        return peer.dial_error != 0 ? -std::exchange(peer.dial_error, 0) : try_again(Retry::no_link);
+    }
+    if (inject && !peer.requests.empty())
+        return try_again(Retry::behind_queue);
+    if (may_refuse && peer.request_count >= queue_size_)
+        return try_again(Retry::queue_full);
+
+    Operation& operation = transmitter_.enqueue(peer, tx, request);
+    if (peer.primary)
+        flush(*peer.primary, urgency_of(request.flags));
+    // Requests leave in order, so the queue is empty unless this one is still on it.
+    if (peer.requests.empty())
+        return 0;
+    if (inject) {
+        const Retry reason = RequestWriter::obstacle(*peer.primary, operation);
+        transmitter_.withdraw(peer, operation);
+        peer.primary->update_readiness();
+        return try_again(reason);
+    }
+    try {
+        Transmitter::keep_copy(operation);
+    } catch (...) {
+        transmitter_.withdraw(peer, operation);
+        throw;
+    }
+    ++scheduler_.statistics().queued_requests;
+    if (!peer.primary)
+        connector_.dial(peer);
+    else if (operation.copy)
+        // With a copy of its own, an inject that has no credit can go by rendezvous.
+        flush(*peer.primary, urgency_of(request.flags));
+    return 0;
+}
+
+[[gnu::flatten]] bool Engine::try_write(TxContext& tx, const SimpleSend& write, const fi_rma_iov& remote) noexcept {
+    Peer* peer = peers_.cached(write.to.address);
+    return peer && send_inline<Link, wire::Kind::write>(transmitter_, *peer, tx, write, remote);
+}
+
+bool Engine::cancel(const TxContext& tx, void* context) noexcept {
+    bool found = false;
+    peers_.for_each([&](Peer& peer) { found = found || transmitter_.cancel(peer, tx, context); });
+    return found;
+}
+
+void Engine::flush(Channel& channel, Urgency urgency) noexcept {
     bool worked = false;
-    if (channel.error == 0 && transmitter_.pump(channel, urgency, worked) != Transmitter::Backlog::none)
-        mark_busy(channel);
-    else if (worked && !observers_.empty())
-        wake_sleepers();
+    if (!channel.has_failed() && writer_.flush(channel, urgency, worked) != ChannelWriter::Backlog::none)
+        scheduler_.mark_busy(channel);
+    else if (worked && !scheduler_.observers().empty())
+        scheduler_.wake_sleepers();
 }
 
-void Engine::answer_now(Channel& channel) noexcept {
-    pump(channel, Urgency::prompt);
-    target_.release();
+bool Engine::finish_round(bool worked, bool throttled) noexcept {
+    if (throttled && throttle_.reactor_due())
+        worked |= poll_fds();
+    return needs_finishing(worked, false) ? flush_channels(worked) : worked;
 }
 
-void Engine::fail(Channel& channel, int error, const char* cause) noexcept {
-    if (channel.error != 0)
-        return;
-    channel.error = error;
-    channel.update_readiness();
-    std::snprintf(channel.cause.data(), channel.cause.size(), "%s", cause);
-    mark_busy(channel);
-}
-
-void Engine::on_peer_gone(Peer& peer, const Failure& failure) noexcept {
-    for (EngineObserver* observer : observers_)
-        observer->on_peer_gone(peer, failure);
+[[gnu::noinline]] bool Engine::poll_fds() noexcept {
+    const bool worked = reactor().dispatch();
+    const Time now = coarse_now();
+    if (tick(now))
+        base_transport().tick(now);
+    PollBudget budget = base_transport().poll_budget();
+    if (connector_.expects_links(now))
+        budget.idle = std::min(budget.idle, idle_polls_while_expecting_links);
+    // After a sleep the news is in the Reactor.
+    throttle_.looked(now, scheduler_.is_armed() ? PollBudget{1, 1} : budget);
+    return worked;
 }
 
 bool Engine::tick(Time now) noexcept {
-    if (now == last_tick_)
+    if (std::exchange(last_tick_, now) == now)
         return false;
-    last_tick_ = now;
-    delivery_check_.tick(now);
     link_release_.tick(now);
     connector_.tick(now);
-    if (flow_.tick(now, receiver_.waiting_offers()))
-        receiver_.on_budget_grown();
-    receiver_.pull_unmatched(now - offer_grace);
-    peers_->sweep();
+    PayloadReceiver& payloads = receiver_.payloads();
+    if (flow_.tick(now, payloads.waiting_bytes()))
+        payloads.on_budget_grown();
+    payloads.buffer_unmatched(now - rts_grace);
+    peers_.sweep();
     return true;
 }
 
-void Engine::set_poll_budget(PollBudget poll_budget, Time now) noexcept {
-    constexpr unsigned while_expecting_links = 64;
-    if (connector_.expectant(now))
-        poll_budget.idle = std::min(poll_budget.idle, while_expecting_links);
-    // After a sleep the news is in the Reactor.
-    throttle_.looked(now, armed_ ? PollBudget{1, 1} : poll_budget);
-}
-
-bool Engine::flush_channels(bool worked) noexcept {
+[[gnu::noinline]] bool Engine::flush_channels(bool worked) noexcept {
     const bool idle = !worked;
+    if (scheduler_.has_tasks())
+        worked |= scheduler_.run_tasks();
     // Serving one channel can make another busy, which then waits for the next poll.
     List<Channel, BusyTag> batch;
-    while (!busy_.empty())
-        batch.push_back(busy_.pop_front());
+    while (!scheduler_.busy().empty())
+        batch.push_back(scheduler_.busy().pop_front());
     while (!batch.empty())
         worked |= serve(batch.pop_front(), idle);
-    worked = worked || std::ranges::any_of(observers_, &EngineObserver::has_news);
+    worked = worked || std::ranges::any_of(scheduler_.observers(), &EngineObserver::has_news);
     if (worked) {
-        for (EngineObserver* observer : observers_)
+        for (EngineObserver* observer : scheduler_.observers())
             observer->on_progress();
-        wake_sleepers();
+        scheduler_.wake_sleepers();
     }
     return worked;
 }
 
 bool Engine::serve(Channel& channel, bool idle) noexcept {
-    bool worked = &channel.link->traits == &SelfLink::link_traits && static_cast<SelfLink&>(*channel.link).deliver();
-    if (channel.error != 0) {
-        connector_.tear_down(channel);
+    if (channel.has_failed()) {
+        closer_.tear_down(channel);
         return true;
     }
-    if (channel.state != Channel::State::up)
-        return false;
-    worked |= idle && Receiver::may_steal(channel) && receiver_.steal_if_stalled(channel);
+    bool worked = idle && PayloadReceiver::may_fetch_instead(channel) && receiver_.payloads().fetch_if_stalled(channel);
     // Credit waits behind nothing, and grants don't pile up while the link is full.
-    if (channel.controls.empty()) {
+    if (channel.controls.queue.empty()) {
         if (const Credit grant = flow_.lend(channel); grant.bytes != 0 || grant.messages != 0)
-            control(channel, wire::Kind::credit, grant.bytes, grant.messages);
+            scheduler_.control(channel, wire::Kind::credit, grant.bytes, grant.messages);
     }
-    const bool credit_deferred = !channel.controls.empty();
-    const Transmitter::Backlog backlog = transmitter_.pump(channel, Urgency::now, worked);
-    if (backlog != Transmitter::Backlog::none || credit_deferred || Receiver::may_steal(channel))
-        busy_.include(channel);
-    return worked || backlog == Transmitter::Backlog::ready;
+    const bool credit_deferred = !channel.controls.queue.empty();
+    const ChannelWriter::Backlog backlog = writer_.flush(channel, Urgency::now, worked);
+    if (backlog != ChannelWriter::Backlog::none || credit_deferred || PayloadReceiver::may_fetch_instead(channel))
+        scheduler_.busy().include(channel);
+    return worked || backlog == ChannelWriter::Backlog::ready;
 }
 
 bool Engine::prepare_to_sleep() noexcept {
     // Other sleepers needn't be woken by a round that finds nothing.
-    const bool was_armed = std::exchange(armed_, false);
+    const bool was_armed = scheduler_.set_armed(false);
     throttle_.look_next_time();
     flow_.release_read();
-    if (drive() || receiver_.pull_unmatched(Time::max())) {
-        armed_ = was_armed;
-        wake_sleepers();
-        return false;
-    }
-    Time deadline = std::min({connector_.next_deadline(), flow_.next_deadline(receiver_.waiting_offers()),
- delivery_check_.next_deadline(), link_release_.next_deadline()});
-    for (const Channel& channel : busy_) {
-        if (channel.error != 0)
-            return false;
-        if (Receiver::may_steal(channel))
+    PayloadReceiver& payloads = receiver_.payloads();
+    bool has_work = drive() || payloads.buffer_unmatched(Time::max());
+    Time deadline = std::min(
+        {connector_.next_deadline(), flow_.next_deadline(payloads.waiting_bytes()), link_release_.next_deadline()});
+    for (const Channel& channel : scheduler_.busy()) {
+        has_work |= channel.has_failed();
+        if (PayloadReceiver::may_fetch_instead(channel))
             deadline = coarse_now();
     }
-    reactor_.wake_by(deadline);
-    armed_ = true;
+    if (has_work || scheduler_.has_tasks()) {
+        scheduler_.set_armed(was_armed);
+        scheduler_.wake_sleepers();
+        return false;
+    }
+    reactor().wake_by(deadline);
+    scheduler_.set_armed(true);
     throttle_.look_next_time();
-    return true;
-}
-
-void Engine::tear_down_failed() noexcept {
-    for (Channel& channel : connector_.channels())
-        if (channel.error != 0)
-            connector_.tear_down(channel);
+    if (base_transport().arm() && scheduler_.is_armed())
+        return true;
+    // The transport's last look may have taken in a message, whose acknowledgement is now owed.
+    flush_channels(true);
+    return false;
 }
 
 void Engine::close(TxContext& tx) noexcept {
     tx = {};
-    if (!peers_)
-        return;
-    peers_->for_each([&](Peer& peer) { transmitter_.drop_requests(peer, tx); });
-    for (Channel& channel : connector_.channels()) {
-        if (channel.state != Channel::State::up)
-            continue;
-        if (Transmitter::borrows_from(channel, tx))
-            fail(channel, FI_ECONNABORTED, "a transmit context was closed in the middle of a transfer");
-        // The next context of this index must not hear of them.
-        for (List<Operation>* list : {&channel.unacknowledged, &channel.departing})
-            for (Operation& operation : *list)
-                if (operation.tx == &tx)
-                    operation.tx = nullptr;
-        resume_requests(channel);
+    peers_.for_each([&](Peer& peer) { transmitter_.drop_queued(peer, tx); });
+    for (Channel& channel : scheduler_.channels()) {
+        if (!Transmitter::disown(channel, tx))
+            scheduler_.fail(channel, FI_ECONNABORTED, "a transmit context was closed in the middle of a transfer");
+        scheduler_.resume_requests(channel);
     }
-    tear_down_failed();
+    closer_.tear_down_failed();
 }
 
 void Engine::close(RxContext& rx) noexcept {
-    rx = {rx.match_queues, rx.receiver};
+    rx = {rx.match_queues, rx.owner};
     rx.match_queues->drop_receives();
     flow_.release_read();
-    for (Channel& channel : connector_.channels())
-        if (Receiver::lands_in(channel, rx))
-            fail(channel, FI_ECONNABORTED, "a receive context was closed in the middle of a transfer");
-    tear_down_failed();
+    for (Channel& channel : scheduler_.channels())
+        if (PayloadReceiver::lands_in(channel, rx))
+            scheduler_.fail(channel, FI_ECONNABORTED, "a receive context was closed in the middle of a transfer");
+    closer_.tear_down_failed();
 }
 
 void Engine::say_goodbye() noexcept {
-    connector_.stop();
-    for (Channel& channel : connector_.channels()) {
-        if (channel.error != 0)
+    for (Handshake& handshake : scheduler_.handshakes())
+        if (handshake.error() == 0)
+            handshake.link().say_goodbye();
+    for (Channel& channel : scheduler_.channels()) {
+        if (channel.has_failed())
             continue;
-        // What is owed, above all the last acknowledgement, still goes out.
-        if (channel.state == Channel::State::up) {
-            channel.peer->primary = nullptr;
-            bool worked = false;
-            transmitter_.pump(channel, Urgency::more, worked);
-        }
+        // What is owed, above all the last acknowledgement, still goes out. No further request does.
+        if (channel.peer->primary == &channel)
+            channel.peer->set_standby(&channel);
+        bool worked = false;
+        writer_.flush(channel, Urgency::more, worked);
         channel.link->say_goodbye();
     }
-    target_.release();
+    base_transport().drain();
 }
 
 void Engine::disconnect() noexcept {
+    connector_.stop();
     say_goodbye();
-    drain();
-    for (Channel& channel : connector_.channels())
-        fail(channel, FI_ESHUTDOWN, "this side has ended the connection");
-    end_operations();
+    end_operations("this side has ended the connection");
 }
 
 void Engine::shut_down() noexcept {
@@ -224,23 +283,30 @@ void Engine::shut_down() noexcept {
         return;
     connector_.stop();
     // In a forked child the links are the parent's, and must be left as they are.
-    if (!fork_guard_.inherited()) {
+    if (!fork_guard_.inherited())
         say_goodbye();
-        drain();
-    }
-    observers_.clear();
-    for (Channel& channel : connector_.channels())
+    scheduler_.remove_observers();
+    for (Channel& channel : scheduler_.channels())
         channel.error = FI_ESHUTDOWN;
-    end_operations();
-    receiver_.for_each_rx([](RxContext& rx) { rx.match_queues->purge(rx); });
+    end_operations("this side has closed its endpoint");
+    receiver_.contexts().for_each_rx([](RxContext& rx) { rx.match_queues->purge(rx); });
     flow_.release_unread();
+    scheduler_.statistics().log(provider());
 }
 
-// Every channel must have failed.
-void Engine::end_operations() noexcept {
-    tear_down_failed();
-    if (peers_)
-        peers_->for_each([&](Peer& peer) { transmitter_.fail_requests(peer, {FI_ECANCELED, {}}); });
+void Engine::end_operations(const char* cause) noexcept {
+    for (Channel& channel : scheduler_.channels())
+        scheduler_.fail(channel, FI_ESHUTDOWN, cause);
+    closer_.tear_down_failed();
+    connector_.drop_handshakes();
+    peers_.for_each([&](Peer& peer) { transmitter_.fail_queued(peer, {FI_ECANCELED, {}}); });
+}
+
+const char* Engine::find_broken_invariant() noexcept {
+    for (Channel& channel : scheduler_.channels())
+        if (const char* broken = channel.find_broken_invariant())
+            return broken;
+    return nullptr;
 }
 
 } // namespace weft

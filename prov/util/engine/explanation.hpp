@@ -1,6 +1,6 @@
 #pragma once
 
-#include "prov/util/engine/channel.hpp"
+#include "prov/util/engine/peer.hpp"
 
 #include <cstdio>
 

@@ -1,4 +1,5 @@
-#include "prov/util/engine/engine.hpp"
+#include "prov/util/engine/flow_control.hpp"
+
 #include "prov/util/os/memory_limit.hpp"
 #include "src/log.hpp"
 #include "src/settings.hpp"
@@ -18,8 +19,8 @@ constexpr size_t longest_run = 256;
 // Of the time between two polls no more than this counts as waiting: the rest was spent computing.
 constexpr milliseconds longest_step(25);
 constexpr milliseconds wait_before_growing(200);
-// Senders that have offered more than the whole budget are seldom waiting for each send in turn.
-constexpr milliseconds wait_before_growing_for_many_offers(5000);
+// Senders whose RTSs add up to more than the whole budget are seldom waiting for each send in turn.
+constexpr milliseconds wait_before_growing_for_many_rts(5000);
 
 } // namespace
 
@@ -28,8 +29,8 @@ BudgetLimits BudgetLimits::from_settings() noexcept {
             {settings::unexpected_messages.get(), settings::unexpected_messages.is_set()}};
 }
 
-FlowControl::FlowControl(Engine& engine, const BudgetLimits& limits) noexcept
-    : engine_(engine), bytes_{{limits.bytes.size, limits::inject_size, smallest_byte_loan, largest_byte_loan},
+FlowControl::FlowControl(Scheduler& scheduler, Peers& peers, const BudgetLimits& limits) noexcept
+    : scheduler_(scheduler), peers_(peers), bytes_{{limits.bytes.size, limits::inject_size, smallest_byte_loan, largest_byte_loan},
                               settings::unexpected_bytes.name(),
                               1,
                               !limits.bytes.fixed},
@@ -39,29 +40,29 @@ FlowControl::FlowControl(Engine& engine, const BudgetLimits& limits) noexcept
                 !limits.messages.fixed} {}
 
 bool FlowControl::reject_overdraft(Channel& channel) noexcept {
-    engine_.violation(channel, "it sent more than its credit");
+    scheduler_.violation(channel, "it sent more than its credit");
     return false;
 }
 
 void FlowControl::lend_soon(Channel& channel) noexcept {
-    engine_.mark_busy(channel);
+    scheduler_.mark_busy(channel);
 }
 
 Credit FlowControl::lend(Channel& channel) noexcept {
-    Loan& bytes = channel.byte_loan;
-    Loan& messages = channel.message_loan;
+    Loan& bytes = channel.receiving.byte_loan;
+    Loan& messages = channel.receiving.message_loan;
     if (!bytes.is_low() && !messages.is_low())
         return {};
     const Peer* peer = channel.peer;
     const Credit grant{bytes.is_low() ? bytes_.budget.top_up(bytes, peer->held_bytes) : 0,
                        messages.is_low() ? messages_.budget.top_up(messages, peer->held_messages) : 0};
-    channel.received_offset += grant.messages;
-    if (!channel.sender_stalled) [[likely]]
+    channel.receiving.count_offset += grant.messages;
+    if (!channel.receiving.sender_stalled) [[likely]]
         return grant;
     List<Channel, StalledSenderTag>::exclude(channel);
     // After any grant the sender says again if it is still stalled.
-    channel.sender_stalled = grant.bytes == 0 && grant.messages == 0;
-    if (channel.sender_stalled) {
+    channel.receiving.sender_stalled = grant.bytes == 0 && grant.messages == 0;
+    if (channel.receiving.sender_stalled) {
         Resource& lacking = messages.remaining == 0 ? messages_ : bytes_;
         lacking.stalled.push_back(channel);
         if (!lacking.may_grow)
@@ -70,26 +71,27 @@ Credit FlowControl::lend(Channel& channel) noexcept {
     return grant;
 }
 
-void FlowControl::assume_first_loan(Channel& channel) noexcept {
-    bytes_.budget.lend(channel.byte_loan, smallest_byte_loan);
-    messages_.budget.lend(channel.message_loan, smallest_message_loan);
-    channel.received_offset += smallest_message_loan;
+void FlowControl::record_loan(Channel& channel, const Credit& loan) noexcept {
+    ReceiveState& receiving = channel.receiving;
+    bytes_.budget.lend(receiving.byte_loan, receiving.byte_loan.window = loan.bytes);
+    messages_.budget.lend(receiving.message_loan, receiving.message_loan.window = loan.messages);
+    receiving.count_offset += loan.messages;
 }
 
 void FlowControl::on_stall(Channel& channel, const Credit& left) noexcept {
-    const uint64_t bytes = channel.byte_loan.remaining;
-    const uint64_t messages = channel.message_loan.remaining;
+    const uint64_t bytes = channel.receiving.byte_loan.remaining;
+    const uint64_t messages = channel.receiving.message_loan.remaining;
     const bool grant_in_flight = bytes > left.bytes || messages > left.messages;
     if (grant_in_flight || (messages != 0 && bytes >= limits::inject_size))
         return;
-    channel.sender_stalled = true;
+    channel.receiving.sender_stalled = true;
     release_read();
     retry(channel);
 }
 
 void FlowControl::retry(Channel& channel) noexcept {
     List<Channel, StalledSenderTag>::exclude(channel);
-    (channel.message_loan.remaining == 0 ? channel.message_loan : channel.byte_loan).ask_for_more();
+    (channel.receiving.message_loan.remaining == 0 ? channel.receiving.message_loan : channel.receiving.byte_loan).ask_for_more();
     lend_soon(channel);
 }
 
@@ -102,15 +104,15 @@ void FlowControl::retry_stalled() noexcept {
 void FlowControl::widen_loan(Channel& channel, uint64_t payload) noexcept {
     if (!bytes_.budget.has_room())
         return;
-    channel.byte_loan.window = std::max(channel.byte_loan.window, 2 * payload);
-    channel.byte_loan.ask_for_more();
+    channel.receiving.byte_loan.window = std::max(channel.receiving.byte_loan.window, 2 * payload);
+    channel.receiving.byte_loan.ask_for_more();
     lend_soon(channel);
 }
 
 void FlowControl::forget(Channel& channel) noexcept {
     List<Channel, StalledSenderTag>::exclude(channel);
-    bytes_.budget.forget(channel.byte_loan);
-    messages_.budget.forget(channel.message_loan);
+    bytes_.budget.forget(channel.receiving.byte_loan);
+    messages_.budget.forget(channel.receiving.message_loan);
 }
 
 void FlowControl::release(Peer& peer, size_t messages, size_t bytes) noexcept {
@@ -122,11 +124,11 @@ void FlowControl::release(Peer& peer, size_t messages, size_t bytes) noexcept {
     if (peer.held_messages != 0)
         program_is_taking_ = true;
     else if (!peer.primary)
-        engine_.peers().may_be_idle(peer);
+        peers_.may_be_idle(peer);
     if (bytes_.stalled.empty() && messages_.stalled.empty()) [[likely]]
         return;
     for (Channel& channel : peer.channels) {
-        if (channel.sender_stalled) {
+        if (channel.receiving.sender_stalled) {
             program_is_taking_ = true;
             retry(channel);
         }
@@ -152,7 +154,8 @@ void FlowControl::hold_until_read(Channel& channel, const RxContext& rx) noexcep
         runs.push() = {channel.peer, position.written, 1};
     else
         return;
-    hold(channel, wire::cq_data_cost);
+    hold(*channel.peer, wire::cq_data_cost);
+    note_kept(channel, wire::cq_data_cost);
 }
 
 void FlowControl::release_runs(Unread& unread, uint64_t read) noexcept {
@@ -173,29 +176,29 @@ void FlowControl::release_unread() noexcept {
         release_runs(unread, UINT64_MAX);
 }
 
-bool FlowControl::wants_more(const Resource& resource, uint64_t waiting_offers) const noexcept {
-    return !resource.stalled.empty() || (&resource == &bytes_ && waiting_offers != 0);
+bool FlowControl::wants_more(const Resource& resource, uint64_t unanswered) const noexcept {
+    return !resource.stalled.empty() || (&resource == &bytes_ && unanswered != 0);
 }
 
-bool FlowControl::tick(Time now, uint64_t waiting_offers) noexcept {
+bool FlowControl::tick(Time now, uint64_t unanswered) noexcept {
     release_read();
     const Clock::duration step = std::min<Clock::duration>(now - std::exchange(last_tick_, now), longest_step);
-    const bool stuck = wants_more(bytes_, waiting_offers) || wants_more(messages_, waiting_offers);
+    const bool stuck = wants_more(bytes_, unanswered) || wants_more(messages_, unanswered);
     stuck_for_ = std::exchange(program_is_taking_, false) || !stuck ? Clock::duration() : stuck_for_ + step;
     if (stuck_for_ < wait_before_growing)
         return false;
-    if (waiting_offers > bytes_.budget.limit() && stuck_for_ < wait_before_growing_for_many_offers)
-        waiting_offers = 0;
-    if (wants_more(messages_, waiting_offers))
+    if (unanswered > bytes_.budget.limit() && stuck_for_ < wait_before_growing_for_many_rts)
+        unanswered = 0;
+    if (wants_more(messages_, unanswered))
         grow(messages_);
-    const bool more_bytes = wants_more(bytes_, waiting_offers) && grow(bytes_);
+    const bool more_bytes = wants_more(bytes_, unanswered) && grow(bytes_);
     retry_stalled();
     return more_bytes;
 }
 
-Time FlowControl::next_deadline(uint64_t waiting_offers) const noexcept {
+Time FlowControl::next_deadline(uint64_t unanswered) const noexcept {
     const auto is_due = [&](const Resource& resource) {
-        return wants_more(resource, waiting_offers) && (resource.may_grow || !resource.limit_logged);
+        return wants_more(resource, unanswered) && (resource.may_grow || !resource.limit_logged);
     };
     // Another thread may read a queue without waking this one.
     const bool awaits_reader = (!bytes_.stalled.empty() || !messages_.stalled.empty()) &&
@@ -210,7 +213,7 @@ bool FlowControl::grow(Resource& resource) noexcept {
         return false;
     }
     stuck_for_ = {};
-    notice(engine_.provider(), FI_LOG_EP_DATA,
+    notice(scheduler_.provider(), FI_LOG_EP_DATA,
            "senders are waiting for this program to take %zu unexpected messages of %zu bytes; raising %s to %zu",
            static_cast<size_t>(messages_.budget.held()), static_cast<size_t>(bytes_.budget.held()), resource.variable,
            static_cast<size_t>(resource.budget.limit()));
@@ -219,7 +222,7 @@ bool FlowControl::grow(Resource& resource) noexcept {
 
 void FlowControl::log_limit(Resource& resource) noexcept {
     if (!std::exchange(resource.limit_logged, true))
-        notice(engine_.provider(), FI_LOG_EP_DATA,
+        notice(scheduler_.provider(), FI_LOG_EP_DATA,
                "%zu unexpected messages of %zu bytes have reached the limit of %zu for %s, so senders must wait",
                static_cast<size_t>(messages_.budget.held()), static_cast<size_t>(bytes_.budget.held()),
                static_cast<size_t>(resource.budget.limit()), resource.variable);

@@ -3,10 +3,10 @@
 #pragma once
 
 #include "prov/util/engine/match_queues.hpp"
+#include "prov/util/engine/peers.hpp"
+#include "prov/util/engine/scheduler.hpp"
 
 namespace weft {
-
-class Engine;
 
 struct BudgetLimit {
     uint64_t size;
@@ -24,48 +24,67 @@ struct BudgetLimits {
 
 class FlowControl {
 public:
-    FlowControl(Engine& engine, const BudgetLimits& limits) noexcept;
+    FlowControl(Scheduler& scheduler, Peers& peers, const BudgetLimits& limits) noexcept;
 
     // Whether the sender had the credit for a message with this payload. If not, its link is dropped.
     bool admits(Channel& channel, size_t payload) noexcept {
-        return (channel.message_loan.remaining != 0 && credit_cost(payload) <= channel.byte_loan.remaining) ||
+        return (channel.receiving.message_loan.remaining != 0 && credit_cost(payload) <= channel.receiving.byte_loan.remaining) ||
                reject_overdraft(channel);
     }
 
     void charge(Channel& channel, size_t payload) noexcept {
-        --channel.message_loan.remaining;
+        --channel.receiving.message_loan.remaining;
         const size_t cost = credit_cost(payload);
-        channel.byte_loan.remaining -= cost;
-        if (channel.message_loan.is_low() || (cost != 0 && channel.byte_loan.is_low())) [[unlikely]]
+        channel.receiving.byte_loan.remaining -= cost;
+        if (channel.receiving.message_loan.is_low() || (cost != 0 && channel.receiving.byte_loan.is_low())) [[unlikely]]
             lend_soon(channel);
+    }
+
+    // For a request that is not a whole message.
+    void charge_uncounted(Channel& channel, size_t payload) noexcept {
+        charge(channel, payload);
+        --channel.receiving.count_offset;
+    }
+
+    // The credit that a new channel of the peer starts with, and its record once that exists.
+    Credit first_loan(const Peer& peer) const noexcept {
+        return {bytes_.budget.first_loan(peer.held_bytes), messages_.budget.first_loan(peer.held_messages)};
+    }
+    void record_loan(Channel& channel, const Credit& loan) noexcept;
+    // An early message has no credit, so it is taken only if a first loan would cover it.
+    bool has_room_for_early(const Peer& peer, size_t payload) const noexcept {
+        const Credit loan = first_loan(peer);
+        return loan.messages != 0 && loan.bytes >= credit_cost(payload);
     }
 
     // Returns what to add to the peer's credit.
     Credit lend(Channel& channel) noexcept;
-    // For a link that skips the handshake.
-    void assume_first_loan(Channel& channel) noexcept;
     void on_stall(Channel& channel, const Credit& left) noexcept;
-    // The sender has offered a payload that it would have sent at once if it had had the credit.
+    // The sender has sent an RTS for what would have gone eagerly if it had had the credit.
     void widen_loan(Channel& channel, uint64_t payload) noexcept;
     void forget(Channel& channel) noexcept;
 
     // An unexpected message with so many bytes of payload is being kept, or no longer is.
-    void hold(Channel& channel, size_t payload) noexcept {
+    void hold(Peer& peer, size_t payload) noexcept {
         const size_t cost = credit_cost(payload);
-        ++channel.peer->held_messages;
-        channel.peer->held_bytes += cost;
+        ++peer.held_messages;
+        peer.held_bytes += cost;
         messages_.budget.hold(1);
         bytes_.budget.hold(cost);
-        ++channel.message_loan.kept;
-        channel.byte_loan.kept += cost;
     }
     void release(Peer& peer, size_t messages, size_t bytes) noexcept;
 
-    // The payloads of offers that are pulled before their match. These leave a quarter of the budget to eager messages.
-    uint64_t early_pull_limit() const noexcept { return bytes_.budget.limit() / 4 * 3; }
-    bool has_room_to_pull(uint64_t size) const noexcept { return bytes_.budget.held() + size <= early_pull_limit(); }
-    void hold_pulled(uint64_t size) noexcept { bytes_.budget.hold(size); }
-    void release_pulled(uint64_t size) noexcept { bytes_.budget.release(size); }
+    // Credit that went to such a message is not lent again for free.
+    static void note_kept(Channel& channel, size_t payload) noexcept {
+        ++channel.receiving.message_loan.kept;
+        channel.receiving.byte_loan.kept += credit_cost(payload);
+    }
+
+    // The payloads of RTSs that are answered before their match. These leave a quarter of the budget to eager messages.
+    uint64_t rendezvous_limit() const noexcept { return bytes_.budget.limit() / 4 * 3; }
+    bool has_room_for_rendezvous(uint64_t size) const noexcept { return bytes_.budget.held() + size <= rendezvous_limit(); }
+    void hold_rendezvous(uint64_t size) noexcept { bytes_.budget.hold(size); }
+    void release_rendezvous(uint64_t size) noexcept { bytes_.budget.release(size); }
 
     // A write with CQ data has added an entry to the receive context's queue. If the program has fallen behind, the write's credit
     // stays held until the entry has been read.
@@ -74,10 +93,10 @@ public:
     void release_read() noexcept;
     void release_unread() noexcept;
 
-    // `waiting_offers` is the size of the offers that there is no room to pull. Returns whether the budget for bytes
+    // `unanswered` is the size of the RTSs that there is no room to answer. Returns whether the budget for bytes
     // has grown.
-    bool tick(Time now, uint64_t waiting_offers) noexcept;
-    Time next_deadline(uint64_t waiting_offers) const noexcept;
+    bool tick(Time now, uint64_t unanswered) noexcept;
+    Time next_deadline(uint64_t unanswered) const noexcept;
 
 private:
     struct Resource {
@@ -108,11 +127,12 @@ private:
     void retry(Channel& channel) noexcept;
     void retry_stalled() noexcept;
     void release_runs(Unread& unread, uint64_t read) noexcept;
-    bool wants_more(const Resource& resource, uint64_t waiting_offers) const noexcept;
+    bool wants_more(const Resource& resource, uint64_t unanswered) const noexcept;
     bool grow(Resource& resource) noexcept;
     void log_limit(Resource& resource) noexcept;
 
-    Engine& engine_;
+    Scheduler& scheduler_;
+    Peers& peers_;
     Resource bytes_;
     Resource messages_;
     std::vector<Unread> unread_;

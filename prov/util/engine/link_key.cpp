@@ -1,5 +1,6 @@
 #include "prov/util/engine/link_key.hpp"
 
+#include <sodium/crypto_aead_chacha20poly1305.h>
 #include <sodium/crypto_auth_hmacsha256.h>
 #include <sodium/crypto_verify_32.h>
 
@@ -19,6 +20,12 @@ wire::Mac hmac(Bytes key, std::initializer_list<Bytes> parts) noexcept {
     crypto_auth_hmacsha256_final(&state, mac.data());
     return mac;
 }
+
+// No key is used twice.
+constexpr std::array<unsigned char, crypto_aead_chacha20poly1305_ietf_NPUBBYTES> zero_nonce{};
+
+static_assert(LinkKey::seal_overhead == crypto_aead_chacha20poly1305_ietf_ABYTES &&
+              sizeof(wire::Mac) == crypto_aead_chacha20poly1305_ietf_KEYBYTES);
 
 } // namespace
 
@@ -41,6 +48,35 @@ void LinkKey::mask(std::span<char> secret, const wire::Nonce& dialler_nonce) con
     const wire::Mac pad = hmac(bytes_of(key_), {bytes_of(dialler_nonce)});
     for (size_t i = 0; i != std::min(secret.size(), pad.size()); ++i)
         secret[i] = static_cast<char>(secret[i] ^ pad[i]);
+}
+
+// No frame of this kind has a Mac.
+wire::Mac LinkKey::derive_secret(const Transcript& transcript) const noexcept {
+    return sign(wire::Kind::hold, transcript);
+}
+
+wire::Mac LinkKey::subkey(wire::Kind purpose, const wire::Nonce& dialler_nonce, uint32_t number) const noexcept {
+    return hmac(bytes_of(key_), {bytes_of(purpose), bytes_of(dialler_nonce), bytes_of(number)});
+}
+
+void LinkKey::seal(std::byte* out, Bytes plain, const wire::Nonce& dialler_nonce, uint32_t number) const noexcept {
+    crypto_aead_chacha20poly1305_ietf_encrypt(reinterpret_cast<unsigned char*>(out), nullptr,
+                                              reinterpret_cast<const unsigned char*>(plain.data()), plain.size(), nullptr,
+                                              0, nullptr, zero_nonce.data(),
+                                              subkey(wire::Kind::early_message, dialler_nonce, number).data());
+}
+
+bool LinkKey::open(MutableBytes sealed, const wire::Nonce& dialler_nonce, uint32_t number) const noexcept {
+    auto* bytes = reinterpret_cast<unsigned char*>(sealed.data());
+    return crypto_aead_chacha20poly1305_ietf_decrypt(bytes, nullptr, nullptr, bytes, sealed.size(), nullptr, 0,
+                                                     zero_nonce.data(),
+                                                     subkey(wire::Kind::early_message, dialler_nonce, number).data()) == 0;
+}
+
+uint64_t LinkKey::tag(const wire::Nonce& dialler_nonce, uint32_t number) const noexcept {
+    uint64_t tag = 0;
+    std::memcpy(&tag, subkey(wire::Kind::early_ack, dialler_nonce, number).data(), sizeof tag);
+    return tag;
 }
 
 } // namespace weft

@@ -18,6 +18,8 @@ struct Transcript {
 
 class LinkKey {
 public:
+    static constexpr size_t seal_overhead = 16;
+
     LinkKey() = default;
     // `secret` is that of the dialled name. Either may be empty.
     LinkKey(std::string_view authorization_key, std::string_view secret) noexcept;
@@ -30,8 +32,20 @@ public:
     bool verify(Bytes mac, wire::Kind kind, const Transcript& transcript) const noexcept;
     // Hides the dialler's own secret from whoever is dialled by mistake. A second call reveals it.
     void mask(std::span<char> secret, const wire::Nonce& dialler_nonce) const noexcept;
+    // A secret of this one link, for its transport.
+    wire::Mac derive_secret(const Transcript& transcript) const noexcept;
+
+    // Early messages go before the peer has proved itself, so they are encrypted, with ChaCha20-Poly1305. seal() writes
+    // seal_overhead more bytes than it is given, and open() works in place.
+    void seal(std::byte* out, Bytes plain, const wire::Nonce& dialler_nonce, uint32_t number) const noexcept;
+    bool open(MutableBytes sealed, const wire::Nonce& dialler_nonce, uint32_t number) const noexcept;
+    // What confirms one.
+    uint64_t tag(const wire::Nonce& dialler_nonce, uint32_t number) const noexcept;
 
 private:
+    // Each purpose, link and number has its own.
+    wire::Mac subkey(wire::Kind purpose, const wire::Nonce& dialler_nonce, uint32_t number) const noexcept;
+
     wire::Mac key_{};
     bool guards_ = false;
 };

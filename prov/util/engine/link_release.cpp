@@ -1,25 +1,30 @@
-#include "prov/util/engine/engine.hpp"
+#include "prov/util/engine/link_release.hpp"
+
+#include "prov/util/engine/delivery_check.hpp"
 
 namespace weft {
 namespace {
 
 constexpr milliseconds retry_period(100);
+constexpr const char* address_removed = "its address has been removed";
 
 bool is_idle(const Channel& channel) noexcept {
-    return channel.state == Channel::State::up && channel.is_quiet() && channel.peer->requests.empty() &&
+    return channel.state == Channel::State::open && channel.sending.is_quiet() && channel.peer->requests.empty() &&
            !channel.has_queried;
 }
 
 void stop_requests(Channel& channel) noexcept {
     Peer& peer = *channel.peer;
     if (peer.primary == &channel)
-        peer.standby = std::exchange(peer.primary, nullptr);
+        peer.set_standby(&channel);
 }
 
 } // namespace
 
 void LinkRelease::tick(Time now) noexcept {
-    const uint64_t generation = engine_.peers().table().generation();
+    if (!peers_.has_started())
+        return;
+    const uint64_t generation = peers_.table().generation();
     if (std::exchange(generation_, generation) != generation)
         find_removed();
     else if (now < retry_at_)
@@ -28,20 +33,20 @@ void LinkRelease::tick(Time now) noexcept {
     for (Peer& peer : removed_) {
         if (peer.in_table().address != FI_ADDR_NOTAVAIL || ask(peer)) {
             List<Peer, RemovedTag>::remove(peer);
-            engine_.peers().may_be_idle(peer);
+            peers_.may_be_idle(peer);
         }
     }
 }
 
 Time LinkRelease::next_deadline() noexcept {
-    if (generation_ != engine_.peers().table().generation() && !engine_.connector().channels().empty())
+    if (!scheduler_.channels().empty() && generation_ != peers_.table().generation())
         return coarse_now();
     return removed_.empty() ? Time::max() : retry_at_;
 }
 
 // A peer that was never inserted keeps its link: from behind NAT, that is the only way to answer it.
 void LinkRelease::find_removed() noexcept {
-    engine_.peers().for_each([&](Peer& peer) {
+    peers_.for_each([&](Peer& peer) {
         if (peer.in_table().address == FI_ADDR_NOTAVAIL && std::exchange(peer.was_in_table, false))
             removed_.include(peer);
     });
@@ -51,45 +56,48 @@ void LinkRelease::find_removed() noexcept {
 bool LinkRelease::ask(Peer& peer) noexcept {
     if (!peer.requests.empty())
         return false;
-    engine_.delivery_check().forget(peer);
+    DeliveryCheck::forget(peer);
     peer.inject_waiting = false;
     peer.dial_error = 0;
-    bool asked_all = true;
+    bool asked_all = peer.handshakes.empty();
     for (Channel& channel : peer.channels) {
-        if (channel.is_being_released())
+        if (channel.release != 0)
             continue;
-        asked_all &= channel.asked_to_release = is_idle(channel);
-        if (channel.asked_to_release) {
+        if (channel.state == Channel::State::unreachable) {
+            scheduler_.fail(channel, FI_ESHUTDOWN, address_removed);
+        } else if (is_idle(channel)) {
+            channel.release = Channel::asked;
             stop_requests(channel);
-            engine_.control(channel, wire::Kind::release, 0);
+            scheduler_.control(channel, wire::Kind::release, 0);
+        } else {
+            asked_all = false;
         }
     }
     return asked_all;
 }
 
 void LinkRelease::on_release(Channel& channel) noexcept {
-    if (channel.agreed_to_release || channel.rejects_queued > wire::max_unacknowledged)
-        return engine_.violation(channel, "it asked too often to release the link");
-    channel.agreed_to_release = is_idle(channel);
-    if (channel.agreed_to_release)
-        stop_requests(channel);
-    else
-        ++channel.rejects_queued;
-    engine_.control(channel, channel.agreed_to_release ? wire::Kind::released : wire::Kind::keep, 0);
+    if ((channel.release & Channel::agreed) != 0)
+        return scheduler_.violation(channel, "it asked twice to release the link");
+    if (!is_idle(channel))
+        return scheduler_.refuse(channel, wire::Kind::keep, 0, 0);
+    channel.release |= Channel::agreed;
+    stop_requests(channel);
+    scheduler_.control(channel, wire::Kind::released, 0);
 }
 
 void LinkRelease::on_keep(Channel& channel) noexcept {
-    if (!std::exchange(channel.asked_to_release, false))
-        return engine_.violation(channel, "it answered a question that nobody asked");
+    if ((channel.release & Channel::asked) == 0)
+        return scheduler_.violation(channel, "it answered a question that nobody asked");
+    channel.release ^= Channel::asked;
     removed_.include(*channel.peer);
-    engine_.connector().review_standby(*channel.peer);
 }
 
 void LinkRelease::on_released(Channel& channel) noexcept {
-    if (!channel.asked_to_release)
-        return engine_.violation(channel, "it answered a question that nobody asked");
+    if ((channel.release & Channel::asked) == 0)
+        return scheduler_.violation(channel, "it answered a question that nobody asked");
     channel.link->say_goodbye();
-    engine_.fail(channel, FI_ESHUTDOWN, "its address has been removed");
+    scheduler_.fail(channel, FI_ESHUTDOWN, address_removed);
 }
 
 } // namespace weft

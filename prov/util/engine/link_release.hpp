@@ -2,15 +2,14 @@
 // stops starting requests before the other closes, and nothing is lost. Whoever needs a link later dials a new one.
 #pragma once
 
-#include "prov/util/engine/channel.hpp"
+#include "prov/util/engine/peers.hpp"
+#include "prov/util/engine/scheduler.hpp"
 
 namespace weft {
 
-class Engine;
-
 class LinkRelease {
 public:
-    explicit LinkRelease(Engine& engine) noexcept : engine_(engine) {}
+    LinkRelease(Scheduler& scheduler, Peers& peers) noexcept : scheduler_(scheduler), peers_(peers) {}
 
     void tick(Time now) noexcept;
     Time next_deadline() noexcept;
@@ -23,7 +22,8 @@ private:
     void find_removed() noexcept;
     bool ask(Peer& peer) noexcept;
 
-    Engine& engine_;
+    Scheduler& scheduler_;
+    Peers& peers_;
     // Of the address table.
     uint64_t generation_ = 0;
     // Their links are still in use.

@@ -60,23 +60,24 @@ struct Receive : ListNode<>, ListNode<IndexTag<0>>, ReceiveRequest { // NOLINT(*
     Receive* whole = nullptr;
     size_t pieces;
     size_t used;
-    int ending;
+    enum class Lending : uint8_t { open, used_up, failed } lending;
+    int error;
 };
 
 // An unexpected message. An eager one's payload follows it in memory.
 struct UnexpectedMessage : ListNode<>, ListNode<IndexTag<0>>, ListNode<IndexTag<1>> {
     Envelope envelope{};
     // Set until the payload is here.
-    Inbound* inbound = nullptr;
-    // The payload of an offer that was pulled before it was matched.
-    OwnedBytes pulled;
+    Payload* pending = nullptr;
+    // For an RTS that had its CTS before it was matched.
+    OwnedBytes rendezvous_payload;
     // The room that follows.
     uint32_t capacity = 0;
     bool claimed = false;
     // The sender was lost after this was claimed.
     bool lost = false;
 
-    std::byte* payload() noexcept { return pulled ? pulled.get() : reinterpret_cast<std::byte*>(this + 1); }
+    std::byte* payload() noexcept { return rendezvous_payload ? rendezvous_payload.get() : reinterpret_cast<std::byte*>(this + 1); }
 };
 
 // Filters of one shape can be looked up by hash.

@@ -1,13 +1,11 @@
 #include "prov/util/engine/match_queues.hpp"
 
 #include "prov/util/base/error.hpp"
-#include "prov/util/engine/receiver.hpp"
 
 namespace weft {
 namespace {
 
-// Receive::ending, for a multi-receive buffer that is full. Other values are errors.
-constexpr int used_up = -1;
+using Lending = Receive::Lending;
 
 void count(const RxContext& rx, const ReceiveRequest& request, bool succeeded, size_t bytes) noexcept {
     if (rx.receives && (request.flags & flag_uncounted) == 0 && rx.receives != request.counter.get())
@@ -28,8 +26,8 @@ void report_envelope(const ReceiveRequest& request, const Envelope& envelope) no
         envelope.rx->queue->push(MatchQueues::completion_of(request.context, nullptr, envelope));
 }
 
-Receiver& receiver_of(const UnexpectedMessage& unexpected) noexcept {
-    return *unexpected.envelope.rx->receiver;
+UnexpectedOwner& owner_of(const UnexpectedMessage& unexpected) noexcept {
+    return *unexpected.envelope.rx->owner;
 }
 
 } // namespace
@@ -66,14 +64,14 @@ void MatchQueues::match_or_post(Receive& receive) noexcept {
     if (!unexpected)
         return queue.posted.push(receive);
     queue.unexpected.remove(*unexpected);
-    receiver_of(*unexpected).deliver(*unexpected, receive);
+    owner_of(*unexpected).deliver(*unexpected, receive);
 }
 
 void MatchQueues::post_multi(Receive& whole) noexcept {
     Queues& queue = queues(whole.flags);
     whole.pieces = 0;
     whole.used = 0;
-    whole.ending = 0;
+    whole.lending = Lending::open;
     queue.posted.push(whole);
     try {
         // The last piece may take the buffer's record with it.
@@ -82,9 +80,9 @@ void MatchQueues::post_multi(Receive& whole) noexcept {
             if (!unexpected)
                 return;
             Receive& piece = take_piece(whole, unexpected->envelope.size);
-            open = whole.ending == 0;
+            open = whole.lending == Lending::open;
             queue.unexpected.remove(*unexpected);
-            receiver_of(*unexpected).deliver(*unexpected, piece);
+            owner_of(*unexpected).deliver(*unexpected, piece);
         }
     } catch (const std::bad_alloc&) {
         // Left posted, it would let later messages overtake the waiting one.
@@ -102,7 +100,7 @@ Receive& MatchQueues::take_piece(Receive& whole, size_t size) {
     whole.used += piece.buffers.size();
     if (whole.buffers.size() - whole.used < std::max<size_t>(whole.min_space, 1)) {
         queues(whole.flags).posted.remove(whole);
-        whole.ending = used_up;
+        whole.lending = Lending::used_up;
     }
     return piece;
 }
@@ -110,7 +108,7 @@ Receive& MatchQueues::take_piece(Receive& whole, size_t size) {
 void MatchQueues::end(Receive& receive, const Envelope& envelope, const Failure* failure) noexcept {
     const RxContext& rx = *envelope.rx;
     Receive* released = receive.whole;
-    if (released && (--released->pieces != 0 || released->ending == 0))
+    if (released && (--released->pieces != 0 || released->lending == Lending::open))
         released = nullptr;
 
     Completion completion = completion_of(receive.context, receive.whole ? receive.buffers.start() : nullptr, envelope);
@@ -130,7 +128,7 @@ void MatchQueues::end(Receive& receive, const Envelope& envelope, const Failure*
     if (rx.queue && problem.error != 0) {
         rx.queue->push(completion, problem);
     } else if (rx.queue && reported) {
-        if (released && released->ending == used_up) {
+        if (released && released->lending == Lending::used_up) {
             completion.entry.flags |= FI_MULTI_RECV;
             receives_.free(*std::exchange(released, nullptr));
         }
@@ -143,8 +141,8 @@ void MatchQueues::end(Receive& receive, const Envelope& envelope, const Failure*
 }
 
 void MatchQueues::release_whole(Receive& whole, const RxContext& rx) noexcept {
-    if (whole.ending != used_up)
-        report_unmatched(rx, whole, {whole.ending, {}});
+    if (whole.lending == Lending::failed)
+        report_unmatched(rx, whole, {whole.error, {}});
     else if (rx.queue)
         rx.queue->push({{whole.context, FI_MULTI_RECV, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL});
     receives_.free(whole);
@@ -167,7 +165,7 @@ void MatchQueues::peek(RxContext& rx, const ReceiveRequest& request) {
     if (discard || unexpected->claimed)
         queue.remove(*unexpected);
     if (discard)
-        receiver_of(*unexpected).discard(*unexpected);
+        owner_of(*unexpected).discard(*unexpected);
 }
 
 void MatchQueues::claim(RxContext& rx, const ReceiveRequest& request) {
@@ -177,9 +175,9 @@ void MatchQueues::claim(RxContext& rx, const ReceiveRequest& request) {
     UnexpectedMessage& unexpected = *claimed->second;
     if ((request.flags & FI_DISCARD) != 0) {
         report_envelope(request, unexpected.envelope);
-        receiver_of(unexpected).discard(unexpected);
+        owner_of(unexpected).discard(unexpected);
     } else {
-        receiver_of(unexpected).deliver(unexpected, *make_receive(rx, request).release());
+        owner_of(unexpected).deliver(unexpected, *make_receive(rx, request).release());
     }
     claims_.erase(claimed);
 }
@@ -187,7 +185,8 @@ void MatchQueues::claim(RxContext& rx, const ReceiveRequest& request) {
 void MatchQueues::fail_posted(Receive& receive, const Failure& failure) noexcept {
     queues(receive.flags).posted.remove(receive);
     if ((receive.flags & FI_MULTI_RECV) != 0 && receive.pieces != 0) {
-        receive.ending = failure.error;
+        receive.lending = Lending::failed;
+        receive.error = failure.error;
         return;
     }
     report_unmatched(*receive.rx, receive, failure);
@@ -235,14 +234,14 @@ void MatchQueues::purge(const RxContext& rx) noexcept {
         for (UnexpectedMessage& unexpected : queue.unexpected.all()) {
             if (unexpected.envelope.rx == &rx) {
                 queue.unexpected.remove(unexpected);
-                rx.receiver->discard(unexpected);
+                rx.owner->discard(unexpected);
             }
         }
     }
     std::erase_if(claims_, [&](const auto& claim) {
         const bool ours = claim.second->envelope.rx == &rx;
         if (ours)
-            rx.receiver->discard(*claim.second);
+            rx.owner->discard(*claim.second);
         return ours;
     });
 }

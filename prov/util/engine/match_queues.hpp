@@ -9,14 +9,23 @@
 namespace weft {
 
 class MatchQueues;
-class Receiver;
+
+// Whoever keeps unexpected messages. Both calls consume one that is off its queue.
+class UnexpectedOwner {
+public:
+    virtual void deliver(UnexpectedMessage& message, Receive& receive) noexcept = 0;
+    virtual void discard(UnexpectedMessage& message) noexcept = 0;
+
+protected:
+    ~UnexpectedOwner() = default;
+};
 
 // Where messages to one receive context of one engine are matched and reported. Any queue or counter may be null.
 struct RxContext {
     // Several receive contexts have the same match queues when they share a receive context.
     MatchQueues* match_queues = nullptr;
     // Null for the shared context itself, which takes receives but no messages.
-    Receiver* receiver = nullptr;
+    UnexpectedOwner* owner = nullptr;
     CompletionQueue* queue = nullptr;
     Counter* receives = nullptr;
     Counter* remote_reads = nullptr;
@@ -27,7 +36,7 @@ struct RxContext {
 
     // Whether a receive with these flags, posted here, would be plain.
     bool reports_plainly(uint64_t flags) const noexcept {
-        return queue && receiver && !receives && !source_errors && !shared &&
+        return queue && owner && !receives && !source_errors && !shared &&
                (!selective || (flags & FI_COMPLETION) != 0);
     }
 };

@@ -3,7 +3,7 @@
 
 #include "prov/util/atomic/atomic.hpp"
 #include "prov/util/base/list.hpp"
-#include "prov/util/engine/transport.hpp"
+#include "prov/util/engine/link.hpp"
 #include "prov/util/state/completion_queue.hpp"
 #include "prov/util/state/counter.hpp"
 
@@ -17,8 +17,46 @@ inline constexpr uint64_t flag_uncounted = 1ULL << 61;
 // Deferred work is cancelled without a report.
 inline constexpr uint64_t flag_deferred = 1ULL << 62;
 
+// To its program such an inject has succeeded once its call has returned.
+inline bool is_silent_inject(uint64_t flags) noexcept {
+    return (flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT;
+}
+
+inline bool wants_ack(uint64_t flags, const Link::Traits& traits) noexcept {
+    return (flags & (FI_DELIVERY_COMPLETE | FI_COMMIT_COMPLETE | FI_MATCH_COMPLETE)) != 0 ||
+           ((flags & FI_TRANSMIT_COMPLETE) != 0 && !traits.commit_delivers);
+}
+
+inline uint8_t wire_flags(uint64_t flags) noexcept {
+    return ((flags & FI_TAGGED) != 0 ? wire::tagged : 0) | ((flags & FI_REMOTE_CQ_DATA) != 0 ? wire::has_data : 0);
+}
+
+inline Urgency urgency_of(uint64_t flags) noexcept {
+    return (flags & FI_MORE) != 0 ? Urgency::more : Urgency::prompt;
+}
+
+// The outcome of one attempt to write to a link. `idle` means that there was nothing to write, for now.
+enum class WriteStep : uint8_t { wrote, link_full, idle };
+
 // Where one transmit context reports. Any of them may be null.
 struct TxContext {
+    // `extra` is deferred work's counter. `failure` is null for success.
+    void report(uint64_t flags, void* context, size_t size, Counter* extra,
+                const Failure* failure = nullptr) const noexcept {
+        constexpr uint64_t kinds =
+            FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_COLLECTIVE | FI_SEND | FI_READ | FI_WRITE;
+        const Completion completion{{context, flags & kinds, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL};
+        if (queue && failure)
+            queue->push(completion, *failure);
+        else if (queue && (flags & FI_COMPLETION) != 0)
+            queue->push(completion);
+        Counter* counter = (flags & FI_SEND) != 0 ? sends : (flags & FI_READ) != 0 ? reads : writes;
+        if (counter && counter != extra && (flags & flag_uncounted) == 0)
+            counter->count(!failure, size);
+        if (extra)
+            extra->count(!failure, size);
+    }
+
     CompletionQueue* queue = nullptr;
     Counter* sends = nullptr;
     Counter* reads = nullptr;
@@ -71,28 +109,48 @@ struct Request { // NOLINT(*-member-init)
     size_t size() const noexcept { return std::max(local.size(), operands.size()); }
 };
 
-// An accepted request, or a reply to the peer's read. It is always on exactly one list of its peer or channel.
+// An accepted request. Its state says which list of its peer or channel holds it; Transmitter::move_to() changes both.
 struct Operation : ListNode<> { // NOLINT(*-member-init)
-    enum class Stage : uint8_t { queued, offered, streaming, aborting };
+    enum class State : uint8_t {
+        // On the peer's queue. In the last two its frame has gone, and its payload follows as Stream::request.
+        queued,
+        sending_payload,
+        aborting_payload,
+        // Its RTS has gone.
+        awaiting_cts,
+        sending_rendezvous,
+        aborting_rendezvous,
+        // It has been written in full, and is on no list yet.
+        written,
+        awaiting_ack,
+        awaiting_reply,
+        // It waits for Link::departed().
+        departing,
+        // RMA that the device is carrying out. Later requests wait for it.
+        on_device,
+    };
 
-    // Its kind is `reply` for a reply.
+    bool is_request() const noexcept { return state <= State::aborting_payload; }
+
     wire::Header header;
-    Stage stage = Stage::queued;
-    // The device has tried it, and failed.
-    bool undone = false;
+    State state = State::queued;
+    bool refused_by_device = false;
+    // Not 0 if a copy has gone as an early message.
+    uint32_t early_number = 0;
     uint64_t flags;
     void* context;
+    // Null once there is nobody to report to: it has been reported already, or its context has been closed.
     TxContext* tx;
     Use<Counter> counter;
     uint64_t tag;
     uint64_t data;
     uint64_t size;
-    // Bulk data: how much has been sent, and how much is to be.
-    uint64_t sent;
-    uint64_t to_send;
-    // An offer's id; then the position at which it has departed. For a reply that aborts, the error.
-    uint64_t mark;
-    // For a message that has been sent whole: Channel::messages_sent() then.
+    // Bulk data, in either direction: how much has moved, and how much is to.
+    uint64_t transferred;
+    uint64_t to_transfer;
+    uint64_t rts_id;
+    // Once it has been written: Link::position() and SendState::messages_sent() then.
+    uint64_t position;
     uint64_t sequence;
     Buffers local;
     wire::RmaIov remote;

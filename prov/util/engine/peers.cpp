@@ -7,17 +7,17 @@ namespace weft {
 Peer& Peers::at(fi_addr_t address) {
     if (Peer* peer = cached(address))
         return *peer;
-    const Name name = table_.name_of(address);
+    const Name name = table_->name_of(address);
     require(!name.empty(), FI_EINVAL, "the destination is not in the address vector");
     Peer& peer = named(name);
     const size_t page = address / page_size;
-    if (page >= routes_.size())
-        routes_.resize(page + 1);
-    if (!routes_[page])
-        routes_[page] = std::make_unique<Page>();
-    unroute(peer);
-    (*routes_[page])[address % page_size] = &peer;
-    peer.route = address;
+    if (page >= cache_.size())
+        cache_.resize(page + 1);
+    if (!cache_[page])
+        cache_[page] = std::make_unique<Page>();
+    uncache(peer);
+    (*cache_[page])[address % page_size] = &peer;
+    peer.cached_at = address;
     peer.in_table();
     return peer;
 }
@@ -28,17 +28,17 @@ Peer& Peers::named(const Name& name) {
     Name own_name = name;
     std::string label = addressing_.label(name);
     Peer& peer = by_name_[name];
-    peer.table = &table_;
+    peer.table = table_;
     peer.name = std::move(own_name);
     peer.label = std::move(label);
     may_be_idle(peer);
     return peer;
 }
 
-void Peers::unroute(Peer& peer) noexcept {
-    if (peer.route == FI_ADDR_NOTAVAIL)
+void Peers::uncache(Peer& peer) noexcept {
+    if (peer.cached_at == FI_ADDR_NOTAVAIL)
         return;
-    Peer*& slot = (*routes_[peer.route / page_size])[peer.route % page_size];
+    Peer*& slot = (*cache_[peer.cached_at / page_size])[peer.cached_at % page_size];
     if (slot == &peer)
         slot = nullptr;
 }
@@ -46,9 +46,9 @@ void Peers::unroute(Peer& peer) noexcept {
 void Peers::sweep() noexcept {
     while (!idle_.empty()) {
         Peer& peer = idle_.pop_front();
-        if (peer.channels.empty() && peer.requests.empty() && peer.held_messages == 0 && peer.dial_error == 0 &&
+        if (peer.channels.empty() && peer.handshakes.empty() && peer.requests.empty() && peer.held_messages == 0 && peer.dial_error == 0 &&
             !peer.unconfirmed && !List<Peer, RedialTag>::holds(peer) && !List<Peer, RemovedTag>::holds(peer)) {
-            unroute(peer);
+            uncache(peer);
             by_name_.erase(by_name_.find(peer.name));
         }
     }

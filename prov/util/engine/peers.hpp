@@ -1,24 +1,30 @@
 // The peers that an endpoint is in touch with, by name and by fi_addr_t.
 #pragma once
 
-#include "prov/util/engine/channel.hpp"
+#include "prov/util/engine/peer.hpp"
+
+#include <unordered_map>
 
 namespace weft {
 
 class Peers {
 public:
-    Peers(const AddressTable& table, const Addressing& addressing) noexcept : table_(table), addressing_(addressing) {}
+    explicit Peers(const Addressing& addressing) noexcept : addressing_(addressing) {}
+
+    // Comes before any peer is looked up.
+    void start(const AddressTable& table) noexcept { table_ = &table; }
+    bool has_started() const noexcept { return table_ != nullptr; }
 
     // Null if at() must be asked.
     Peer* cached(fi_addr_t address) const noexcept {
         const size_t page = address / page_size;
-        if (page >= routes_.size() || !routes_[page])
+        if (page >= cache_.size() || !cache_[page])
             return nullptr;
-        Peer* peer = (*routes_[page])[address % page_size];
-        return peer && peer->generation == table_.generation() && peer->entry.address == address ? peer : nullptr;
+        Peer* peer = (*cache_[page])[address % page_size];
+        return peer && peer->generation == table_->generation() && peer->entry.address == address ? peer : nullptr;
     }
 
-    const AddressTable& table() const noexcept { return table_; }
+    const AddressTable& table() const noexcept { return *table_; }
     // Throws if the address is not in the table.
     Peer& at(fi_addr_t address);
     Peer& named(const Name& name);
@@ -38,10 +44,10 @@ private:
     static constexpr size_t page_size = 512;
     using Page = std::array<Peer*, page_size>;
 
-    void unroute(Peer& peer) noexcept;
+    void uncache(Peer& peer) noexcept;
 
-    const AddressTable& table_;
-    std::vector<std::unique_ptr<Page>> routes_;
+    const AddressTable* table_ = nullptr;
+    std::vector<std::unique_ptr<Page>> cache_;
     const Addressing& addressing_;
     std::unordered_map<Name, Peer> by_name_;
     List<Peer, IdleTag> idle_;

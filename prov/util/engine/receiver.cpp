@@ -1,225 +1,153 @@
-// Messages as they arrive, and those that are kept as unexpected.
-#include "prov/util/engine/engine.hpp"
+#include "prov/util/engine/receiver.hpp"
 
 namespace weft {
+namespace {
 
-RxContext& Receiver::other_rx(size_t index) {
-    std::unique_ptr<Context>& context = others_[index - 1];
-    if (!context)
-        context = std::make_unique<Context>(*this);
-    return context->rx;
+Receive* take_receive(const Envelope& envelope) {
+    MatchQueues& queues = *envelope.rx->match_queues;
+    Receive* posted = queues.queues(envelope.flags).posted.find(envelope.tag, envelope.peer->entry.address);
+    return posted ? &queues.take(*posted, envelope.size) : nullptr;
 }
 
-inline Envelope Receiver::open(Channel& channel, const wire::Message& message, uint64_t size) {
-    channel.peer->in_table();
-    return {channel.peer, &rx(message.header.context),        message.tag, message.data,
-            size,         completion_flags(message.header.flags)};
+} // namespace
+
+class Receiver::RepeatCheck {
+public:
+    RepeatCheck(DuplicateFilter& filter, const Channel& channel, const wire::Header& header)
+        : entry_((header.flags & wire::repeated) != 0 ? &filter.of(channel.sender_id()) : nullptr),
+          number_(header.extra) {}
+
+    bool is_duplicate() const noexcept { return entry_ && entry_->has_seen(number_); }
+
+    void note() const noexcept {
+        if (entry_)
+            entry_->note(number_, false);
+    }
+
+private:
+    DuplicateFilter::Entry* entry_;
+    uint32_t number_;
+};
+
+inline Envelope Receiver::open(Peer& peer, const wire::Message& message, uint64_t size) {
+    peer.in_table();
+    return {&peer, &contexts_.rx(message.header.context), message.tag, message.data, size,
+            completion_flags(message.header.flags)};
 }
 
-// For a message whose payload is yet to come.
-void Receiver::charge_uncounted(Channel& channel, size_t payload) noexcept {
-    flow_.charge(channel, payload);
-    --channel.received_offset;
+inline bool Receiver::match_whole(const Envelope& envelope, Bytes payload) {
+    Receive* receive = take_receive(envelope);
+    if (receive) {
+        receive->buffers.scatter(0, payload);
+        envelope.rx->match_queues->finish(*receive, envelope);
+    } else {
+        copy_bytes(store_.keep(envelope, payload.size()).payload(), payload.data(), payload.size());
+    }
+    return receive != nullptr;
+}
+
+bool Receiver::match_announced(Channel& channel, const wire::Message& message, Payload& payload, size_t room) {
+    const Envelope envelope = open(*channel.peer, message, payload.size);
+    if (Receive* receive = take_receive(envelope)) {
+        receive->envelope = envelope;
+        payload.target = receive;
+        return true;
+    }
+    UnexpectedMessage& unexpected = store_.keep(envelope, room);
+    unexpected.pending = &payload;
+    payload.target = &unexpected;
+    FlowControl::note_kept(channel, room);
+    return false;
 }
 
 void Receiver::on_message(Channel& channel, const wire::Message& message, Bytes payload) {
     if (!flow_.admits(channel, payload.size()))
         return;
-    const Envelope envelope = open(channel, message, payload.size());
-    MatchQueues& match_queues = *envelope.rx->match_queues;
-    if (Receive* posted = match_queues.queues(envelope.flags).posted.find(envelope.tag, envelope.peer->entry.address)) {
-        Receive& receive = match_queues.take(*posted, payload.size());
-        receive.buffers.scatter(0, payload);
-        match_queues.finish(receive, envelope);
-    } else {
-        copy_bytes(keep(channel, envelope, payload.size()).payload(), payload.data(), payload.size());
-    }
+    const RepeatCheck repeat(duplicates_, channel, message.header);
+    if (!repeat.is_duplicate() && !match_whole(open(*channel.peer, message, payload.size()), payload))
+        FlowControl::note_kept(channel, payload.size());
+    repeat.note();
     flow_.charge(channel, payload.size());
     if ((message.header.flags & wire::wants_ack) != 0)
-        engine_.owe_ack(channel);
+        scheduler_.owe_ack(channel);
 }
 
 void Receiver::on_long_message(Channel& channel, const wire::LongMessage& message) {
     if (message.size == 0)
-        return engine_.violation(channel, "it sent a long message of no length");
+        return scheduler_.violation(channel, "it sent a long message of no length");
     if (!flow_.admits(channel, message.size))
         return;
-    const Envelope envelope = open(channel, message.message, message.size);
-    auto inbound = inbounds_.make_owned();
-    MatchQueues& match_queues = *envelope.rx->match_queues;
-    if (Receive* posted = match_queues.queues(envelope.flags).posted.find(envelope.tag, envelope.peer->entry.address)) {
-        inbound->receive = &match_queues.take(*posted, message.size);
-        inbound->receive->envelope = envelope;
-    } else {
-        inbound->unexpected = &keep(channel, envelope, message.size);
-        inbound->unexpected->inbound = inbound.get();
-    }
-    inbound->channel = &channel;
-    inbound->size = message.size;
-    inbound->wants_ack = (message.message.header.flags & wire::wants_ack) != 0;
-    channel.body.push_back(*inbound.release());
-    charge_uncounted(channel, message.size);
+    const RepeatCheck repeat(duplicates_, channel, message.message.header);
+    auto payload = payloads_.make(channel, message.size, message.message.header.flags);
+    if (!repeat.is_duplicate())
+        match_announced(channel, message.message, *payload, message.size);
+    repeat.note();
+    PayloadReceiver::expect_eager(*payload.release());
+    flow_.charge_uncounted(channel, message.size);
 }
 
-void Receiver::on_offer(Channel& channel, const wire::Offer& offer, Bytes iov) {
+void Receiver::on_rts(Channel& channel, const wire::Rts& rts, Bytes rest) {
     if (!flow_.admits(channel, 0))
         return;
-    const wire::Header& header = offer.message.header;
-    // It is for a group of an earlier endpoint of this name, and would never be matched.
-    if (header.context == wire::collective_context && offer.message.data != 0 &&
-        offer.message.data != engine_.connector().incarnation()) {
-        charge_uncounted(channel, 0);
-        return engine_.control(channel, wire::Kind::taken, offer.id);
-    }
-    auto owned = inbounds_.make_owned();
-    Inbound& inbound = *owned;
-    if (header.iov_count != 0)
-        inbound.source = std::make_unique<wire::RmaIov>();
-    if (offer.size > limits::max_msg_size ||
-        (inbound.source && (!inbound.source->read(iov, header.iov_count) || !inbound.source->hold(offer.size))))
-        return engine_.violation(channel, "it made a malformed offer");
-    inbound.channel = &channel;
-    inbound.size = offer.size;
-    inbound.offer_id = offer.id;
-    inbound.wants_ack = (header.flags & wire::wants_ack) != 0;
-    inbound.only_offered = true;
+    const wire::Header& header = rts.message.header;
+    auto payload = payloads_.make(channel, rts.size, header.flags);
+    payload->rts_id = rts.id;
+    if (header.iov_count != 0 && channel.link->remote_memory)
+        payload->source = std::make_unique<wire::RmaIov>();
+    if (rts.size > limits::max_msg_size ||
+        (payload->source && (!payload->source->read(rest, header.iov_count) || !payload->source->hold(rts.size))))
+        return scheduler_.violation(channel, "it sent a malformed RTS");
 
-    const bool until_matched = (header.flags & wire::until_matched) != 0;
-    const bool by_choice = (header.flags & wire::by_choice) != 0;
-    const Envelope envelope = open(channel, offer.message, offer.size);
-    MatchQueues& match_queues = *envelope.rx->match_queues;
-    if (Receive* posted = match_queues.queues(envelope.flags).posted.find(envelope.tag, envelope.peer->entry.address)) {
-        inbound.receive = &match_queues.take(*posted, offer.size);
-        inbound.receive->envelope = envelope;
-        request_payload(*owned.release());
-    } else {
-        inbound.unexpected = &keep(channel, envelope, 0);
-        inbound.unexpected->inbound = &inbound;
-        inbound.offered_at = coarse_now();
-        inbound.awaits_room = !until_matched;
-        offered_bytes_ += until_matched ? 0 : offer.size;
-        (until_matched                            ? offers_to_leave_
-         : offer.size > flow_.early_pull_limit() ? large_offers_
-                                                  : offers_)
-            .push_back(*owned.release());
-        if (by_choice)
-            pull_early(inbound);
-    }
-    charge_uncounted(channel, 0);
-    if (!until_matched && !by_choice && offer.size <= channel.link->traits.eager_limit)
-        flow_.widen_loan(channel, offer.size);
-}
-
-UnexpectedMessage& Receiver::keep(Channel& channel, const Envelope& envelope, size_t room) {
-    const bool small = room <= small_payload && (room != 0 || envelope.size == 0);
-    auto* unexpected = new (small ? small_messages_.take() : ::operator new(sizeof(UnexpectedMessage) + room)) UnexpectedMessage;
-    unexpected->envelope = envelope;
-    unexpected->capacity = static_cast<uint32_t>(small ? small_payload : room);
-    flow_.hold(channel, room);
-    envelope.rx->match_queues->queues(envelope.flags).unexpected.push(*unexpected);
-    return *unexpected;
-}
-
-void Receiver::release(UnexpectedMessage& unexpected) noexcept {
-    if (unexpected.pulled)
-        flow_.release_pulled(unexpected.envelope.size);
-    flow_.release(*unexpected.envelope.peer, 1, credit_cost(unexpected.capacity));
-    const bool small = unexpected.capacity == small_payload;
-    unexpected.~UnexpectedMessage();
-    if (small)
-        small_messages_.give(&unexpected);
+    const RepeatCheck repeat(duplicates_, channel, header);
+    // Nothing would ever match one that was meant for an earlier endpoint of this name.
+    const bool stale = header.context == wire::collective_context && rts.message.data != 0 &&
+                       rts.message.data != incarnation_;
+    if (stale || repeat.is_duplicate() || match_announced(channel, rts.message, *payload, 0))
+        payloads_.answer(*payload.release());
     else
-        ::operator delete(&unexpected);
+        payloads_.keep_unanswered(*payload.release(), header.flags);
+    repeat.note();
+    flow_.charge_uncounted(channel, 0);
+    if ((header.flags & (wire::until_matched | wire::by_choice)) == 0 && rts.size <= channel.link->traits.eager_limit)
+        flow_.widen_loan(channel, rts.size);
 }
 
-void Receiver::unlist(Inbound& inbound) noexcept {
-    if (std::exchange(inbound.awaits_room, false))
-        offered_bytes_ -= inbound.size;
-    List<Inbound>::remove(inbound);
-}
-
-void Receiver::deliver(UnexpectedMessage& unexpected, Receive& receive) noexcept {
-    const Envelope& envelope = unexpected.envelope;
-    envelope.peer->in_table();
-    Inbound* inbound = unexpected.inbound;
-    if (unexpected.lost) {
-        const Failure failure{FI_ECONNRESET, "the sender was lost before its message had arrived"};
-        envelope.rx->match_queues->end(receive, envelope, &failure);
-    } else if (!inbound) {
-        receive.buffers.scatter(0, {unexpected.payload(), envelope.size});
-        envelope.rx->match_queues->finish(receive, envelope);
-    } else {
-        receive.buffers.scatter(0, {unexpected.payload(), inbound->done});
-        receive.envelope = envelope;
-        inbound->receive = &receive;
-        inbound->unexpected = nullptr;
-    }
-    release(unexpected);
-    if (inbound && inbound->only_offered) {
-        Channel& channel = *inbound->channel;
-        unlist(*inbound);
-        request_payload(*inbound);
-        engine_.answer_now(channel);
-    } else if (inbound && inbound->source) {
-        // It was pulled early, and can be stolen from now on.
-        engine_.mark_busy(*inbound->channel);
-    }
-}
-
-void Receiver::discard(UnexpectedMessage& unexpected) noexcept {
-    Inbound* inbound = unexpected.inbound;
-    release(unexpected);
-    if (!inbound)
-        return;
-    inbound->unexpected = nullptr;
-    if (inbound->only_offered) {
-        Channel& channel = *inbound->channel;
-        engine_.control(channel, wire::Kind::taken, inbound->offer_id);
-        unlist(*inbound);
-        inbounds_.free(*inbound);
-        engine_.answer_now(channel);
-    }
-}
-
-bool Receiver::pull_unmatched(Time offered_by) noexcept {
-    bool pulled = false;
-    while (!offers_.empty() && offers_.front().offered_at <= offered_by && pull_early(offers_.front()))
-        pulled = true;
-    return pulled;
-}
-
-uint64_t Receiver::waiting_offers() const noexcept {
-    const bool blocked = !large_offers_.empty() || (!offers_.empty() && !flow_.has_room_to_pull(offers_.front().size));
-    return blocked ? offered_bytes_ : 0;
-}
-
-void Receiver::on_budget_grown() noexcept {
-    for (Inbound& inbound : large_offers_) {
-        if (inbound.size <= flow_.early_pull_limit()) {
-            List<Inbound>::remove(inbound);
-            offers_.push_back(inbound);
-        }
-    }
-}
-
-bool Receiver::pull_early(Inbound& inbound) noexcept {
-    if (!flow_.has_room_to_pull(inbound.size))
+bool Receiver::on_early_message(Peer& peer, uint64_t sender_id, uint32_t number, const wire::Message& message,
+                                Bytes payload) {
+    DuplicateFilter::Entry& entry = duplicates_.of(sender_id);
+    if (entry.has_seen(number))
+        return true;
+    if (!flow_.has_room_for_early(peer, payload.size()))
         return false;
-    inbound.unexpected->pulled.reset(new (std::nothrow) std::byte[inbound.size]);
-    if (!inbound.unexpected->pulled)
-        return false;
-    flow_.hold_pulled(inbound.size);
-    unlist(inbound);
-    pull(inbound);
+    match_whole(open(peer, message, payload.size()), payload);
+    entry.note(number, true);
     return true;
 }
 
-void Receiver::abandon(Channel& channel, const Failure& failure) noexcept {
-    for (List<Inbound>* list : {&channel.body, &channel.awaiting, &channel.fetching, &offers_, &large_offers_, &offers_to_leave_})
-        for (Inbound& inbound : *list)
-            if (inbound.channel == &channel)
-                fail(inbound, failure);
-    flow_.forget(channel);
+void Receiver::deliver(UnexpectedMessage& message, Receive& receive) noexcept {
+    const Envelope& envelope = message.envelope;
+    envelope.peer->in_table();
+    Payload* pending = message.pending;
+    if (message.lost) {
+        const Failure failure{FI_ECONNRESET, "the sender was lost before its message had arrived"};
+        envelope.rx->match_queues->end(receive, envelope, &failure);
+    } else if (!pending) {
+        receive.buffers.scatter(0, {message.payload(), envelope.size});
+        envelope.rx->match_queues->finish(receive, envelope);
+    } else {
+        receive.buffers.scatter(0, {message.payload(), pending->done});
+        receive.envelope = envelope;
+    }
+    store_.release(message);
+    if (pending)
+        payloads_.redirect(*pending, &receive);
+}
+
+void Receiver::discard(UnexpectedMessage& message) noexcept {
+    Payload* pending = message.pending;
+    store_.release(message);
+    if (pending)
+        payloads_.redirect(*pending, nullptr);
 }
 
 } // namespace weft

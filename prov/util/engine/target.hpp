@@ -2,63 +2,60 @@
 // Its on_...() calls change nothing if they throw std::bad_alloc.
 #pragma once
 
-#include "prov/util/engine/match_queues.hpp"
-#include "prov/util/state/region_table.hpp"
+#include "prov/util/engine/contexts.hpp"
+#include "prov/util/engine/flow_control.hpp"
+#include "prov/util/engine/region_access.hpp"
 
 namespace weft {
 
-class Engine;
-
 class Target {
 public:
-    Target(Engine& engine, RegionTable& regions) noexcept
-        : engine_(engine), regions_(regions), held_(regions.mutex(), std::defer_lock) {}
+    Target(Scheduler& scheduler, Contexts& contexts, FlowControl& flow, RegionAccess& regions) noexcept
+        : scheduler_(scheduler), contexts_(contexts), flow_(flow), regions_(regions) {}
 
     void on_write(Channel& channel, const wire::Access& access, Bytes rest);
     void on_read(Channel& channel, const wire::Access& access, Bytes rest);
     void on_atomic(Channel& channel, const wire::Atomic& request, Bytes rest);
 
-    // For the write that is coming in.
+    // For the write whose payload is coming as Stream::request.
     MutableBytes rx_buffer(Channel& channel) noexcept;
     void on_bulk(Channel& channel, Bytes bytes) noexcept;
+    static void on_aborted(Channel& channel) noexcept { channel.serving.write.done = channel.serving.write.access.size; }
 
-    // The contiguous memory at an offset into the segments. It is looked up anew each time, and is empty if the region
-    // has gone. It stays valid until release().
-    MutableBytes memory_at(const wire::RmaIov& iov, uint64_t offset, uint64_t access) noexcept;
-    void on_read_served(const wire::Header& header, const wire::RmaIov& iov, size_t size) noexcept;
+    // Writes one frame or piece of the oldest reply, and adds its size to `written`.
+    WriteStep write_reply(Channel& channel, size_t& written) noexcept;
+    void abandon(Channel& channel) noexcept;
 
-    // The region with this key, if there is one. It stays valid until release().
-    const Region* region(uint64_t key) noexcept { return look_up(key); }
     // Whether accesses to the region are counted, and so must pass through here.
     bool counts(const Region& region) noexcept;
 
-    // Lets regions be closed again. Call it before leaving the engine.
-    void release() noexcept {
-        if (held_) [[unlikely]]
-            held_.unlock();
-    }
-
 private:
-    const Region* find(uint64_t key) noexcept;
-    const Region* look_up(uint64_t key) noexcept;
-    int check(const wire::RmaIov& iov, uint64_t access) noexcept;
+    // Which counters an access moves.
+    struct Effect {
+        bool counts_as_read;
+        bool reads_region;
+        bool writes_region;
+    };
+
+    template <class Fill>
+    void reply_at_once(Channel& channel, size_t size, Fill fill);
+    Reply& queue_reply(Channel& channel, Reply::State state, size_t size);
+    void end_reply(Channel& channel) noexcept;
     bool splits_element(const wire::RmaIov& iov, size_t size, size_t element) noexcept;
-    void store(InboundWrite& write, Bytes bytes) noexcept;
+    void store(TargetState::Write& write, Bytes bytes) noexcept;
     void finish_write(Channel& channel) noexcept;
-    void count(const wire::Header& header, const wire::RmaIov& iov, size_t size, bool read) noexcept;
+    void count(uint8_t context, const wire::RmaIov& iov, size_t size, Effect effect) noexcept;
     void report_data(Channel& channel, const wire::Header& header, uint64_t data, size_t size, uint64_t flags) noexcept;
     // Only an access with CQ data takes credit.
     bool has_credit(Channel& channel, const wire::Header& header) noexcept;
     void charge(Channel& channel, const wire::Header& header) noexcept;
     void reject(Channel& channel, int error) noexcept;
 
-    Engine& engine_;
-    RegionTable& regions_;
-    // Taken at the first access of a poll.
-    std::shared_lock<std::shared_mutex> held_;
-    // Valid while the lock is held.
-    uint64_t last_key_ = 0;
-    const Region* last_region_ = nullptr;
+    Scheduler& scheduler_;
+    Contexts& contexts_;
+    FlowControl& flow_;
+    RegionAccess& regions_;
+    Pool<Reply> replies_;
 };
 
 } // namespace weft

@@ -1,110 +1,65 @@
-// The life of an operation: how it is accepted, and how it ends.
-#include "prov/util/engine/engine.hpp"
+#include "prov/util/engine/transmitter.hpp"
+
+#include "prov/util/base/assert.hpp"
+#include "prov/util/engine/explanation.hpp"
 
 namespace weft {
 namespace {
 
-// To its program, an inject has succeeded once its call has returned.
-bool is_inject(uint64_t flags) noexcept {
-    return (flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT;
-}
+using State = Operation::State;
 
 // The counts up to the last request that has succeeded. Those after it are still listed, and about to fail.
-wire::DeliveryCounts promised_on(Channel& channel) noexcept {
-    wire::DeliveryCounts promised{0, channel.acks_seen};
+wire::DeliveryCounts promised_on(SendState& sending) noexcept {
+    wire::DeliveryCounts promised{0, sending.acks_seen};
     uint64_t last_unfinished = 0;
     const auto note = [&](const Operation& operation) {
-        if ((operation.flags & FI_SEND) == 0 || is_inject(operation.flags))
+        if ((operation.flags & FI_SEND) == 0 || is_silent_inject(operation.flags))
             return;
         if (operation.sequence != std::exchange(last_unfinished, operation.sequence) + 1)
             promised.messages = operation.sequence - 1;
     };
-    auto departing = channel.departing.begin();
+    auto departing = sending.departing.begin();
     const auto note_departing_before = [&](uint64_t sequence) {
-        for (; departing != channel.departing.end() && (*departing).sequence < sequence; ++departing)
+        for (; departing != sending.departing.end() && (*departing).sequence < sequence; ++departing)
             note(*departing);
     };
-    uint32_t number = channel.acks_seen;
-    for (const Operation& operation : channel.unacknowledged) {
+    uint32_t number = sending.acks_seen;
+    for (const Operation& operation : sending.unacknowledged) {
         note_departing_before(operation.sequence);
         note(operation);
         ++number;
-        if (is_inject(operation.flags))
+        if (is_silent_inject(operation.flags))
             promised.acknowledged = number;
     }
     note_departing_before(UINT64_MAX);
-    if (last_unfinished != channel.messages_sent())
-        promised.messages = channel.messages_sent();
+    if (last_unfinished != sending.messages_sent())
+        promised.messages = sending.messages_sent();
     return promised;
 }
 
+void report(const Operation& operation, const Failure* failure) noexcept {
+    if (operation.tx)
+        operation.tx->report(operation.flags, operation.context, operation.size, operation.counter.get(), failure);
+}
+
+// For an operation whose record the protocol still needs. Its buffers are the program's again.
+void report_early(Operation& operation, const Failure* failure) noexcept {
+    report(operation, failure);
+    operation.tx = nullptr;
+    operation.counter = {};
+    operation.local = {};
+}
+
+void unlist(Channel& channel, Operation& operation) noexcept {
+    if (operation.is_request())
+        return channel.peer->remove_request(operation);
+    if (operation.linked())
+        List<Operation>::remove(operation);
+    channel.sending.unacknowledged_count -= operation.state == State::awaiting_ack ? 1 : 0;
+    channel.sending.awaiting_reply_count -= operation.state == State::awaiting_reply ? 1 : 0;
+}
+
 } // namespace
-
-ssize_t Transmitter::submit(Peer& peer, TxContext& tx, const Request& request) {
-    const bool may_refuse = (request.flags & flag_triggered) == 0;
-    // Nothing will bring the program back to finish an inject, so it leaves now or not at all.
-    const bool inject = may_refuse && is_inject(request.flags);
-    if (inject && !peer.primary) {
-        if (peer.dial_error == 0) {
-            peer.inject_waiting = true;
-            engine_.connector().dial(peer);
-        }
-        engine_.peers().may_be_idle(peer);
-        return peer.dial_error != 0 ? -std::exchange(peer.dial_error, 0) : -FI_EAGAIN;
-    }
-    if (may_refuse && (inject ? !peer.requests.empty() : peer.request_count >= queue_size_))
-        return -FI_EAGAIN;
-
-    Operation& operation = enqueue(peer, tx, request);
-    if (peer.primary && !send_alone(*peer.primary, operation))
-        engine_.pump(*peer.primary, urgency_of(request.flags));
-    // It was the last in, so it is the last out.
-    if (peer.requests.empty())
-        return 0;
-    if (inject) {
-        dequeue(peer, operation);
-        operations_.free(operation);
-        return -FI_EAGAIN;
-    }
-    try {
-        detach_from_program(operation);
-    } catch (...) {
-        dequeue(peer, operation);
-        operations_.free(operation);
-        throw;
-    }
-    if (!peer.primary)
-        engine_.connector().dial(peer);
-    else if (operation.copy)
-        // With a copy of its own, it can be offered where it had no credit.
-        engine_.pump(*peer.primary, urgency_of(request.flags));
-    return 0;
-}
-
-[[gnu::flatten]] bool Transmitter::try_write(Peer& peer, TxContext& tx, const SimpleSend& write,
-                                             const wire::RmaIov::Segment& remote) noexcept {
-    Channel* channel = peer.primary;
-    if (!channel || channel->error != 0 || !peer.requests.empty() || channel->link->traits.device_rma ||
-        !operations_.has_spare() || channel->unacknowledged_count >= wire::max_unacknowledged)
-        return false;
-    const bool has_data = (write.flags & FI_REMOTE_CQ_DATA) != 0;
-    if (has_data && !channel->credit.covers(wire::cq_data_cost, true))
-        return false;
-    Link& link = *channel->link;
-    const size_t frame_size = sizeof(wire::Access) + sizeof remote + write.size;
-    std::byte* out = link.reserve(frame_size);
-    if (!out)
-        return false;
-    const auto flags = static_cast<uint8_t>(wire_flags(write.flags) | wire::wants_ack);
-    out = put(put(put(out, wire::write_header(flags, write.to.context)), write.data), uint64_t{write.size});
-    copy_bytes(put(put(put(out, remote.addr), uint64_t{remote.len}), remote.key), write.buffer, write.size);
-    link.commit(frame_size);
-    link.push(urgency_of(write.flags));
-    if (has_data)
-        channel->spend_uncounted(wire::cq_data_cost);
-    track(*channel, tx, flags, write.flags, write.context, write.size);
-    return true;
-}
 
 Operation& Transmitter::enqueue(Peer& peer, TxContext& tx, const Request& request) {
     auto owned = operations_.make_owned();
@@ -121,40 +76,20 @@ Operation& Transmitter::enqueue(Peer& peer, TxContext& tx, const Request& reques
     operation.local = request.local;
     operation.remote = request.remote;
     if (request.kind == wire::Kind::atomic) {
-        operation.header.datatype = static_cast<uint8_t>(request.code.datatype);
-        operation.header.op = static_cast<uint8_t>(request.code.op);
-        operation.header.size = operation.size & 0x3fff;
-        operation.header.family = static_cast<unsigned>(request.code.family) & 3;
+        operation.header.extra = std::bit_cast<uint32_t>(wire::AtomicCode{
+            static_cast<uint8_t>(request.code.datatype), static_cast<uint8_t>(request.code.op),
+            static_cast<uint16_t>(operation.size & 0x3fff), static_cast<uint16_t>(request.code.family)});
         operation.operands = {operands_.data(), request.compare.gather(request.operands.gather(operands_.data()))};
     } else if (request.kind == wire::Kind::message && (request.flags & FI_INJECT) != 0 &&
                (request.flags & FI_MATCH_COMPLETE) != 0) {
-        // An offer leaves the queue with its payload still to send.
-        detach_from_program(operation);
+        // Its RTS leaves the queue with the payload still to send.
+        keep_copy(operation);
     }
-    peer.requests.push_back(operation);
-    ++peer.request_count;
+    peer.push_request(operation);
     return *owned.release();
 }
 
-void Transmitter::track(Channel& channel, TxContext& tx, uint8_t wire_flags, uint64_t flags, void* context,
-                        size_t size) noexcept {
-    Operation& operation = operations_.make();
-    operation.header.kind = wire::Kind::message;
-    operation.header.flags = wire_flags;
-    operation.flags = flags;
-    operation.context = context;
-    operation.tx = &tx;
-    operation.size = size;
-    retire(channel, operation);
-}
-
-void Transmitter::dequeue(Peer& peer, Operation& operation) noexcept {
-    List<Operation>::remove(operation);
-    --peer.request_count;
-}
-
-// Copies what the program, or the next submit, may overwrite.
-void Transmitter::detach_from_program(Operation& operation) {
+void Transmitter::keep_copy(Operation& operation) {
     if (operation.copy)
         return;
     if (operation.header.kind == wire::Kind::atomic) {
@@ -168,216 +103,283 @@ void Transmitter::detach_from_program(Operation& operation) {
     }
 }
 
-bool Transmitter::cancel(const TxContext& tx, void* context) noexcept {
-    bool found = false;
-    engine_.peers().for_each([&](Peer& peer) {
-        for (Operation& operation : peer.requests) {
-            if (found || operation.context != context || operation.tx != &tx ||
-                operation.stage != Operation::Stage::queued)
-                continue;
-            const Failure cancelled{FI_ECANCELED, {}};
-            dequeue(peer, operation);
-            complete(operation, &cancelled);
-            if (peer.primary)
-                engine_.mark_busy(*peer.primary);
-            found = true;
-        }
-    });
-    return found;
+void Transmitter::withdraw(Peer& peer, Operation& operation) noexcept {
+    WEFT_ASSERT(operation.state == State::queued);
+    peer.remove_request(operation);
+    operations_.free(operation);
 }
 
-Operation& Transmitter::queue_reply(Channel& channel, Operation::Stage stage, size_t size) {
+bool Transmitter::cancel(Peer& peer, const TxContext& tx, void* context) noexcept {
+    for (Operation& operation : peer.requests) {
+        if (operation.context != context || operation.tx != &tx || operation.state != State::queued ||
+            operation.early_number != 0)
+            continue;
+        const Failure cancelled{FI_ECANCELED, {}};
+        complete_request(peer, operation, &cancelled);
+        if (peer.primary)
+            scheduler_.mark_busy(*peer.primary);
+        return true;
+    }
+    return false;
+}
+
+void Transmitter::track(Channel& channel, TxContext& tx, bool wants_ack, uint64_t flags, void* context,
+                        size_t size) noexcept {
     Operation& operation = operations_.make();
-    operation.header = {wire::Kind::reply};
-    operation.stage = stage;
-    operation.tx = nullptr;
+    operation.state = State::written;
+    operation.header.flags = wants_ack ? wire::wants_ack : 0;
+    operation.flags = flags;
+    operation.context = context;
+    operation.tx = &tx;
     operation.size = size;
-    operation.sent = 0;
-    operation.to_send = size;
-    channel.replies.push_back(operation);
-    ++channel.reads_owed;
-    return operation;
+    on_written(channel, operation);
 }
 
-void Transmitter::reply_from_memory(Channel& channel, const wire::Access& access, const wire::RmaIov& iov) {
-    Operation& operation = queue_reply(channel, Operation::Stage::streaming, access.size);
-    operation.header = access.header;
-    operation.header.kind = wire::Kind::reply;
-    operation.remote = iov;
-}
-
-void Transmitter::reply_with_error(Channel& channel, int error) {
-    queue_reply(channel, Operation::Stage::aborting, 0).mark = static_cast<uint64_t>(error);
-}
-
-void Transmitter::retire(Channel& channel, Operation& operation) noexcept {
-    operation.sequence = channel.messages_sent();
-    if ((operation.header.flags & wire::wants_ack) != 0) {
-        channel.unacknowledged.push_back(operation);
-        ++channel.unacknowledged_count;
+void Transmitter::move_to(Channel& channel, Operation& operation, State state) noexcept {
+    SendState& sending = channel.sending;
+    const State before = operation.state;
+    // These keep their place.
+    if (state == State::sending_payload || state == State::aborting_payload ||
+        (state == State::aborting_rendezvous && before != State::awaiting_cts)) {
+        WEFT_ASSERT(operation.is_request() ? &operation == &channel.peer->requests.front() : operation.linked());
+        operation.state = state;
         return;
     }
-    operation.mark = channel.link->position();
-    if (channel.departing.empty() && channel.link->departed() >= operation.mark)
-        return complete(operation);
-    channel.departing.push_back(operation);
-    engine_.mark_busy(channel);
+    unlist(channel, operation);
+    switch (operation.state = state) {
+    case State::queued:
+        WEFT_ASSERT(before == State::on_device);
+        channel.peer->push_request(operation);
+        List<Operation>::remove(operation);
+        return channel.peer->requests.push_front(operation);
+    case State::awaiting_cts:
+        WEFT_ASSERT(before == State::queued);
+        return sending.awaiting_cts.push_back(operation);
+    case State::sending_rendezvous:
+    case State::aborting_rendezvous:
+        WEFT_ASSERT(before == State::awaiting_cts);
+        return sending.rendezvous.push_back(operation);
+    case State::awaiting_ack:
+        ++sending.unacknowledged_count;
+        return sending.unacknowledged.push_back(operation);
+    case State::awaiting_reply:
+        ++sending.awaiting_reply_count;
+        return sending.awaiting_reply.push_back(operation);
+    case State::departing:
+        return sending.departing.push_back(operation);
+    default:
+        WEFT_ASSERT(state == State::on_device && before == State::queued);
+        return sending.on_device.push_back(operation);
+    }
 }
 
-inline void Transmitter::report(const Operation& operation, const Failure* failure) noexcept {
-    if (operation.tx)
-        report(*operation.tx, operation.flags, operation.context, operation.size, operation.counter.get(), failure);
+void Transmitter::on_written(Channel& channel, Operation& operation) noexcept {
+    operation.sequence = channel.sending.messages_sent();
+    if ((operation.header.flags & wire::wants_ack) != 0)
+        return move_to(channel, operation, State::awaiting_ack);
+    operation.position = channel.link->position();
+    if (channel.sending.departing.empty() && channel.link->departed() >= operation.position)
+        return complete(channel, operation);
+    move_to(channel, operation, State::departing);
+    scheduler_.mark_busy(channel);
 }
 
-void Transmitter::complete(Operation& operation, const Failure* failure) noexcept {
+void Transmitter::complete(Channel& channel, Operation& operation, const Failure* failure) noexcept {
+    unlist(channel, operation);
     report(operation, failure);
     operations_.free(operation);
 }
 
-void Transmitter::report_early(Operation& operation) noexcept {
-    report(operation, nullptr);
-    operation.tx = nullptr;
-    operation.counter = {};
+void Transmitter::complete_request(Peer& peer, Operation& operation, const Failure* failure) noexcept {
+    peer.remove_request(operation);
+    report(operation, failure);
+    operations_.free(operation);
 }
 
 bool Transmitter::complete_departed(Channel& channel) noexcept {
+    List<Operation>& departing = channel.sending.departing;
+    if (departing.empty())
+        return false;
     bool any = false;
-    for (; !channel.departing.empty() && channel.link->departed() >= channel.departing.front().mark; any = true)
-        complete(channel.departing.pop_front());
+    for (const uint64_t departed = channel.link->departed(); !departing.empty() && departed >= departing.front().position;
+         any = true)
+        complete(channel, departing.front());
     return any;
 }
 
 void Transmitter::on_acknowledged(Channel& channel, uint32_t count) noexcept {
+    SendState& sending = channel.sending;
     // A count can lag behind a rejection.
-    const auto newly = static_cast<int32_t>(count - channel.acks_seen);
+    const auto newly = static_cast<int32_t>(count - sending.acks_seen);
     if (newly <= 0)
         return;
-    if (static_cast<size_t>(newly) > channel.unacknowledged_count)
-        return engine_.violation(channel, "it acknowledged more than was sent");
-    channel.unacknowledged_count -= static_cast<size_t>(newly);
-    for (; channel.acks_seen != count; ++channel.acks_seen)
-        complete(channel.unacknowledged.pop_front());
-    engine_.resume_requests(channel);
+    if (static_cast<size_t>(newly) > sending.unacknowledged_count)
+        return scheduler_.violation(channel, "it acknowledged more than was sent");
+    for (; sending.acks_seen != count; ++sending.acks_seen)
+        complete(channel, sending.unacknowledged.front());
+    scheduler_.resume_requests(channel);
 }
 
 void Transmitter::on_rejected(Channel& channel, uint32_t number, int error) noexcept {
+    SendState& sending = channel.sending;
     on_acknowledged(channel, number - 1);
-    if (channel.acks_seen != number - 1 || channel.unacknowledged.empty())
-        return engine_.violation(channel, "it rejected a request that was never sent");
-    ++channel.acks_seen;
-    --channel.unacknowledged_count;
+    if (sending.acks_seen != number - 1 || sending.unacknowledged.empty())
+        return scheduler_.violation(channel, "it rejected a request that was never sent");
+    ++sending.acks_seen;
     const Explanation text(*channel.peer, describe_access_error(error));
     const Failure failure{error, text};
-    complete(channel.unacknowledged.pop_front(), &failure);
-    engine_.resume_requests(channel);
+    complete(channel, sending.unacknowledged.front(), &failure);
+    scheduler_.resume_requests(channel);
 }
 
-void Transmitter::on_pull(Channel& channel, uint64_t id, uint64_t size) noexcept {
-    const auto found = channel.offers.find(id);
-    Operation* operation = found != channel.offers.end() ? found->second : nullptr;
-    if (!operation || operation->stage != Operation::Stage::offered || size == 0 || size > operation->size)
-        return engine_.violation(channel, "it pulled data that was not on offer");
-    operation->stage = Operation::Stage::streaming;
-    operation->sent = 0;
-    operation->to_send = size;
-    List<Operation>::remove(*operation);
-    channel.replies.push_back(*operation);
-    engine_.mark_busy(channel);
+void Transmitter::on_cts(Channel& channel, uint64_t id, uint64_t size) noexcept {
+    const auto found = channel.sending.by_rts_id.find(id);
+    Operation* operation = found != channel.sending.by_rts_id.end() ? found->second : nullptr;
+    if (!operation || operation->state != State::awaiting_cts || size == 0 || size > operation->size)
+        return scheduler_.violation(channel, "it sent a CTS that answers no RTS");
+    operation->transferred = 0;
+    operation->to_transfer = size;
+    const bool has_buffers = operation->local.size() != 0;
+    move_to(channel, *operation, has_buffers ? State::sending_rendezvous : State::aborting_rendezvous);
+    scheduler_.mark_busy(channel);
 }
 
-void Transmitter::on_taken(Channel& channel, uint64_t id) noexcept {
-    const auto found = channel.offers.find(id);
-    if (found == channel.offers.end()) {
-        // The payload was streamed in full while the peer was stealing it. The acknowledgement of that stream needs
-        // another call by the peer's program, so the send is reported now, and stays only to be counted.
-        for (Operation& sent : channel.unacknowledged)
-            if (sent.registration && sent.mark == id)
-                report_early(sent);
+void Transmitter::on_fin(Channel& channel, uint64_t id) noexcept {
+    SendState& sending = channel.sending;
+    const auto found = sending.by_rts_id.find(id);
+    if (found == sending.by_rts_id.end()) {
+        // The payload was sent in full while the peer was reading it. Its acknowledgement needs another call by the
+        // peer's program, so the send is reported now, and stays only to be counted.
+        for (Operation& sent : sending.unacknowledged)
+            if (sent.registration && sent.rts_id == id)
+                report_early(sent, nullptr);
         return;
     }
     Operation& operation = *found->second;
-    if (operation.stage == Operation::Stage::offered) {
-        channel.offers.erase(found);
-        List<Operation>::remove(operation);
-        complete(operation);
+    if (operation.state == State::awaiting_cts) {
+        sending.by_rts_id.erase(found);
+        complete(channel, operation);
     } else {
-        operation.stage = Operation::Stage::aborting;
-        report_early(operation);
+        move_to(channel, operation, State::aborting_rendezvous);
+        report_early(operation, nullptr);
     }
-    engine_.mark_busy(channel);
-    engine_.resume_requests(channel);
+    scheduler_.mark_busy(channel);
+}
+
+void Transmitter::on_early_ack(Peer& peer, uint32_t number) noexcept {
+    for (Operation& operation : peer.requests) {
+        if (operation.state != State::queued || operation.early_number == 0 || operation.early_number > number)
+            break;
+        complete_request(peer, operation, nullptr);
+    }
+    if (peer.primary)
+        scheduler_.mark_busy(*peer.primary);
 }
 
 void Transmitter::on_accessed(Channel& channel) noexcept {
-    complete(channel.on_device.pop_front());
-    engine_.resume_requests(channel);
+    complete(channel, channel.sending.on_device.front());
+    channel.update_readiness();
+    scheduler_.resume_requests(channel);
 }
 
 void Transmitter::on_accesses_undone(Channel& channel) noexcept {
-    Peer& peer = *channel.peer;
-    if (peer.primary != &channel)
-        return engine_.fail(channel, FI_ECONNRESET, "it has been restarted");
+    if (channel.peer->primary != &channel)
+        return scheduler_.fail(channel, FI_ECONNRESET, "it has been restarted");
     // No later request has started.
-    while (!channel.on_device.empty()) {
-        Operation& operation = channel.on_device.back();
-        List<Operation>::remove(operation);
-        operation.undone = true;
-        peer.requests.push_front(operation);
-        ++peer.request_count;
+    for (List<Operation>& on_device = channel.sending.on_device; !on_device.empty();) {
+        on_device.back().refused_by_device = true;
+        move_to(channel, on_device.back(), State::queued);
     }
-    engine_.resume_requests(channel);
+    scheduler_.resume_requests(channel);
 }
 
-void Transmitter::on_answered(Channel& channel, Operation& operation, const Failure* failure) noexcept {
-    --channel.reads_outstanding;
-    complete(operation, failure);
-    engine_.resume_requests(channel);
+MutableBytes Transmitter::reply_buffer(Channel& channel) noexcept {
+    if (channel.sending.awaiting_reply.empty())
+        return {};
+    const Operation& operation = channel.sending.awaiting_reply.front();
+    return operation.local.at(operation.transferred);
+}
+
+void Transmitter::on_reply(Channel& channel, Bytes bytes) noexcept {
+    const List<Operation>& awaiting = channel.sending.awaiting_reply;
+    if (awaiting.empty() || bytes.size() > awaiting.front().size - awaiting.front().transferred)
+        return scheduler_.violation(channel, "it sent a reply that nobody asked for");
+    Operation& operation = awaiting.front();
+    operation.local.scatter(operation.transferred, bytes);
+    operation.transferred += bytes.size();
+    if (operation.transferred != operation.size)
+        return;
+    complete(channel, operation);
+    scheduler_.resume_requests(channel);
+}
+
+void Transmitter::on_reply_aborted(Channel& channel, int error) noexcept {
+    if (channel.sending.awaiting_reply.empty())
+        return scheduler_.violation(channel, "it ended a reply that nobody asked for");
+    const Explanation text(*channel.peer, describe_access_error(error));
+    const Failure failure{error, text};
+    complete(channel, channel.sending.awaiting_reply.front(), &failure);
+    scheduler_.resume_requests(channel);
 }
 
 wire::DeliveryCounts Transmitter::abandon(Channel& channel, const Failure& failure) noexcept {
     complete_departed(channel);
-    const wire::DeliveryCounts promised = promised_on(channel);
-    for (List<Operation>* list :
-         {&channel.departing, &channel.unacknowledged, &channel.replies, &channel.offered, &channel.on_device}) {
+    const wire::DeliveryCounts promised = promised_on(channel.sending);
+    for (List<Operation>* list : channel.sending.lists())
         while (!list->empty())
-            complete(list->pop_front(), &failure);
-    }
+            complete(channel, list->front(), &failure);
     return promised;
 }
 
-void Transmitter::fail_requests(Peer& peer, const Failure& failure) noexcept {
-    for (Operation& operation : peer.requests) {
-        dequeue(peer, operation);
-        complete(operation, &failure);
+void Transmitter::fail_in_place(Channel& channel, const Failure& failure) noexcept {
+    for (List<Operation>* list : channel.sending.lists()) {
+        for (Operation& operation : *list) {
+            report_early(operation, &failure);
+            if (operation.state == State::sending_rendezvous)
+                move_to(channel, operation, State::aborting_rendezvous);
+        }
     }
+    const List<Operation>& requests = channel.peer->requests;
+    if (channel.peer->chosen() == &channel && !requests.empty() && requests.front().state == State::sending_payload) {
+        report_early(requests.front(), &failure);
+        move_to(channel, requests.front(), State::aborting_payload);
+    }
+}
+
+void Transmitter::fail_queued(Peer& peer, const Failure& failure) noexcept {
+    for (Operation& operation : peer.requests)
+        if (operation.state == State::queued)
+            complete_request(peer, operation, &failure);
 }
 
 void Transmitter::fail_started_request(Peer& peer, const Failure& failure) noexcept {
-    if (peer.requests.empty() || peer.requests.front().stage == Operation::Stage::queued)
-        return;
-    Operation& operation = peer.requests.front();
-    dequeue(peer, operation);
-    complete(operation, &failure);
+    if (!peer.requests.empty() && peer.requests.front().state != State::queued)
+        complete_request(peer, peer.requests.front(), &failure);
 }
 
-void Transmitter::drop_requests(Peer& peer, const TxContext& tx) noexcept {
-    for (Operation& operation : peer.requests) {
-        if (operation.tx == &tx && operation.stage == Operation::Stage::queued) {
-            dequeue(peer, operation);
-            operations_.free(operation);
+void Transmitter::drop_queued(Peer& peer, const TxContext& tx) noexcept {
+    for (Operation& operation : peer.requests)
+        if (operation.tx == &tx && operation.state == State::queued)
+            withdraw(peer, operation);
+}
+
+bool Transmitter::disown(Channel& channel, const TxContext& tx) noexcept {
+    bool buffers_free = true;
+    const auto visit = [&](List<Operation>& list) {
+        for (Operation& operation : list) {
+            if (operation.tx != &tx)
+                continue;
+            // The next context of this index must not hear of it.
+            operation.tx = nullptr;
+            const bool written = operation.state == State::awaiting_ack || operation.state == State::departing;
+            buffers_free &= written && (operation.size <= limits::inject_size || channel.link->release_buffers());
         }
-    }
-}
-
-bool Transmitter::borrows_from(Channel& channel, const TxContext& tx) noexcept {
-    for (List<Operation>* list : {&channel.offered, &channel.replies, &channel.on_device, &channel.peer->requests})
-        for (const Operation& operation : *list)
-            if (operation.tx == &tx)
-                return true;
-    for (const Inbound& inbound : channel.awaiting)
-        if (inbound.operation && inbound.operation->tx == &tx)
-            return true;
-    return false;
+    };
+    for (List<Operation>* list : channel.sending.lists())
+        visit(*list);
+    if (channel.peer->chosen() == &channel)
+        visit(channel.peer->requests);
+    return buffers_free;
 }
 
 } // namespace weft

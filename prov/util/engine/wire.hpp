@@ -19,17 +19,16 @@ enum class Kind : uint8_t {
     // starts until that has all come.
     message = 1,  // Message, payload
     long_message, // LongMessage; the payload is bulk data
-    offer,        // Offer, segments; the sender keeps the payload until it is pulled or taken
-    write,        // Access, segments, and the payload unless that is bulk data
-    read,         // Access, segments
-    atomic,       // Atomic, segments, operands, compare values
-    // Answers. Pulls, reads and fetching atomics are answered in order, each by one `reply`, or by bulk data of
-    // Stream::reply that an `abort` may cut short.
+    rts,          // Rts, RmaIov; the sender keeps the payload until a `cts` or `fin`
+    write,        // Access, RmaIov, and the payload unless that is bulk data
+    read,         // Access, RmaIov
+    atomic,       // Atomic, RmaIov, operands, compare values
+    // Reads and fetching atomics are answered in order, each by this frame or by bulk data of Stream::reply.
     reply, // Header, payload
-    abort, // Control: `first` is the error, or 0 for a payload that was taken meanwhile
     // Control frames, which need no credit and may come at any time.
-    pull,   // Control: the offer's id, and how many bytes to send
-    taken,  // Control: the offer's id; the sender is released
+    abort,  // Control: an error, and the Stream whose current payload ends here. The error is 0 after a `fin`.
+    cts,    // Control: the id of an RTS, and how many bytes to send as Stream::rendezvous
+    fin,    // Control: the id of an RTS whose payload the receiver has read by itself, or doesn't want
     reject, // Control: the number of an acknowledged request, and its error
     credit, // Control: more bytes, more messages
     stall,  // Control: the bytes and messages of credit that are left, and too few for the next request
@@ -41,6 +40,9 @@ enum class Kind : uint8_t {
     release,
     keep,
     released,
+    // A copy of a first message, which follows the hello at once: see early_messages.hpp.
+    early_message, // Header with the message's number, then a sealed Message and payload
+    early_ack,     // Control: the number, and a tag that proves the key
     // The handshake: hello, [challenge, proof,] [hold,] then welcome or refusal. There are Macs and a challenge if
     // there is an authorization key, or the dialled name has a secret.
     hello,     // Greeting, the dialler's name with its secret masked, the dialled name without its secret, Mac
@@ -51,6 +53,7 @@ enum class Kind : uint8_t {
     hold,      // Greeting; the link is parked
 };
 
+// Bulk data flows in three streams, which may interleave. Within one, payloads follow each other in order.
 enum class Stream : uint8_t { request, rendezvous, reply };
 
 enum Flag : uint8_t {
@@ -59,16 +62,26 @@ enum Flag : uint8_t {
     // Counts towards the link's cumulative acknowledgement once its last byte has been handled. Writes and atomics
     // that fetch nothing always do.
     wants_ack = 4,
-    // An offer that may not be pulled until it is matched.
+    // An RTS that must not be answered until it is matched.
     until_matched = 8,
-    has_key = 16,
-    // An offer of what might have been sent at once. If nothing matches it, it is pulled without delay.
-    by_choice = 32,
+    // An RTS for what might have been sent eagerly. If nothing matches it, it gets its CTS without delay.
+    by_choice = 16,
+    // An RTS whose sender would rather have its memory read than get a CTS.
+    prefers_fetch = 32,
+    // A copy went as an early_message, whose number is in Header::extra.
+    repeated = 64,
+};
+
+// In a Greeting's header.
+enum GreetingFlag : uint8_t {
+    has_key = 1,
+    // The dialler listens on all its addresses, so it may be known by the one that it has called from.
+    wildcard = 2,
 };
 
 enum class Refusal : uint8_t { version, key, name, key_or_name };
 
-// The receive context that carries collectives. An offer's data there is the incarnation that it is meant for, or 0.
+// The receive context that carries collectives. An RTS's data there is the incarnation that it is meant for, or 0.
 inline constexpr uint8_t collective_context = limits::max_ep_contexts;
 
 // Payloads up to this size need no credit for their bytes, so that a barrier gets past a full budget.
@@ -84,39 +97,34 @@ struct Header {
     uint8_t flags;
     uint8_t context;
     uint8_t iov_count;
-    // For atomics. The three kinds of message have their sender's latest acknowledgement here, or 0 for none.
+    // For the three kinds of message, their sender's latest acknowledgement, or 0 for none. For atomics, an AtomicCode.
+    uint32_t extra;
+
+    // The small-message path handles a Header as one word: built byte by byte, it would stall the load that copies it.
+    constexpr uint64_t word() const noexcept {
+        return static_cast<uint64_t>(kind) | uint64_t{flags} << 8 | uint64_t{context} << 16 |
+               uint64_t{iov_count} << 24 | uint64_t{extra} << 32;
+    }
+
+    static constexpr Header of(uint64_t word) noexcept {
+        return {static_cast<Kind>(word), static_cast<uint8_t>(word >> 8), static_cast<uint8_t>(word >> 16),
+                static_cast<uint8_t>(word >> 24), static_cast<uint32_t>(word >> 32)};
+    }
+};
+
+static_assert(std::bit_cast<uint64_t>(Header::of(0x0807060504030201)) == Header::of(0x0807060504030201).word());
+
+// Whether a header is that of a message to the first context, and not a repeated one.
+constexpr bool is_plain_message(uint64_t word) noexcept {
+    return (word & Header{Kind{0xff}, repeated, 0xff}.word()) == Header{Kind::message}.word();
+}
+
+struct AtomicCode {
     uint8_t datatype;
     uint8_t op;
     uint16_t size : 14;
     uint16_t family : 2;
 };
-
-// The small-message path handles a Header as one word: built byte by byte, it would stall the load that copies it.
-inline uint64_t message_header(uint8_t flags, uint8_t context, uint32_t acknowledgement) noexcept {
-    return static_cast<uint64_t>(Kind::message) | uint64_t{flags} << 8 | uint64_t{context} << 16 |
-           uint64_t{acknowledgement} << 32;
-}
-
-inline Header with_acknowledgement(Header header, uint32_t count) noexcept {
-    return std::bit_cast<Header>(std::bit_cast<uint64_t>(header) | uint64_t{count} << 32);
-}
-
-inline uint32_t acknowledgement_of(uint64_t header) noexcept {
-    return static_cast<uint32_t>(header >> 32);
-}
-
-// With one segment.
-inline uint64_t write_header(uint8_t flags, uint8_t context) noexcept {
-    return static_cast<uint64_t>(Kind::write) | uint64_t{flags} << 8 | uint64_t{context} << 16 | uint64_t{1} << 24;
-}
-
-inline bool is_first_context_message(uint64_t header) noexcept {
-    return (header & 0xff00ff) == message_header(0, 0, 0);
-}
-
-inline uint8_t flags_of(uint64_t header) noexcept {
-    return static_cast<uint8_t>(header >> 8);
-}
 
 struct Message {
     Header header;
@@ -129,7 +137,7 @@ struct LongMessage {
     uint64_t size;
 };
 
-struct Offer {
+struct Rts {
     Message message;
     uint64_t size;
     uint64_t id;
@@ -145,6 +153,18 @@ struct Atomic {
     Header header;
     uint64_t data;
 };
+
+// The encoders of Message and Access, which also start LongMessage and Rts. They store whole words.
+[[gnu::always_inline]] inline std::byte* put_message(std::byte* out, Header header, uint64_t tag,
+                                                     uint64_t data) noexcept {
+    using TwoWords [[gnu::vector_size(16)]] = uint64_t;
+    return put(put(out, TwoWords{header.word(), tag}), data);
+}
+
+[[gnu::always_inline]] inline std::byte* put_access(std::byte* out, Header header, uint64_t data,
+                                                    uint64_t size) noexcept {
+    return put(put(put(out, header.word()), data), size);
+}
 
 struct Control {
     Header header;
@@ -179,11 +199,11 @@ struct DeliveryCounts {
     uint32_t acknowledged = 0;
 
     static DeliveryCounts of(const Control& control) noexcept {
-        return {control.second, acknowledgement_of(std::bit_cast<uint64_t>(control.header))};
+        return {control.second, control.header.extra};
     }
 
     Control in_frame(Kind kind, uint64_t link) const noexcept {
-        return {with_acknowledgement({kind}, acknowledged), link, messages};
+        return {{.kind = kind, .extra = acknowledged}, link, messages};
     }
 
     bool covers(const DeliveryCounts& other) const noexcept {
@@ -194,30 +214,28 @@ struct DeliveryCounts {
 // Where remote memory is: a short list of address, length and key.
 class RmaIov {
 public:
-    using Segment = fi_rma_iov;
-
     RmaIov() noexcept {} // NOLINT(*-member-init, *-use-equals-default)
 
-    [[nodiscard]] bool append(const Segment& segment) noexcept {
+    [[nodiscard]] bool append(const fi_rma_iov& segment) noexcept {
         if (count_ == segments_.size())
             return false;
         segments_[count_++] = segment;
         return true;
     }
 
-    std::span<const Segment> all() const noexcept { return {segments_.data(), count_}; }
+    std::span<const fi_rma_iov> all() const noexcept { return {segments_.data(), count_}; }
     uint8_t count() const noexcept { return static_cast<uint8_t>(count_); }
-    size_t wire_size() const noexcept { return count_ * sizeof(Segment); }
+    size_t wire_size() const noexcept { return count_ * sizeof(fi_rma_iov); }
 
     bool hold(uint64_t size) const noexcept {
-        for (const Segment& segment : all())
+        for (const fi_rma_iov& segment : all())
             size -= std::min<uint64_t>(size, segment.len);
         return size == 0;
     }
 
     // The rest of the segment that `offset` falls in. It is empty only past the end.
-    Segment at(uint64_t offset) const noexcept {
-        for (const Segment& segment : all()) {
+    fi_rma_iov at(uint64_t offset) const noexcept {
+        for (const fi_rma_iov& segment : all()) {
             if (offset < segment.len)
                 return {segment.addr + offset, segment.len - offset, segment.key};
             offset -= segment.len;
@@ -225,9 +243,14 @@ public:
         return {};
     }
 
+    // A word at a time, so that one built in registers need not pass through memory.
+    static std::byte* put_segment(std::byte* out, const fi_rma_iov& segment) noexcept {
+        return put(put(put(out, segment.addr), uint64_t{segment.len}), segment.key);
+    }
+
     std::byte* write(std::byte* out) const noexcept {
-        for (const Segment& segment : all())
-            out = put(out, segment);
+        for (const fi_rma_iov& segment : all())
+            out = put_segment(out, segment);
         return out;
     }
 
@@ -240,13 +263,13 @@ public:
 
 private:
     size_t count_ = 0;
-    std::array<Segment, limits::rma_iov_limit> segments_;
+    std::array<fi_rma_iov, limits::rma_iov_limit> segments_;
 };
 
 // Every transport takes frames of this size.
 inline constexpr size_t max_frame = sizeof(Access) + sizeof(RmaIov) + 2 * limits::atomic_size;
 
-static_assert(sizeof(Header) == 8 && sizeof(Message) == 24 && sizeof(RmaIov::Segment) == 24 && sizeof(Greeting) == 56);
+static_assert(sizeof(Header) == 8 && sizeof(Message) == 24 && sizeof(fi_rma_iov) == 24 && sizeof(Greeting) == 56);
 static_assert(limits::atomic_size < (1 << 14) && limits::inject_size <= 2 * limits::atomic_size);
 
 } // namespace weft::wire

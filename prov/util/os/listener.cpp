@@ -22,6 +22,7 @@ Listener::Listener(const fi_provider* provider, Reactor& reactor, Fd socket, std
       watch_(reactor, *this), second_watch_(reactor, *this) {
     // The kernel cuts the backlog to net.core.somaxconn.
     checked(listen(socket_.get(), INT_MAX), "listen");
+    reactor.keep_epoll();
     watch_.set(socket_, EPOLLIN);
 }
 

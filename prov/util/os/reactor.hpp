@@ -1,16 +1,28 @@
-// An engine's one epoll set, shared by its transports, with an alarm for those who sleep on it.
+// The descriptors of one endpoint, shared by its transports. It makes an epoll set only for two or more, so a
+// connection needs no descriptor but its socket.
 #pragma once
 
 #include "prov/util/os/clock.hpp"
 #include "prov/util/os/fd.hpp"
 
-#include <atomic>
 #include <cstdint>
+#include <poll.h>
 
 namespace weft {
 
 class Reactor {
 public:
+    // Passes on to sleepers what they must wait for.
+    class Owner {
+    public:
+        // `descriptor` is ready whenever a handler is, or has the number -1. Only a new number can make this throw.
+        virtual void on_descriptor_changed(const pollfd& descriptor) = 0;
+        virtual void wake_by(Time deadline) noexcept = 0;
+
+    protected:
+        ~Owner() = default;
+    };
+
     class Handler {
     public:
         // It may destroy itself, but no other handler.
@@ -20,8 +32,8 @@ public:
         ~Handler() = default;
     };
 
-    // Keeps one descriptor in the set. Destroy it before the descriptor is closed.
-    class Watch {
+    // Keeps one descriptor watched. Destroy it before the descriptor is closed.
+    class Watch : public ListNode<> {
     public:
         Watch(Reactor& reactor, Handler& handler) noexcept : reactor_(reactor), handler_(handler) {}
         Watch(const Watch&) = delete;
@@ -34,28 +46,33 @@ public:
         uint32_t events() const noexcept { return events_; }
 
     private:
+        friend class Reactor;
+
+        pollfd descriptor() const noexcept { return {fd_, static_cast<short>(events_), 0}; }
+
         Reactor& reactor_;
         Handler& handler_;
         int fd_ = -1;
         uint32_t events_ = 0;
     };
 
-    Reactor();
+    explicit Reactor(Owner& owner) noexcept : owner_(owner) {}
 
-    int fd() const noexcept { return epoll_.get(); }
+    // For an endpoint whose descriptors come and go.
+    void keep_epoll();
     // Runs the handlers that are ready, without blocking. Returns whether there were any.
     bool dispatch() noexcept;
-
-    // Creates the alarm. Without it wake_by() does nothing. Another thread may be in the other calls.
-    void allow_sleep();
-    // Makes fd() readable once coarse_now() has reached `deadline`, or sooner.
-    void wake_by(Time deadline) noexcept;
+    // Has a sleeper woken once coarse_now() has reached `deadline`, or sooner.
+    void wake_by(Time deadline) noexcept { owner_.wake_by(deadline); }
 
 private:
+    void open_epoll();
+    void close_epoll_if_spare() noexcept;
+
+    Owner& owner_;
+    List<Watch> watches_;
     Fd epoll_;
-    Fd alarm_;
-    std::atomic<bool> has_alarm_{false};
-    Time alarm_time_ = Time::max();
+    bool keeps_epoll_ = false;
 };
 
 } // namespace weft

@@ -33,6 +33,8 @@ public:
 
     std::string print(const Name& name) const override { return to_sockaddr(name).url(); }
 
+    bool is_wildcard(const Name& name) const noexcept override { return to_sockaddr(name).is_any(); }
+    Name with_address(const Name& /*name*/, const SockAddr& address) const override { return to_name(address); }
     bool is_destination(const Name& name) const override {
         const SockAddr address = to_sockaddr(name);
         return address.port() != 0 && !address.is_any();

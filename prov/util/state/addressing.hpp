@@ -31,6 +31,10 @@ public:
     virtual std::string label(const Name& name) const { return print(name); }
     // The end of a name, if callers must prove that they know it.
     virtual std::string_view secret_of(const Name& /*name*/) const noexcept { return {""}; }
+    // Whether an endpoint that binds this name listens on all its host's addresses.
+    virtual bool is_wildcard(const Name& /*name*/) const noexcept { return false; }
+    // The same endpoint's name at another of those addresses.
+    virtual Name with_address(const Name& name, const SockAddr& /*address*/) const { return name; }
     // Whether anybody could be listening there: port 0 is no destination.
     virtual bool is_destination(const Name& name) const = 0;
     virtual size_t max_size() const noexcept = 0;

@@ -2,38 +2,13 @@
 
 #include "prov/util/base/error.hpp"
 #include "prov/util/os/signal_watch.hpp"
-#include "src/log.hpp"
 
 #include <algorithm>
 #include <optional>
 #include <sched.h>
-#include <sys/epoll.h>
 #include <sys/eventfd.h>
 
 namespace weft {
-namespace {
-
-void watch(const Fd& epoll, int fd) {
-    epoll_event event{EPOLLIN, {}};
-    const int result = epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &event);
-    require(result == 0 || errno != EINVAL, FI_ENOSPC,
-            "Linux lets only 500 wait descriptors watch one endpoint; a wait set can stand for many counters");
-    checked(result, "watch a descriptor");
-}
-
-} // namespace
-
-void Pollable::on_fork() noexcept {
-    inherited_ = true;
-    mutex_.reset();
-    std::construct_at(&watchers_mutex_);
-}
-
-void Pollable::wake_watchers() noexcept {
-    const std::scoped_lock lock(watchers_mutex_);
-    for (Waitable* watcher : watchers_)
-        watcher->wake();
-}
 
 Waitable::Attachment::Attachment(Waitable& waitable, Pollable& source) : waitable_(&waitable), source_(source) {
     waitable.link(source);
@@ -73,9 +48,10 @@ Waitable::~Waitable() = default;
 
 void Waitable::on_fork() noexcept {
     sources_mutex_.reset();
+    sources_.reset();
     std::construct_at(&turn_mutex_);
     sleeping_ = false;
-    followers_ = 0;
+    other_waiters_ = 0;
 }
 
 void Waitable::expect_threads(const std::function<void()>& also) {
@@ -86,53 +62,17 @@ void Waitable::expect_threads(const std::function<void()>& also) {
 
 void Waitable::progress_locked() noexcept {
     const std::unique_lock lock = sources_mutex_.lock_unbiased();
-    for (Attached& attached : sources_) {
-        if (!attached.source->inherited_) [[likely]] {
-            attached.source->progress();
-        } else if (!std::exchange(attached.reported, true)) {
-            notice(nullptr, FI_LOG_EP_CTRL, "%s", inherited_endpoint);
-            report_inherited();
-        }
-    }
+    sources_.poll();
 }
 
 void Waitable::attach(Pollable& source) {
     const std::scoped_lock lock(sources_mutex_);
-    if (auto known = std::ranges::find(sources_, &source, &Attached::source); known != sources_.end()) {
-        ++known->count;
-        return;
-    }
-    if (sources_.size() == sources_.capacity())
-        sources_.reserve(2 * sources_.size() + 1);
-    if (can_sleep()) {
-        const std::scoped_lock source_lock(source.watchers_mutex_);
-        if (source.watchers_.empty() && !source.inherited_)
-            source.allow_sleep();
-        source.watchers_.reserve(source.watchers_.size() + 1);
-        if (epoll_ && !source.inherited_)
-            watch(epoll_, source.fd());
-        source.watchers_.push_back(this);
-    }
-    sources_.push_back({&source, 1});
-    // A sleeper has yet to arm the new source.
-    wake();
+    sources_.add(source);
 }
 
 void Waitable::detach(Pollable& source) noexcept {
     const std::scoped_lock lock(sources_mutex_);
-    const auto known = std::ranges::find(sources_, &source, &Attached::source);
-    if (--known->count != 0)
-        return;
-    sources_.erase(known);
-    if (can_sleep()) {
-        if (epoll_)
-            epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, source.fd(), nullptr);
-        const std::scoped_lock source_lock(source.watchers_mutex_);
-        std::erase(source.watchers_, this);
-        // A sleeper has the source's descriptor, whose number may be reused.
-        if (!descriptor_taken_)
-            wake();
-    }
+    sources_.remove(source);
 }
 
 void Waitable::ring() noexcept {
@@ -140,23 +80,14 @@ void Waitable::ring() noexcept {
         eventfd_write(bell_.get(), 1);
 }
 
-// The caller must test its condition after this, not before. `descriptors` gets what to sleep on.
-bool Waitable::arm(std::vector<pollfd>* descriptors) {
+// The caller must test its condition after this, not before.
+bool Waitable::arm(SourceSet::Wait* wait) {
+    const std::unique_lock lock = sources_mutex_.lock_unbiased();
+    sources_.check_deadlines();
     eventfd_t rings = 0;
     eventfd_read(bell_.get(), &rings);
     armed_ = true;
-    const std::unique_lock lock = sources_mutex_.lock_unbiased();
-    if (descriptors)
-        descriptors->assign(1, {epoll_ ? epoll_.get() : bell_.get(), POLLIN, 0});
-    for (const Attached& attached : sources_) {
-        if (attached.source->inherited_)
-            continue;
-        if (!attached.source->arm())
-            return false;
-        if (descriptors && !epoll_)
-            descriptors->push_back({attached.source->fd(), POLLIN, 0});
-    }
-    return true;
+    return sources_.arm(wait);
 }
 
 int Waitable::try_wait() noexcept {
@@ -197,20 +128,22 @@ void Waitable::sleep(Time deadline, const std::function<bool()>& done, SignalWat
     std::unique_lock lock(turn_mutex_);
     if (std::exchange(sleeping_, true)) {
         const uint32_t turn = turn_;
-        ++followers_;
+        ++other_waiters_;
         lock.unlock();
         if (!done())
             signals.wait(turn_, turn, deadline);
         lock.lock();
-        --followers_;
+        --other_waiters_;
         return;
     }
     lock.unlock();
     try {
-        if (arm(&descriptors_) && !done()) {
+        wait_.descriptors.assign(1, {bell_.get(), POLLIN, 0});
+        wait_.deadline = deadline;
+        if (arm(&wait_) && !done()) {
             // Arming may have swallowed a ring that was meant for another waiter.
             end_turn(true);
-            signals.poll(descriptors_, deadline);
+            signals.poll(wait_.descriptors, wait_.deadline);
         }
     } catch (...) {
         end_turn(false);
@@ -225,21 +158,8 @@ void Waitable::end_turn(bool still_sleeping) noexcept {
     const std::scoped_lock lock(turn_mutex_);
     sleeping_ = still_sleeping;
     ++turn_;
-    if (followers_ != 0)
+    if (other_waiters_ != 0)
         SignalWatch::wake_all(turn_);
-}
-
-int Waitable::take_descriptor() {
-    const std::unique_lock lock = sources_mutex_.lock_unbiased();
-    if (!epoll_) {
-        Fd epoll(epoll_create1(EPOLL_CLOEXEC), "create a wait descriptor");
-        watch(epoll, bell_.get());
-        for (const Attached& attached : sources_)
-            watch(epoll, attached.source->fd());
-        epoll_ = std::move(epoll);
-        descriptor_taken_ = true;
-    }
-    return epoll_.get();
 }
 
 int Waitable::control(int command, void* argument) {
@@ -251,7 +171,9 @@ int Waitable::control(int command, void* argument) {
         return 0;
     }
     require(can_sleep(), FI_ENODATA, "the object was opened without a wait descriptor");
-    const int descriptor = take_descriptor();
+    const std::unique_lock lock = sources_mutex_.lock_unbiased();
+    const int descriptor = sources_.descriptor(bell_);
+    descriptor_taken_ = true;
     if (kind_ != FI_WAIT_POLLFD) {
         *static_cast<int*>(argument) = descriptor;
         return 0;

@@ -1,53 +1,18 @@
-// Progress and sleep. Queues and counters are Waitable; the endpoints that feed them are Pollable.
-// Locks are taken in this order: a Waitable's list of sources, triggers, a Pollable, memory regions, a queue's entries.
+// Progress and sleep, for queues, counters and wait sets.
+// Locks are taken in this order: a Waitable's sources, triggers, a Pollable, memory regions, a queue's entries.
 #pragma once
 
-#include "prov/util/base/sharing.hpp"
 #include "prov/util/os/biased_mutex.hpp"
-#include "prov/util/os/clock.hpp"
-#include "prov/util/os/fd.hpp"
+#include "prov/util/state/source_set.hpp"
 
 #include <functional>
-#include <poll.h>
 #include <rdma/fi_eq.h>
-#include <vector>
 
 namespace weft {
 
 class SignalWatch;
-class Waitable;
 
-class Pollable {
-public:
-    explicit Pollable(bool locked) : mutex_(locked) {}
-    virtual ~Pollable() = default;
-
-    virtual void progress() noexcept = 0;
-    // Promises that fd() will become readable when there is work. Returns false if there is some already.
-    virtual bool arm() noexcept = 0;
-    virtual int fd() const noexcept = 0;
-    // Called before anybody first sleeps on fd(), without the lock and perhaps during another thread's progress().
-    virtual void allow_sleep() {}
-
-    OptionalMutex& mutex() noexcept { return mutex_; }
-
-    // There is work that arm() did not know of, so whoever sleeps on fd() must look again.
-    void wake_watchers() noexcept;
-
-private:
-    friend class Waitable;
-
-    void on_fork() noexcept;
-
-    OptionalMutex mutex_;
-    std::mutex watchers_mutex_;
-    std::vector<Waitable*> watchers_;
-    // Its connections and shared memory are the parent's, so it must not be driven.
-    bool inherited_ = false;
-    ForkHandler fork_handler_{[](void* self) noexcept { static_cast<Pollable*>(self)->on_fork(); }, this};
-};
-
-class Waitable : public Usable {
+class Waitable : public Usable, SourceSet::Owner {
 public:
     // Keeps a source attached. Any number may join the same two objects.
     class Attachment {
@@ -106,56 +71,44 @@ protected:
     [[gnu::always_inline]] bool try_progress() noexcept {
         if (!sources_mutex_.try_enter()) [[unlikely]]
             return false;
-        for (const Attached& attached : sources_)
-            attached.source->progress();
+        sources_.poll();
         sources_mutex_.leave();
         return true;
     }
 
     // Several threads may now make progress at once. `also` is called while none does.
     void expect_threads(const std::function<void()>& also);
-    // Tells the program, once, that it is waiting for an endpoint of its parent's.
-    virtual void report_inherited() noexcept {}
-
     // For a wait set: whether any member is pending.
     bool any_member_pending() noexcept;
 
 private:
-    struct Attached {
-        Pollable* source;
-        size_t count;
-        bool reported = false;
-    };
-
+    void on_source_woken() noexcept final { ring(); }
     void attach(Pollable& source);
     void detach(Pollable& source) noexcept;
     void progress_locked() noexcept;
-    bool arm(std::vector<pollfd>* descriptors = nullptr);
+    bool arm(SourceSet::Wait* wait = nullptr);
     void ring() noexcept;
     void sleep(Time deadline, const std::function<bool()>& done, SignalWatch& signals);
     void end_turn(bool still_sleeping) noexcept;
-    int take_descriptor();
     void on_fork() noexcept;
 
     // Under FI_THREAD_DOMAIN the program serialises progress, but not the enabling and closing of endpoints.
     BiasedMutex sources_mutex_;
-    std::vector<Attached> sources_;
     std::atomic<bool> armed_{false};
     Use<Waitable> set_;
+    SourceSet sources_{*this};
     fi_wait_obj kind_;
+    // An eventfd.
     Fd bell_;
-    // Readable when `bell_` or a source is. It is made only if the program asks for it, because the kernel lets no more
-    // than 500 epoll sets hold another.
-    Fd epoll_;
     // Whether a thread of the program may be asleep on the descriptor.
     std::atomic<bool> descriptor_taken_{false};
 
     // One waiter sleeps in the kernel. The others wait for it to finish its turn, then look again.
     std::mutex turn_mutex_;
     bool sleeping_ = false;
-    unsigned followers_ = 0;
+    unsigned other_waiters_ = 0;
     std::atomic<uint32_t> turn_{0};
-    std::vector<pollfd> descriptors_;
+    SourceSet::Wait wait_;
     std::vector<Waitable*> members_;
     ForkHandler fork_handler_{[](void* self) noexcept { static_cast<Waitable*>(self)->on_fork(); }, this};
 };

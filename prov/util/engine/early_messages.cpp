@@ -1,0 +1,105 @@
+#include "prov/util/engine/early_messages.hpp"
+
+namespace weft {
+namespace {
+
+constexpr size_t max_payload = 8 << 10;
+// What one link carries. Each message counts as at least `least_cost`, which bounds their number too.
+constexpr size_t max_bytes = 64 << 10;
+constexpr size_t least_cost = 1 << 10;
+
+using Plain = std::array<std::byte, sizeof(wire::Message) + max_payload>;
+using Sealed = std::array<std::byte, sizeof(Plain) + LinkKey::seal_overhead>;
+
+static_assert(sizeof(wire::Header) + sizeof(Sealed) <= wire::max_frame);
+
+bool may_go_early(const Operation& operation) noexcept {
+    return operation.header.kind == wire::Kind::message && operation.size <= max_payload &&
+           operation.header.context != wire::collective_context && (operation.flags & (FI_FENCE | FI_MATCH_COMPLETE)) == 0;
+}
+
+} // namespace
+
+void EarlyMessages::send(Handshake& dial) noexcept {
+    Peer& peer = *dial.peer;
+    Link& link = dial.link();
+    // Nothing may overtake what an earlier channel has carried.
+    if (dial.error() != 0 || dial.state() == Handshake::State::connecting || !link.traits.takes_early_messages ||
+        peer.unconfirmed || !peer.channels.empty() || last_number_ == UINT32_MAX)
+        return;
+    const uint32_t before = dial.last_early_number;
+    for (Operation& operation : peer.requests) {
+        if (operation.early_number != 0 && operation.early_number <= dial.last_early_number)
+            continue;
+        const size_t cost = std::max<size_t>(operation.size, least_cost);
+        if (!may_go_early(operation) || dial.early_bytes + cost > max_bytes)
+            break;
+        const uint32_t number = operation.early_number != 0 ? operation.early_number : last_number_ + 1;
+        Plain plain; // NOLINT(*-member-init)
+        const Bytes message(plain.data(), operation.local.gather(wire::put_message(plain.data(), operation.header,
+                                                                                   operation.tag, operation.data)));
+        if (!send_frame(link, sizeof(wire::Header) + message.size() + LinkKey::seal_overhead, [&](std::byte* out) {
+                out = put(out, wire::Header{.kind = wire::Kind::early_message, .extra = number});
+                dial.key().seal(out, message, dial.dialler_nonce(), number);
+            }))
+            break;
+        dial.last_early_number = operation.early_number = number;
+        last_number_ = std::max(last_number_, number);
+        dial.early_bytes += cost;
+    }
+    if (dial.last_early_number != before)
+        link.push(Urgency::now);
+}
+
+bool EarlyMessages::receive(Peer& peer, uint64_t sender_id, EarlyInput& input, Bytes frame,
+                            std::optional<wire::Control>& ack) {
+    wire::Header header{};
+    if (!take(frame, header) || frame.size() < LinkKey::seal_overhead || frame.size() > sizeof(Sealed))
+        return false;
+    if (!input.open)
+        return true;
+    // The frame may be in memory that the peer can still write.
+    Sealed buffer; // NOLINT(*-member-init)
+    std::ranges::copy(frame, buffer.begin());
+    Bytes plain = Bytes(buffer).first(frame.size() - LinkKey::seal_overhead);
+    wire::Message message{};
+    if (!input.key.open(MutableBytes(buffer).first(frame.size()), input.dialler_nonce, header.extra) ||
+        !take(plain, message) || message.header.context >= wire::collective_context)
+        return false;
+    input.open = receiver_.on_early_message(peer, sender_id, header.extra, message, plain);
+    if (input.open)
+        ack = {{wire::Kind::early_ack}, header.extra, input.key.tag(input.dialler_nonce, header.extra)};
+    return true;
+}
+
+bool EarlyMessages::on_message(Handshake& handshake, Bytes frame) {
+    if (handshake.is_dialler() || !handshake.peer)
+        return false;
+    std::optional<wire::Control> ack;
+    if (!receive(*handshake.peer, handshake.peer_incarnation() ^ handshake.alias(), handshake.early, frame, ack))
+        return false;
+    // Without the acknowledgement the message is merely sent again.
+    if (ack && send_control(handshake.link(), *ack))
+        handshake.link().push(Urgency::now);
+    return true;
+}
+
+bool EarlyMessages::on_message(Channel& channel, Bytes frame) {
+    std::optional<wire::Control> ack;
+    if (!receive(*channel.peer, channel.sender_id(), channel.early, frame, ack))
+        return false;
+    if (ack && channel.controls.queue.size() < max_bytes / least_cost)
+        scheduler_.control(channel, *ack);
+    return true;
+}
+
+bool EarlyMessages::on_ack(Peer& peer, const LinkKey& key, const wire::Nonce& dialler_nonce,
+                           const wire::Control& ack) noexcept {
+    const auto number = static_cast<uint32_t>(ack.first);
+    if (ack.second != key.tag(dialler_nonce, number))
+        return false;
+    transmitter_.on_early_ack(peer, number);
+    return true;
+}
+
+} // namespace weft

@@ -1,0 +1,35 @@
+// Lets a first send reach its peer with no further call by the sender, whose next poll the handshake needs. A sealed
+// copy follows the hello at once. The send stays queued: it completes when the peer confirms that copy, or else goes
+// again in the usual way once there is a channel, and the receiver's DuplicateFilter drops whichever comes second.
+#pragma once
+
+#include "prov/util/engine/handshake.hpp"
+#include "prov/util/engine/receiver.hpp"
+#include "prov/util/engine/transmitter.hpp"
+
+namespace weft {
+
+class EarlyMessages {
+public:
+    EarlyMessages(Scheduler& scheduler, Transmitter& transmitter, Receiver& receiver) noexcept
+        : scheduler_(scheduler), transmitter_(transmitter), receiver_(receiver) {}
+
+    // Sends copies of the messages at the head of the peer's queue that this dial has not yet carried.
+    void send(Handshake& dial) noexcept;
+
+    // These return false if the frame is malformed, or not from the key's holder. Nothing changes if they throw.
+    bool on_message(Handshake& handshake, Bytes frame);
+    bool on_message(Channel& channel, Bytes frame);
+    bool on_ack(Peer& peer, const LinkKey& key, const wire::Nonce& dialler_nonce, const wire::Control& ack) noexcept;
+
+private:
+    // Also gives the acknowledgement to send, if any.
+    bool receive(Peer& peer, uint64_t sender_id, EarlyInput& input, Bytes frame, std::optional<wire::Control>& ack);
+
+    Scheduler& scheduler_;
+    Transmitter& transmitter_;
+    Receiver& receiver_;
+    uint32_t last_number_ = 0;
+};
+
+} // namespace weft

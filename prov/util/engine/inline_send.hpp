@@ -1,0 +1,96 @@
+// The fast path of sends and small writes: one frame, written straight to the link with no Request. It is compiled
+// into each call of the API, for each kind of link. With `Link` itself as the kind it serves any, by virtual calls.
+#pragma once
+
+#include "prov/util/engine/transmitter.hpp"
+
+namespace weft {
+
+template <class LinkType>
+[[gnu::always_inline]] inline bool is_ready(const Peer& peer) noexcept {
+    if constexpr (std::same_as<LinkType, Link>)
+        return peer.ready_link != nullptr;
+    else
+        return peer.ready_link == &LinkType::link_traits;
+}
+
+[[gnu::always_inline]] inline wire::Header message_header(const Channel& channel, uint8_t flags,
+                                                          uint8_t context) noexcept {
+    return {wire::Kind::message, flags, context, 0, channel.controls.acks_sent};
+}
+
+// The case that takes no call and leaves nothing to wait for; the caller reports it. Between distant cores each store
+// here, pushes of registers included, costs 4 ns per message.
+template <SlottedLink LinkType>
+[[gnu::always_inline]] inline bool send_tiny(Peer& peer, const SimpleSend& send) noexcept {
+    static_assert(tiny_size <= wire::free_payload && LinkType::link_traits.commit_delivers);
+    if (!is_ready<LinkType>(peer) || wants_ack(send.flags, LinkType::link_traits))
+        return false;
+    Channel& channel = *peer.primary;
+    auto& link = static_cast<LinkType&>(*channel.link);
+    if (channel.sending.credit.messages == 0 || !link.has_free_slot())
+        return false;
+    --channel.sending.credit.messages;
+    link.send_in_slot(sizeof(wire::Message) + send.size, [&](std::byte* out) {
+        const wire::Header header = message_header(channel, wire_flags(send.flags), send.to.context);
+        copy_tiny(wire::put_message(out, header, send.tag, send.data), send.buffer, send.size);
+    });
+    return true;
+}
+
+// `remote` is for a write. Returns false, having done nothing, if anything is in the way.
+template <class LinkType, wire::Kind Kind>
+[[gnu::always_inline]] inline bool send_inline(Transmitter& transmitter, Peer& peer, TxContext& tx,
+                                               const SimpleSend& send, const fi_rma_iov& remote = {}) noexcept {
+    constexpr bool is_write = Kind == wire::Kind::write;
+    if (!is_ready<LinkType>(peer))
+        return false;
+    const Link::Traits& traits = [&]() -> const Link::Traits& {
+        if constexpr (std::same_as<LinkType, Link>)
+            return *peer.ready_link;
+        else
+            return LinkType::link_traits;
+    }();
+    Channel& channel = *peer.primary;
+    SendState& sending = channel.sending;
+    auto& link = static_cast<LinkType&>(*channel.link);
+    const bool has_data = (send.flags & FI_REMOTE_CQ_DATA) != 0;
+    if (is_write ? traits.device_rma || (has_data && !sending.credit.covers(wire::cq_data_cost, true))
+                 : !sending.credit.covers(send.size, (send.flags & FI_INJECT) != 0))
+        return false;
+    if (send.size > limits::inject_size && (send.size > traits.inline_limit || !link.sends_whole(send.size)))
+        return false;
+
+    const bool acknowledged = is_write || wants_ack(send.flags, traits);
+    const bool watched = (send.flags & FI_COMPLETION) != 0 || tx.sends;
+    const bool tracked = acknowledged || (watched && !traits.commit_delivers);
+    if (tracked && (!transmitter.has_spare() || sending.unacknowledged_count >= wire::max_unacknowledged))
+        return false;
+
+    const auto flags = static_cast<uint8_t>(wire_flags(send.flags) | (acknowledged ? wire::wants_ack : 0));
+    constexpr size_t fixed_size = is_write ? sizeof(wire::Access) + sizeof remote : sizeof(wire::Message);
+    if (!send_frame(link, fixed_size + send.size, [&](std::byte* out) __attribute__((always_inline)) {
+            if constexpr (is_write)
+                out = wire::RmaIov::put_segment(
+                    wire::put_access(out, {Kind, flags, send.to.context, 1}, send.data, send.size), remote);
+            else
+                out = wire::put_message(out, message_header(channel, flags, send.to.context), send.tag, send.data);
+            copy_bytes(out, send.buffer, send.size);
+        }))
+        return false;
+    if (tracked && !acknowledged)
+        link.watch_departure();
+    link.push(urgency_of(send.flags));
+    if (!is_write)
+        sending.credit.spend(send.size);
+    else if (has_data)
+        sending.spend_uncounted(wire::cq_data_cost);
+
+    if (tracked)
+        transmitter.track(channel, tx, acknowledged, send.flags, send.context, send.size);
+    else if (watched)
+        tx.report(send.flags, send.context, send.size, nullptr);
+    return true;
+}
+
+} // namespace weft

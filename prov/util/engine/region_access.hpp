@@ -1,0 +1,85 @@
+// An engine's way to its domain's regions. The first look-up takes their lock, and holds it until the engine is left,
+// so that a region can't be closed while its memory is in use.
+#pragma once
+
+#include "prov/util/base/assert.hpp"
+#include "prov/util/engine/wire.hpp"
+#include "prov/util/state/region_table.hpp"
+
+namespace weft {
+
+class RegionAccess {
+public:
+    // Look-ups are allowed, and their results valid, only while one exists.
+    class Scope {
+    public:
+        [[gnu::always_inline]] explicit Scope(RegionAccess& access) noexcept : access_(access) {
+            if (WEFT_CHECKS_INVARIANTS)
+                ++access.scopes_;
+        }
+        Scope(const Scope&) = delete;
+        Scope& operator=(const Scope&) = delete;
+
+        [[gnu::always_inline]] ~Scope() {
+            if (WEFT_CHECKS_INVARIANTS)
+                --access_.scopes_;
+            if (access_.held_) [[unlikely]]
+                access_.held_.unlock();
+        }
+
+    private:
+        RegionAccess& access_;
+    };
+
+    // `key` is the endpoint's authorization key, and must outlive this.
+    RegionAccess(RegionTable& regions, const std::string& key) noexcept
+        : held_(regions.mutex(), std::defer_lock), regions_(regions), key_(key) {}
+
+    // Null if this endpoint serves no region with that key.
+    const Region* find(uint64_t key) noexcept { return held_ && key == last_key_ ? last_region_ : look_up(key); }
+
+    // 0, or why the access is refused.
+    int check(const wire::RmaIov& iov, uint64_t access) noexcept {
+        for (const fi_rma_iov& segment : iov.all()) {
+            const Region* region = find(segment.key);
+            if (!region)
+                return FI_ENOKEY;
+            if (!allows(*region, segment, access))
+                return FI_EACCES;
+        }
+        return 0;
+    }
+
+    // The contiguous memory at an offset into the segments. It is empty if the region has gone.
+    MutableBytes memory_at(const wire::RmaIov& iov, uint64_t offset, uint64_t access) noexcept {
+        const fi_rma_iov segment = iov.at(offset);
+        const Region* region = find(segment.key);
+        if (!region || !allows(*region, segment, access))
+            return {};
+        const MutableBytes run = region->at(segment.addr);
+        return run.first(std::min<size_t>(run.size(), segment.len));
+    }
+
+private:
+    static bool allows(const Region& region, const fi_rma_iov& segment, uint64_t access) noexcept {
+        return (region.access & access) == access && region.covers(segment.addr, segment.len);
+    }
+
+    [[gnu::noinline]] const Region* look_up(uint64_t key) noexcept {
+        WEFT_ASSERT(scopes_ != 0);
+        if (!held_)
+            held_.lock();
+        const Region* region = regions_.find(key);
+        last_key_ = key;
+        return last_region_ = region && (region->auth_key.empty() || region->auth_key == key_) ? region : nullptr;
+    }
+
+    std::shared_lock<std::shared_mutex> held_;
+    uint64_t last_key_ = 0;
+    const Region* last_region_ = nullptr;
+    RegionTable& regions_;
+    const std::string& key_;
+    unsigned scopes_ = 0;
+};
+
+} // namespace weft

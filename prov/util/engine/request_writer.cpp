@@ -1,0 +1,268 @@
+#include "prov/util/engine/request_writer.hpp"
+
+#include "prov/util/base/error.hpp"
+
+namespace weft {
+namespace {
+
+using State = Operation::State;
+
+// The start of a message's frame, of any of the three kinds.
+std::byte* put_message(std::byte* out, const Channel& channel, const Operation& operation, wire::Kind kind,
+                       uint8_t more_flags = 0, uint8_t iov_count = 0) noexcept {
+    const bool repeated = operation.early_number != 0;
+    const auto flags = static_cast<uint8_t>(operation.header.flags | more_flags | (repeated ? wire::repeated : 0));
+    const uint32_t extra = repeated ? operation.early_number : channel.controls.acks_sent;
+    return wire::put_message(out, {kind, flags, operation.header.context, iov_count, extra}, operation.tag,
+                             operation.data);
+}
+
+// The frame that starts an RMA operation or an atomic.
+bool send_access(Link& link, const Operation& operation, const Buffers& payload) noexcept {
+    const bool atomic = operation.header.kind == wire::Kind::atomic;
+    const size_t fixed_size = atomic ? sizeof(wire::Atomic) : sizeof(wire::Access);
+    return send_frame(link, fixed_size + operation.remote.wire_size() + payload.size(), [&](std::byte* out) {
+        out = atomic ? put(put(out, operation.header.word()), operation.data)
+                     : wire::put_access(out, operation.header, operation.data, operation.size);
+        payload.gather(operation.remote.write(out));
+    });
+}
+
+WriteStep send_payload(Link& link, Operation& operation, wire::Stream stream, size_t& written) noexcept {
+    Bytes bytes = operation.local.at(operation.transferred);
+    bytes = bytes.first(std::min<size_t>(bytes.size(), operation.to_transfer - operation.transferred));
+    // A FIN would complete a registered send, and with it free its buffers, before they had departed.
+    const size_t sent = link.send_bulk(stream, bytes, operation.to_transfer, !operation.registration);
+    operation.transferred += sent;
+    written += sent;
+    return sent != 0 ? WriteStep::wrote : WriteStep::link_full;
+}
+
+bool send_abort(Link& link, wire::Stream stream) noexcept {
+    return send_control(link, {{wire::Kind::abort}, 0, static_cast<uint64_t>(stream)});
+}
+
+// The device tells the target nothing, and can't send again from a buffer that the program has got back.
+bool suits_device(const Operation& operation) noexcept {
+    const wire::Header& header = operation.header;
+    return (header.kind == wire::Kind::write || header.kind == wire::Kind::read) && header.iov_count == 1 &&
+           header.context == 0 && operation.size != 0 && !operation.refused_by_device &&
+           (operation.flags & (FI_INJECT | FI_REMOTE_CQ_DATA | FI_COMMIT_COMPLETE)) == 0;
+}
+
+// Whether the target's engine has yet to serve an earlier read, write or atomic. The numbers wrap around, so a write
+// is outstanding if its number is among the `unacknowledged_count` that follow `acks_seen`.
+bool awaits_target(const SendState& sending) noexcept {
+    return !sending.awaiting_reply.empty() || sending.last_write - sending.acks_seen - 1 < sending.unacknowledged_count;
+}
+
+bool awaits_completions(const SendState& sending, const Operation& operation) noexcept {
+    return ((operation.flags & FI_FENCE) != 0 && !sending.is_quiet()) ||
+           sending.unacknowledged_count >= wire::max_unacknowledged ||
+           ((operation.flags & FI_READ) != 0 && sending.awaiting_reply_count == wire::max_reads);
+}
+
+} // namespace
+
+Retry RequestWriter::obstacle(const Channel& channel, const Operation& operation) noexcept {
+    if (awaits_completions(channel.sending, operation) || !channel.sending.on_device.empty())
+        return Retry::awaiting_completions;
+    return channel.sending.stall_reported ? Retry::no_credit : Retry::link_full;
+}
+
+WriteStep RequestWriter::write_request(Channel& channel, size_t& written) noexcept {
+    Peer& peer = *channel.peer;
+    if (peer.primary != &channel || peer.requests.empty())
+        return WriteStep::idle;
+    Operation& operation = peer.requests.front();
+    if (operation.state == State::sending_payload) {
+        const WriteStep step = send_payload(*channel.link, operation, wire::Stream::request, written);
+        if (operation.transferred == operation.to_transfer)
+            finish_request(channel, operation);
+        return step;
+    }
+    if (operation.state == State::aborting_payload) {
+        if (!send_abort(*channel.link, wire::Stream::request))
+            return WriteStep::link_full;
+        transmitter_.complete(channel, operation);
+        return WriteStep::wrote;
+    }
+    written += std::min<size_t>(operation.size, limits::inject_size);
+    try {
+        return start(channel, operation);
+    } catch (const std::bad_alloc&) {
+        const Failure failure{log_exception(scheduler_.provider(), FI_LOG_EP_DATA), "out of memory"};
+        transmitter_.complete(channel, operation, &failure);
+        return WriteStep::wrote;
+    }
+}
+
+WriteStep RequestWriter::start(Channel& channel, Operation& operation) {
+    if (awaits_completions(channel.sending, operation))
+        return WriteStep::idle;
+    if (const std::optional<WriteStep> step =
+            channel.link->traits.device_rma ? start_on_device(channel, operation) : std::nullopt)
+        return *step;
+    if (operation.header.kind == wire::Kind::message)
+        return start_message(channel, operation);
+    const bool has_data = (operation.header.flags & wire::has_data) != 0;
+    if (has_data && !channel.sending.credit.covers(wire::cq_data_cost, true))
+        return wait_for_credit(channel);
+    const WriteStep step =
+        (operation.flags & FI_READ) != 0 ? start_read(channel, operation) : start_write(channel, operation);
+    if (has_data && step == WriteStep::wrote)
+        channel.sending.spend_uncounted(wire::cq_data_cost);
+    return step;
+}
+
+// The receiver can't tell a sender that has stalled from one that has finished, so it is told, once per grant.
+WriteStep RequestWriter::wait_for_credit(Channel& channel) noexcept {
+    SendState& sending = channel.sending;
+    if (!std::exchange(sending.stall_reported, true)) {
+        ++scheduler_.statistics().credit_stalls;
+        scheduler_.control(channel, wire::Kind::stall, sending.credit.bytes, sending.credit.messages);
+    }
+    return WriteStep::idle;
+}
+
+std::optional<WriteStep> RequestWriter::start_on_device(Channel& channel, Operation& operation) noexcept {
+    using Start = RemoteMemory::Start;
+    RemoteMemory& device = *channel.link->remote_memory;
+    const bool read = operation.header.kind == wire::Kind::read;
+    Start start = Start::refused;
+    if (suits_device(operation) && device.may_access(operation.remote.all().front(), read)) {
+        if (awaits_target(channel.sending))
+            return WriteStep::idle;
+        start = device.access(operation.remote.all().front(), operation.local, read);
+    }
+    // Frames must not overtake what the device has yet to finish.
+    if (start == Start::refused)
+        return channel.sending.on_device.empty() ? std::nullopt : std::optional(WriteStep::idle);
+    if (start == Start::busy)
+        return WriteStep::link_full;
+    Transmitter::move_to(channel, operation, State::on_device);
+    return WriteStep::wrote;
+}
+
+WriteStep RequestWriter::after_frame(Channel& channel, Operation& operation, bool whole) noexcept {
+    if (whole) {
+        finish_request(channel, operation);
+    } else {
+        operation.transferred = 0;
+        operation.to_transfer = operation.size;
+        Transmitter::move_to(channel, operation, State::sending_payload);
+    }
+    return WriteStep::wrote;
+}
+
+void RequestWriter::finish_request(Channel& channel, Operation& operation) noexcept {
+    SendState& sending = channel.sending;
+    if (operation.header.kind != wire::Kind::message)
+        sending.last_write = sending.acks_seen + static_cast<uint32_t>(sending.unacknowledged_count) + 1;
+    else if (operation.state == State::sending_payload)
+        ++sending.count_offset;
+    transmitter_.on_written(channel, operation);
+}
+
+WriteStep RequestWriter::start_message(Channel& channel, Operation& operation) {
+    Link& link = *channel.link;
+    SendState& sending = channel.sending;
+    if (sending.credit.messages == 0)
+        return wait_for_credit(channel);
+    if (wants_ack(operation.flags, link.traits))
+        operation.header.flags |= wire::wants_ack;
+    const bool inject = (operation.flags & FI_INJECT) != 0;
+    const bool until_matched = (operation.flags & FI_MATCH_COMPLETE) != 0;
+    if (until_matched || operation.size > link.traits.eager_limit || !sending.credit.covers(operation.size, inject)) {
+        // An inject can go by rendezvous only once it has its own copy of the payload.
+        return inject && !operation.copy ? wait_for_credit(channel)
+                                         : start_rendezvous(channel, operation, until_matched ? wire::until_matched : 0);
+    }
+
+    if (link.sends_whole(operation.size)) {
+        if (!send_frame(link, sizeof(wire::Message) + operation.size, [&](std::byte* out) {
+                operation.local.gather(put_message(out, channel, operation, wire::Kind::message));
+            }))
+            return WriteStep::link_full;
+        sending.credit.spend(operation.size);
+        return after_frame(channel, operation, true);
+    }
+    const bool continues = !sending.awaiting_cts.empty() && sending.awaiting_cts.back().size <= link.traits.eager_limit;
+    if (link.remote_memory && link.remote_memory->prefers_rendezvous(operation.size, continues))
+        return start_rendezvous(channel, operation, wire::by_choice);
+    if (!send_frame(link, sizeof(wire::LongMessage), [&](std::byte* out) {
+            put(put_message(out, channel, operation, wire::Kind::long_message), operation.size);
+        }))
+        return WriteStep::link_full;
+    sending.spend_uncounted(operation.size);
+    return after_frame(channel, operation, false);
+}
+
+WriteStep RequestWriter::start_rendezvous(Channel& channel, Operation& operation, uint8_t flags) {
+    Link& link = *channel.link;
+    SendState& sending = channel.sending;
+    // It is the operation's only once the RTS has gone, because until then the request may move to another link.
+    std::unique_ptr<SendRegistration> registration = link.remote_memory && operation.size > link.traits.inline_limit
+                                                         ? link.remote_memory->register_send(operation.local)
+                                                         : nullptr;
+    const wire::RmaIov iov = registration ? registration->iov : wire::RmaIov();
+    flags |= registration && registration->prefers_fetch ? wire::prefers_fetch : 0;
+
+    const auto entry = sending.by_rts_id.emplace(sending.next_rts_id, &operation).first;
+    if (!send_frame(link, sizeof(wire::Rts) + iov.wire_size(), [&](std::byte* out) {
+            out = put_message(out, channel, operation, wire::Kind::rts, flags, iov.count());
+            iov.write(put(put(out, operation.size), sending.next_rts_id));
+        })) {
+        sending.by_rts_id.erase(entry);
+        return WriteStep::link_full;
+    }
+    sending.spend_uncounted(0);
+    operation.registration = std::move(registration);
+    operation.rts_id = sending.next_rts_id++;
+    Transmitter::move_to(channel, operation, State::awaiting_cts);
+    ++scheduler_.statistics().rendezvous_sends;
+    return WriteStep::wrote;
+}
+
+// An RMA write, or an atomic that fetches nothing.
+WriteStep RequestWriter::start_write(Channel& channel, Operation& operation) noexcept {
+    Link& link = *channel.link;
+    operation.header.flags |= wire::wants_ack;
+    const bool atomic = operation.header.kind == wire::Kind::atomic;
+    const bool whole = atomic || link.sends_whole(operation.size);
+    const Buffers payload =
+        atomic ? Buffers(operation.operands.data(), operation.operands.size()) : (whole ? operation.local : Buffers());
+    return send_access(link, operation, payload) ? after_frame(channel, operation, whole) : WriteStep::link_full;
+}
+
+// An RMA read, or an atomic that fetches.
+WriteStep RequestWriter::start_read(Channel& channel, Operation& operation) noexcept {
+    if (!send_access(*channel.link, operation, {operation.operands.data(), operation.operands.size()}))
+        return WriteStep::link_full;
+    operation.transferred = 0;
+    Transmitter::move_to(channel, operation, State::awaiting_reply);
+    return WriteStep::wrote;
+}
+
+WriteStep RequestWriter::write_rendezvous(Channel& channel, size_t& written) noexcept {
+    SendState& sending = channel.sending;
+    if (sending.rendezvous.empty())
+        return WriteStep::idle;
+    Operation& operation = sending.rendezvous.front();
+    if (operation.state == State::aborting_rendezvous) {
+        if (!send_abort(*channel.link, wire::Stream::rendezvous))
+            return WriteStep::link_full;
+        sending.by_rts_id.erase(operation.rts_id);
+        transmitter_.complete(channel, operation);
+        return WriteStep::wrote;
+    }
+    const WriteStep step = send_payload(*channel.link, operation, wire::Stream::rendezvous, written);
+    if (operation.transferred == operation.to_transfer) {
+        sending.by_rts_id.erase(operation.rts_id);
+        ++sending.count_offset;
+        transmitter_.on_written(channel, operation);
+    }
+    return step;
+}
+
+} // namespace weft

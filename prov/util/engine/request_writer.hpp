@@ -1,0 +1,37 @@
+// Turns a peer's queued requests, and the rendezvous that have had their CTS, into frames and bulk data.
+#pragma once
+
+#include "prov/util/engine/transmitter.hpp"
+
+namespace weft {
+
+class RequestWriter {
+public:
+    RequestWriter(Scheduler& scheduler, Transmitter& transmitter) noexcept
+        : scheduler_(scheduler), transmitter_(transmitter) {}
+
+    // Each writes one frame or piece of bulk data, if it can, and adds its size to `written`.
+    WriteStep write_request(Channel& channel, size_t& written) noexcept;
+    WriteStep write_rendezvous(Channel& channel, size_t& written) noexcept;
+
+    // Why the request at the head of the queue has not started.
+    static Retry obstacle(const Channel& channel, const Operation& operation) noexcept;
+
+private:
+    WriteStep start(Channel& channel, Operation& operation);
+    WriteStep wait_for_credit(Channel& channel) noexcept;
+    // Nothing if the operation is not for the device.
+    static std::optional<WriteStep> start_on_device(Channel& channel, Operation& operation) noexcept;
+    WriteStep start_message(Channel& channel, Operation& operation);
+    WriteStep start_rendezvous(Channel& channel, Operation& operation, uint8_t flags);
+    WriteStep start_write(Channel& channel, Operation& operation) noexcept;
+    static WriteStep start_read(Channel& channel, Operation& operation) noexcept;
+    // A request's frame has been committed. Its payload follows as bulk data, unless the frame had it `whole`.
+    WriteStep after_frame(Channel& channel, Operation& operation, bool whole) noexcept;
+    void finish_request(Channel& channel, Operation& operation) noexcept;
+
+    Scheduler& scheduler_;
+    Transmitter& transmitter_;
+};
+
+} // namespace weft
