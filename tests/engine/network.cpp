@@ -5,8 +5,6 @@
 namespace weft::test {
 namespace {
 
-using MemoryEngine = EngineOver<MemoryTransport, LinkOfKind<true>, LinkOfKind<false>>;
-
 Network* the_network = nullptr;
 
 class MemoryBackend final : public IpBackend {

@@ -2,7 +2,7 @@
 // that the engine keeps its side of that contract.
 #pragma once
 
-#include "prov/util/engine/engine.hpp"
+#include "prov/util/engine/engine_over.hpp"
 #include "tests/engine/host.hpp"
 
 #include <list>
@@ -218,6 +218,8 @@ private:
     Network& network_ = Network::current();
     Name name_;
 };
+
+using MemoryEngine = EngineOver<MemoryTransport, LinkOfKind<true>, LinkOfKind<false>>;
 
 extern fi_provider memory_provider;
 

@@ -189,7 +189,7 @@ ssize_t DatagramEndpoint::start_transmit(const Request& request) {
     const std::scoped_lock lock(mutex());
     if (!send_to(name_of(request.to.address), request.local))
         return -FI_EAGAIN;
-    Transmitter::report(tx_, request.flags, request.context, request.size(), request.counter.get());
+    tx_.report(request.flags, request.context, request.size(), request.counter.get());
     return 0;
 }
 

@@ -58,7 +58,7 @@ template <class LinkType, wire::Kind Kind>
     if (is_write ? traits.device_rma || (has_data && !sending.credit.covers(wire::cq_data_cost, true))
                  : !sending.credit.covers(send.size, (send.flags & FI_INJECT) != 0))
         return false;
-    if (send.size > limits::inject_size && (send.size > traits.inline_limit || !link.sends_whole(send.size)))
+    if (send.size > limits::inject_size && (send.size > std::min<size_t>(traits.inline_limit, UINT16_MAX) || !link.sends_whole(send.size)))
         return false;
 
     const bool acknowledged = is_write || wants_ack(send.flags, traits);
