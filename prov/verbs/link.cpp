@@ -119,46 +119,28 @@ bool VerbsLink::deliver() noexcept {
 
 // Returns false if the engine can't take all of it now.
 bool VerbsLink::unpack(Packet& packet) noexcept {
-    LinkEvents& events = transport_.events();
-    const auto malformed = [&](const char* cause) {
-        events.on_down(*this, FI_ECONNABORTED, cause);
-        return false;
-    };
-    PacketHeader header{};
-    if (Bytes all(packet.data, packet.size); !take(all, header))
-        return malformed("it sent a packet with no header");
-    const bool bare = (header.flags & PacketHeader::bare) != 0;
-    if (header.credits > uncredited_ ||
-        (bare ? header.credits == 0 && (header.flags & PacketHeader::goodbye) == 0 : credits_owed_ == lease_.window))
-        return malformed("it has overrun its credits");
-
-    for (Bytes rest(packet.data + unpacked_, packet.size - unpacked_); !rest.empty();) {
-        Record record{};
-        if (!take(rest, record) || record.value > rest.size())
-            return malformed("it sent a malformed record");
-        if (!take_record(record, rest.first(record.value)))
-            return false;
-        rest = rest.subspan(record.value);
-        unpacked_ = packet.size - rest.size();
-    }
-    unpacked_ = sizeof(PacketHeader);
-    take_header(header);
-    return true;
+    const PacketReader::Result result =
+        reader_.read({packet.data, packet.size}, {.credits = uncredited_, .records = credits_owed_ != lease_.window},
+                     [this](const auto&... record) { return take_record(record...); });
+    if (result == PacketReader::Result::done)
+        take_header(reader_.header());
+    else if (result == PacketReader::Result::malformed)
+        transport_.events().on_down(*this, FI_ECONNABORTED, reader_.cause());
+    return result == PacketReader::Result::done;
 }
 
 bool VerbsLink::take_record(const Record& record, Bytes body) noexcept {
-    const Record::Type type = record.type;
     LinkEvents& events = transport_.events();
-    if (type == Record::Type::frame)
-        return events.on_frame(*this, body);
-    if (record.is_bulk())
-        return events.on_bulk(*this, record.stream(), body);
-    if (Ask ask{}; type == ask_record && take(body, ask))
-        on_ask(ask);
-    else if (Grant grant{}; type == grant_record && take(body, grant))
-        on_grant(grant);
-    else
-        events.on_down(*this, FI_ECONNABORTED, "it sent a record of an unknown type");
+    return record.is_bulk() ? events.on_bulk(*this, record.stream(), body) : events.on_frame(*this, body);
+}
+
+bool VerbsLink::take_record(const Ask& ask) noexcept {
+    on_ask(ask);
+    return channel->error == 0;
+}
+
+bool VerbsLink::take_record(const Grant& grant) noexcept {
+    on_grant(grant);
     return channel->error == 0;
 }
 

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "prov/util/engine/transport.hpp"
+#include "prov/verbs/packet_reader.hpp"
 #include "prov/verbs/rma_qp.hpp"
 #include "prov/verbs/reachability_probe.hpp"
 
@@ -132,6 +133,8 @@ private:
     void send(Packet& packet, uint16_t flags, unsigned credits) noexcept;
     bool unpack(Packet& packet) noexcept;
     bool take_record(const Record& record, Bytes body) noexcept;
+    bool take_record(const Ask& ask) noexcept;
+    bool take_record(const Grant& grant) noexcept;
     void take_header(const PacketHeader& header) noexcept;
     void start_reads() noexcept;
     void finish_fetches() noexcept;
@@ -177,9 +180,9 @@ private:
     // Read at exit, by any thread.
     std::atomic<bool> has_sent_{false};
 
-    // Receiving. `unpacked_` bytes of the first packet have been delivered.
+    // Receiving. The reader may be part of the way through the first packet.
     List<Packet> received_;
-    size_t unpacked_ = sizeof(PacketHeader);
+    PacketReader reader_;
     unsigned credits_owed_ = 0;
     uint32_t acks_seen_ = 0;
     bool peer_starved_ = false;
