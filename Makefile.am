@@ -7,7 +7,8 @@ CLEANFILES =
 EXTRA_DIST = LICENSE autogen.sh .clang-format .clang-tidy pyproject.toml
 
 WARNINGS = -Wall -Wextra $(WERROR_FLAGS)
-AM_CPPFLAGS = -I$(top_srcdir) -I$(top_srcdir)/include $(NUMA_CFLAGS) $(SODIUM_CFLAGS) $(URING_CFLAGS) $(VERBS_CFLAGS)
+AM_CPPFLAGS = -I$(top_srcdir) -I$(top_srcdir)/include \
+	$(JSON_CFLAGS) $(NUMA_CFLAGS) $(SODIUM_CFLAGS) $(URING_CFLAGS) $(VERBS_CFLAGS)
 AM_CFLAGS = -std=gnu11 $(WARNINGS) $(SANITIZER_FLAGS)
 AM_CXXFLAGS = -std=gnu++20 -pthread -fPIC -fvisibility=hidden -fvisibility-inlines-hidden \
 	-ffunction-sections -fdata-sections $(WARNINGS) -Wno-missing-field-initializers $(SANITIZER_FLAGS)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sys
 from xml.etree import ElementTree
 
@@ -65,6 +66,11 @@ def test_a_failure_is_valid_json_and_the_next_case_runs():
     assert failed["case"] == 'a"b\\c/latency/8'
     assert "fi_getinfo" in failed["error"]
     assert passed["value"] > 0
+
+
+def test_json_keeps_any_text_as_text():
+    (failed,) = measure(os.fsdecode(b"\xc3\xa9\xff/latency/8"), status=1)
+    assert failed["case"] == "\xe9\ufffd/latency/8"
 
 
 def test_the_time_limit():

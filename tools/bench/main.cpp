@@ -1,6 +1,7 @@
 #include "tools/bench/loops.hpp"
 #include "tools/common/arguments.hpp"
 #include "tools/common/fabric.hpp"
+#include "tools/common/json.hpp"
 
 #include <cstdio>
 #include <fnmatch.h>
@@ -180,17 +181,6 @@ std::optional<Options> parse_options(int argc, char** argv) {
     return options;
 }
 
-std::string json_string(std::string_view text) {
-    std::string quoted = "\"";
-    for (const unsigned char c : text) {
-        std::array<char, 8> spelling{char(c)};
-        if (c < ' ' || c > '~' || c == '"' || c == '\\')
-            std::snprintf(spelling.data(), spelling.size(), "\\u%04x", c);
-        quoted += spelling.data();
-    }
-    return quoted + '"';
-}
-
 // Returns whether the case ran.
 bool report(const Case& c, const Options& options) {
     const std::string name = c.name();
@@ -198,16 +188,15 @@ bool report(const Case& c, const Options& options) {
         const Result result = c.bare ? measure_bare(c, options.plan) : measure_fabric(c, options.plan);
         const std::string provider = result.provider.data();
         if (options.json)
-            std::printf("{\"case\": %s, \"provider\": %s, \"value\": %.6g, \"unit\": \"%s\"}\n",
-                        json_string(name).c_str(), json_string(provider).c_str(), result.value, c.unit());
+            print_json({{"case", name}, {"provider", provider}, {"value", result.value}, {"unit", c.unit()}},
+                       JsonLayout::one_line);
         else
             std::printf("%-36s %10.*f %s%s\n", name.c_str(), result.value < 100 ? 2 : 0, result.value, c.unit(),
                         c.bare || provider == c.provider ? "" : ("  on " + provider).c_str());
         return true;
     } catch (const std::runtime_error& error) {
         if (options.json)
-            std::printf("{\"case\": %s, \"error\": %s}\n", json_string(name).c_str(),
-                        json_string(error.what()).c_str());
+            print_json({{"case", name}, {"error", error.what()}}, JsonLayout::one_line);
         else
             std::fprintf(stderr, "fi_bench: %s: %s\n", name.c_str(), error.what());
         return false;

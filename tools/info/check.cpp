@@ -10,11 +10,6 @@ namespace {
 
 using Status = Finding::Status;
 
-const char* status_name(Status status) {
-    constexpr const char* names[] = {"ok", "restricted", "unavailable", "failed"};
-    return names[static_cast<size_t>(status)];
-}
-
 void print_findings(const std::vector<Finding>& findings) {
     for (const Finding& each : findings) {
         printf("%s: %s: %s\n", each.subject.c_str(), status_name(each.status), each.detail.c_str());
@@ -23,28 +18,18 @@ void print_findings(const std::vector<Finding>& findings) {
     }
 }
 
-void write_findings(Json& json, const std::vector<Finding>& findings) {
-    json.array([&] {
-        for (const Finding& each : findings)
-            json.object([&] {
-                json.key("name").value(each.subject);
-                json.key("status").value(status_name(each.status));
-                json.key("detail").value(each.detail);
-                json.key("advice").value(each.advice.empty() ? nullptr : each.advice.c_str());
-            });
-    });
-}
-
 } // namespace
+
+const char* status_name(Status status) {
+    constexpr const char* names[] = {"ok", "restricted", "unavailable", "failed"};
+    return names[static_cast<size_t>(status)];
+}
 
 int run_check(const Options& options) {
     const std::vector<Finding> host = check_host();
     const std::vector<Finding> providers = check_providers(options);
-    if (Json json; options.json) {
-        json.object([&] {
-            write_findings(json.key("providers"), providers);
-            write_findings(json.key("host"), host);
-        });
+    if (options.json) {
+        print_findings_as_json(providers, host);
     } else {
         print_findings(providers);
         print_findings(host);

@@ -24,6 +24,8 @@ struct Finding {
     std::string advice;
 };
 
+const char* status_name(Finding::Status status);
+
 // It forks, so it comes before anything that may start a thread.
 std::vector<Finding> check_host();
 // Sends a message between two endpoints of each provider that the options admit.

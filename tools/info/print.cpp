@@ -1,6 +1,7 @@
 #include "tools/info/print.hpp"
 
 #include "src/extensions.hpp"
+#include "tools/info/json.hpp"
 
 #include <cstdio>
 #include <cstring>
@@ -32,11 +33,6 @@ void print_summary(const fi_info& entry) {
         printf("    pci: %s\n", pci.c_str());
 }
 
-const char* type_name(fi_param_type type) {
-    constexpr const char* names[] = {"string", "integer", "boolean", "size"};
-    return static_cast<size_t>(type) < std::size(names) ? names[type] : "unknown";
-}
-
 // The listing is a valid shell script, whatever a value holds.
 std::string shell_word(std::string_view value) {
     constexpr std::string_view plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+@^,./:";
@@ -57,21 +53,6 @@ void print_variable(const fi_param& variable) {
     putchar('\n');
 }
 
-// Prints the items as text, or as a JSON array of objects.
-template <class Item>
-void print_all(const Options& options, const std::vector<const Item*>& items, auto print_text, auto write_members) {
-    if (!options.json) {
-        for (const Item* item : items)
-            print_text(*item);
-        return;
-    }
-    Json json;
-    json.array([&] {
-        for (const Item* item : items)
-            json.object([&] { write_members(json, *item); });
-    });
-}
-
 std::vector<const fi_info*> select(const fi_info* list, const std::string& substring) {
     std::vector<const fi_info*> entries;
     for (; list; list = list->next)
@@ -86,6 +67,11 @@ std::string describe(const void* value, fi_type type) {
     char text[16384] = "";
     fi_tostr_r(text, sizeof text, value, type);
     return text;
+}
+
+const char* type_name(fi_param_type type) {
+    constexpr const char* names[] = {"string", "integer", "boolean", "size"};
+    return static_cast<size_t>(type) < std::size(names) ? names[type] : "unknown";
 }
 
 std::string version_text(uint32_t version) {
@@ -108,28 +94,26 @@ int numa_node(fid_nic* nic) {
 }
 
 void print_entries(const Options& options, const fi_info* list) {
-    const auto print_text = [&](const fi_info& entry) {
+    const std::vector<const fi_info*> entries = select(list, options.substring);
+    if (options.json)
+        return print_entries_as_json(entries);
+    for (const fi_info* entry : entries) {
         if (options.verbose)
-            printf("---\n%s", describe(&entry, FI_TYPE_INFO).c_str());
+            printf("---\n%s", describe(entry, FI_TYPE_INFO).c_str());
         else
-            print_summary(entry);
-        if (const int node = numa_node(entry.nic); node >= 0)
+            print_summary(*entry);
+        if (const int node = numa_node(entry->nic); node >= 0)
             printf("    numa_node: %d\n", node);
-    };
-    print_all(options, select(list, options.substring), print_text, write_json);
+    }
 }
 
 void print_providers(const Options& options, const fi_info* list) {
-    const auto version = [](const fi_info& entry) { return version_text(entry.fabric_attr->prov_version); };
-    print_all(
-        options, select(list, ""),
-        [&](const fi_info& entry) {
-            printf("%s:\n    version: %s\n", entry.fabric_attr->prov_name, version(entry).c_str());
-        },
-        [&](Json& json, const fi_info& entry) {
-            json.key("provider").value(entry.fabric_attr->prov_name);
-            json.key("version").value(version(entry));
-        });
+    const std::vector<const fi_info*> entries = select(list, "");
+    if (options.json)
+        return print_providers_as_json(entries);
+    for (const fi_info* entry : entries)
+        printf("%s:\n    version: %s\n", entry->fabric_attr->prov_name,
+               version_text(entry->fabric_attr->prov_version).c_str());
 }
 
 void print_variables(const Options& options) {
@@ -141,12 +125,10 @@ void print_variables(const Options& options) {
     for (const fi_param& each : std::span(all, static_cast<size_t>(count)))
         if (contains(each.name, options.substring))
             variables.push_back(&each);
-    print_all(options, variables, print_variable, [](Json& json, const fi_param& variable) {
-        json.key("name").value(variable.name);
-        json.key("type").value(type_name(variable.type));
-        json.key("help").value(variable.help_string);
-        json.key("value").value(variable.value);
-    });
+    if (options.json)
+        return print_variables_as_json(variables);
+    for (const fi_param* variable : variables)
+        print_variable(*variable);
 }
 
 } // namespace weft::tools::info
