@@ -14,6 +14,8 @@ Info find_provider(const Case& c) {
     if (c.is_one_sided())
         hints->caps |= c.test == Test::fetch_add ? FI_ATOMIC : FI_RMA;
     hints->ep_attr->type = FI_EP_RDM;
+    // A tcp endpoint has no place for the secret in auto's default names.
+    hints->addr_format = c.idle_tcp ? FI_SOCKADDR_IN : FI_FORMAT_UNSPEC;
     hints->tx_attr->op_flags = c.delivery ? FI_DELIVERY_COMPLETE : 0;
     hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
     hints->domain_attr->threading = c.thread_safe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
