@@ -39,26 +39,35 @@ void check_answer_comes_last(Node& n, Span question, uint64_t flags, bool busy) 
     n.collect = true;
 }
 
-} // namespace
-
-// Intel MPI hangs in a large MPI_Get or MPI_Get_accumulate if the answer is reported before the request's send.
-CASE(client_send_completes_before_its_answer, .types = rdm) {
+void check_sends_complete_before_their_answers(uint64_t level) {
     Node n;
     const Buffer question(n, std::min(n.max_size(), 2 * mib), 1);
     n.round_trip();
-    for (const uint64_t level : {FI_INJECT_COMPLETE, FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE}) {
-        // There the device reports the send, in an order of its own.
-        if (level == FI_INJECT_COMPLETE && job().provider.starts_with("verbs"))
-            continue;
-        note("flags %#lx, with a busy sender", level);
-        for (int round = 0; round < 5; ++round)
-            check_answer_comes_last(n, question.first(8), level, true);
-        for (const size_t size : {size_t{8}, 5000UL, 100 * kib, 2 * mib}) {
-            note("flags %#lx, %zu bytes", level, size);
-            for (size_t round = 0; round < (size < mib ? 20 : 3); ++round)
-                check_answer_comes_last(n, question.first(std::min(size, question.size)), level, false);
-        }
+    note("with a busy sender");
+    for (int round = 0; round < 5; ++round)
+        check_answer_comes_last(n, question.first(8), level, true);
+    for (const size_t size : {size_t{8}, 5000UL, 100 * kib, 2 * mib}) {
+        note("%zu bytes", size);
+        for (size_t round = 0; round < (size < mib ? 20 : 3); ++round)
+            check_answer_comes_last(n, question.first(std::min(size, question.size)), level, false);
     }
+}
+
+} // namespace
+
+// Intel MPI hangs in a large MPI_Get or MPI_Get_accumulate if the answer is reported before the request's send.
+CASE(client_send_completes_before_its_answer_inject, .types = rdm) {
+    if (job().provider.starts_with("verbs"))
+        skip("a known gap: the device reports the send, in an order of its own");
+    check_sends_complete_before_their_answers(FI_INJECT_COMPLETE);
+}
+
+CASE(client_send_completes_before_its_answer_transmit, .types = rdm) {
+    check_sends_complete_before_their_answers(FI_TRANSMIT_COMPLETE);
+}
+
+CASE(client_send_completes_before_its_answer_delivery, .types = rdm) {
+    check_sends_complete_before_their_answers(FI_DELIVERY_COMPLETE);
 }
 
 // Open MPI passes address 0 with FI_CLAIM, whoever the sender is.

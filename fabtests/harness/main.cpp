@@ -26,6 +26,7 @@ as 'rma_*', picks cases by name. LD_LIBRARY_PATH picks the library.
   -d, --domain NAME        use this domain on this host (default: the first)
   -g, --group GROUP        api, promises or all (default: api; all with a PATTERN)
   -x, --exclude PATTERN    leave these cases out; may be repeated
+      --skip PATTERN:WHY   report these cases as skipped, and why; may be repeated
       --long               add the cases that take minutes or gigabytes
   -l, --list               print the names of the chosen cases, and run none
   -t, --time-limit SECONDS for each case; heavy ones get a multiple (default: 30)
@@ -41,8 +42,13 @@ as 'rma_*', picks cases by name. LD_LIBRARY_PATH picks the library.
 Exit status: 0 if no case failed, 1 if one did, 2 if the run could not be made.
 )";
 
+struct Skip {
+    std::string pattern, reason;
+};
+
 struct Options {
     std::vector<std::string> providers, patterns, excluded;
+    std::vector<Skip> skips;
     unsigned types = any_type;
     std::string domain, group, junit, serve, server;
     int seconds = 30;
@@ -82,6 +88,14 @@ uint64_t parse_number(const std::string& word, const char* what, uint64_t least,
     return value;
 }
 
+Skip parse_skip(const std::string& word) {
+    const size_t colon = word.find(':');
+    const size_t reason = word.find_first_not_of(": ", colon);
+    if (colon == 0 || reason == std::string::npos)
+        throw std::runtime_error("the skip '" + word + "' is not PATTERN:WHY");
+    return {word.substr(0, colon), word.substr(reason)};
+}
+
 [[noreturn]] void print_and_exit(const char* text) {
     if (std::fputs(text, stdout) < 0 || std::fflush(stdout) != 0)
         throw std::runtime_error(std::string("cannot write the output: ") + std::strerror(errno));
@@ -89,23 +103,13 @@ uint64_t parse_number(const std::string& word, const char* what, uint64_t least,
 }
 
 Options parse(int argc, char** argv) {
-    constexpr option known[] = {{"provider", 1, nullptr, 'p'},
-                                {"endpoint", 1, nullptr, 'e'},
-                                {"domain", 1, nullptr, 'd'},
-                                {"group", 1, nullptr, 'g'},
-                                {"exclude", 1, nullptr, 'x'},
-                                {"long", 0, nullptr, 'L'},
-                                {"list", 0, nullptr, 'l'},
-                                {"time-limit", 1, nullptr, 't'},
-                                {"seed", 1, nullptr, 'R'},
-                                {"strict", 0, nullptr, 'K'},
-                                {"junit", 1, nullptr, 'J'},
-                                {"verbose", 0, nullptr, 'v'},
-                                {"serve", 1, nullptr, 'S'},
-                                {"server", 1, nullptr, 'C'},
-                                {"help", 0, nullptr, 'h'},
-                                {"version", 0, nullptr, 'V'},
-                                {}};
+    constexpr option known[] = {
+        {"provider", 1, nullptr, 'p'}, {"endpoint", 1, nullptr, 'e'}, {"domain", 1, nullptr, 'd'},
+        {"group", 1, nullptr, 'g'},    {"exclude", 1, nullptr, 'x'},  {"skip", 1, nullptr, 'P'},
+        {"long", 0, nullptr, 'L'},     {"list", 0, nullptr, 'l'},     {"time-limit", 1, nullptr, 't'},
+        {"seed", 1, nullptr, 'R'},     {"strict", 0, nullptr, 'K'},   {"junit", 1, nullptr, 'J'},
+        {"verbose", 0, nullptr, 'v'},  {"serve", 1, nullptr, 'S'},    {"server", 1, nullptr, 'C'},
+        {"help", 0, nullptr, 'h'},     {"version", 0, nullptr, 'V'},  {}};
     Options options;
     for (int letter; (letter = getopt_long(argc, argv, "p:e:d:g:x:lt:vhV", known, nullptr)) != -1;) {
         // clang-format off
@@ -115,6 +119,7 @@ Options parse(int argc, char** argv) {
         case 'd': options.domain = optarg; break;
         case 'g': options.group = lower(optarg); break;
         case 'x': options.excluded.emplace_back(optarg); break;
+        case 'P': options.skips.push_back(parse_skip(optarg)); break;
         case 'L': options.long_mode = true; break;
         case 'l': options.list = true; break;
         case 't': options.seconds = static_cast<int>(parse_number(optarg, "the time limit", 1, 86400)); break;
@@ -215,7 +220,11 @@ Report run_target(const Target& target, const std::vector<const Case*>& cases, c
                       .ranks = entry->traits.ranks,
                       .seconds = options.seconds * entry->traits.time_limits,
                       .seed = options.seed};
-        report.results.push_back(run_case(job, options.server));
+        const auto skip = std::find_if(options.skips.begin(), options.skips.end(),
+                                       [&](const Skip& each) { return matches({each.pattern}, entry->name); });
+        report.results.push_back(skip == options.skips.end()
+                                     ? run_case(job, options.server)
+                                     : Result{.name = entry->name, .verdict = Frame::skipped, .message = skip->reason});
         print_result(report, report.results.back(), options.verbose);
     }
     return report;
