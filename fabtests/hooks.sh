@@ -1,3 +1,3 @@
 #!/bin/sh
 # The API's cases again, through two layers of hooks, which must change nothing.
-FI_HOOK='trace;perf' exec "${srcdir:?}/scripts/isolated" bin/fi_conformance --group api --provider tcp
+FI_HOOK='trace;perf' exec "${srcdir:?}/fabtests/run-cases" --group api --provider tcp

@@ -6,4 +6,4 @@ list() {
 }
 mapfile -t cases < <(comm -13 <(list) <(list --long))
 ((${#cases[@]}))
-exec "${srcdir:?}/scripts/isolated" bin/fi_conformance --long "${cases[@]}"
+exec "${srcdir:?}/fabtests/run-cases" --long "${cases[@]}"

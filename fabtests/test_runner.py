@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support import BUILD, PEERS, finish, free_port, need, need_provider, run, started, wait_until
+from support import BUILD, PEERS, ROOT, finish, free_port, need, need_provider, run, started, wait_until
 
 SUITE = BUILD / "bin/fi_conformance"
 
@@ -33,6 +33,8 @@ def test_patterns_groups_and_types_choose_cases():
         (["-e", "stream"], "'stream'"),
         (["-g", "faults"], "'faults'"),
         (["-t", "0"], "'0'"),
+        (["--skip", "msg_*"], "PATTERN:WHY"),
+        (["--skip", "msg_*: "], "PATTERN:WHY"),
         (["--seed", "1x"], "'1x'"),
         (["-p", "nobody"], "'nobody'"),
         (["-p", "shm", "msg_over_ipv6"], "no chosen case applies"),
@@ -45,6 +47,28 @@ def test_patterns_groups_and_types_choose_cases():
 def test_a_run_that_cannot_be_made_names_the_cause(options, cause):
     need_provider("shm")
     assert cause in run(SUITE, *options, status=2).stderr
+
+
+def test_a_skip_is_counted_with_its_reason():
+    options = ["-p", need_provider("shm"), "--skip", "rma_*: slow: very", "rma_read", "msg_send"]
+    output = run(SUITE, *options).stdout
+    assert "SKIP shm/rdm rma_read (0.00 s): slow: very\n" in output and "1 passed, 0 failed, 1 skipped" in output
+    run(SUITE, "--strict", *options, status=1)
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("n/a  shm/rdm msg_over_ipv6 (0.01 s): not advertised: the attributes that this case asks for", 0),
+        ("n/a  shm/rdm msg_send (0.01 s): not advertised: the attributes that this case asks for", 1),
+        ("n/a  udp/dgram tagged_send (0.01 s): not advertised: FI_TAGGED", 0),
+        ("n/a  shm/rdm tagged_send (0.01 s): not advertised: FI_TAGGED", 1),
+        ("n/a  auto/rdm promise28_local_stranger_is_refused (0.01 s): not advertised: private names", 1),
+    ],
+)
+def test_a_feature_cannot_go_missing_unnoticed(line, status):
+    done = run("sh", "-c", 'echo "$1" | "$0"', ROOT / "fabtests/check-advertised", line, status=status)
+    assert done.stdout.startswith(line + "\n")
 
 
 def test_junit_tells_the_verdicts_apart(tmp_path):
