@@ -46,7 +46,7 @@ SUBSTITUTE = sed -e 's|@prefix[@]|$(prefix)|g' -e 's|@bindir[@]|$(bindir)|g' -e 
 	-e 's|@includedir[@]|$(includedir)|g' -e 's|@mandir[@]|$(mandir)|g' -e 's|@WEFT_LIBS[@]|$(WEFT_LIBS)|g' \
 	-e 's|@PACKAGE_STRING[@]|$(PACKAGE_STRING)|g'
 
-TEST_EXTENSIONS = .py
+TEST_EXTENSIONS = .py .sh
 PY_LOG_COMPILER = $(srcdir)/tests/python/run
 AM_TESTS_ENVIRONMENT = export CRITERION_VERBOSITY_LEVEL=1;
 
@@ -54,6 +54,19 @@ AM_TESTS_ENVIRONMENT = export CRITERION_VERBOSITY_LEVEL=1;
 .PHONY: check-build print-cppflags
 check-build: all
 	$(MAKE) $(AM_MAKEFLAGS) $(check_PROGRAMS)
+
+# Other selections than `make check`, for the options of scripts/test.
+.PHONY: check-quick check-long check-threads
+QUICK_TESTS = fabtests/conformance.sh fabtests/test_documents.py tests/abi/abi.sh tests/engine/simulate \
+	tests/engine/unit tests/fuzz/replay.sh tests/manual/test_pages.py tests/packaging/test_includes.py tests/unit
+check-quick:
+	$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(filter $(QUICK_TESTS),$(TESTS)) fabtests/quick.sh'
+
+check-long:
+	$(MAKE) $(AM_MAKEFLAGS) check TESTS=fabtests/long.sh
+
+check-threads:
+	$(MAKE) $(AM_MAKEFLAGS) check TESTS=fabtests/threads.sh check_PROGRAMS= check_LIBRARIES=
 
 print-cppflags:
 	@printf '%s\n' $(AM_CPPFLAGS)
