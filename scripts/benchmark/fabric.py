@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from . import plot
 from .programs import REFERENCE, Bench, Ucx, format_size
 from .rows import BARE, LIBFABRIC, UCX, UNITS, WEFT, Row, alternate
 
@@ -51,6 +50,9 @@ def compare(bench: Bench, case: str, peers: Sequence[str], rounds: int) -> Row:
 
 def sweep(bench: Bench, provider: str, sizes: Sequence[int], peers: Sequence[str], rounds: int, out: Path) -> list[Row]:
     """Measures latency and bandwidth at each size, and draws them."""
+    # Only this mode needs matplotlib.
+    from . import plot
+
     rows = []
     for test, title in (("latency", "latency"), ("stream", "bandwidth")):
         part = [compare(bench, f"{provider}/{test}/{format_size(size)}", peers, rounds) for size in sizes]
@@ -60,7 +62,7 @@ def sweep(bench: Bench, provider: str, sizes: Sequence[int], peers: Sequence[str
             ]
             for name in (WEFT, *peers)
         }
-        (out / f"{provider}-{title}.svg").write_text(plot.draw(f"{provider} {title} ({UNITS[test]})", curves))
+        plot.draw(out / f"{provider}-{title}.svg", f"{provider} {title} ({UNITS[test]})", curves)
         rows += part
     # The targets of single cases don't apply here: at no size may Weft be behind libfabric.
     for row in rows:
