@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 from . import fabric, mpi
@@ -14,13 +15,17 @@ Compares Weft with libfabric 2.6.0 and UCX 1.22, which scripts/peers installs, i
 
 modes:
   table [CASE]...      the standard cases of fi_bench, or those named, against their targets (the default)
+  patterns             shm with other uses of buffers, both directions, threads and reads, against libfabric
   sweep [PROVIDER]...  latency and bandwidth from 1 byte to 16 MiB, also drawn as SVG (shm and tcp)
   mpi [PROVIDER]...    IMB-MPI1 and hpcc on Weft, on libfabric and on the MPI's own shared memory (shm and tcp)
   growth [PROVIDER]... latency with long queues and many idle peers, and memory per peer (shm and tcp)
   auto                 the auto provider's latency beside shm's and tcp's
 """
-EPILOG = "exit status: 0 if every row meets its target, 1 if one misses, 2 if nothing could be measured"
-MODES = ("table", "sweep", "mpi", "growth", "auto")
+EPILOG = """\
+exit status: 0 if every row meets its target (with --markdown, if every row has its ratios), 1 if not,
+2 if nothing could be measured
+"""
+MODES = ("table", "patterns", "sweep", "mpi", "growth", "auto")
 ISOLATED = "WEFT_BENCH_ISOLATED"
 
 
@@ -36,11 +41,11 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("words", nargs="*", metavar="MODE", help="a mode, and its cases or providers")
-    add("-f", "--filter", action="append", default=[], metavar="PATTERN", help="table: only cases that contain this")
+    add("-f", "--filter", action="append", default=[], metavar="PATTERN", help="table, patterns: only these cases")
     add("-q", "--quick", action="store_true", help="fewer rounds, shorter runs and fewer sizes")
     add("-r", "--rounds", type=positive, metavar="N", help="alternating rounds (table and auto: 5, otherwise 3)")
     add("-t", "--time", type=positive, metavar="MS", help="milliseconds for each measurement (200, sweep: 50)")
-    add("-m", "--markdown", action="store_true", help="print Markdown tables")
+    add("-m", "--markdown", action="store_true", help="print the tables of docs/performance.md, with no targets")
     add("-o", "--output", type=Path, default=Path(), metavar="DIR", help="sweep: where to put the plots (here)")
     add("--fine", action="store_true", help="sweep: also the sizes halfway between powers of two, and one byte over")
     add("--no-ucx", action="store_true", help="leave UCX out")
@@ -71,11 +76,16 @@ def measure(args: argparse.Namespace) -> bool:
         return report(fabric.auto_overhead(bench, rounds), ["shm or tcp"], args.markdown)
     if mode == "growth":
         flat = report([row for name in providers for row in fabric.growth(bench, name, rounds)], ["few"], args.markdown)
-        report([fabric.peer_memory(bench, name, rounds) for name in providers], [LIBFABRIC], args.markdown)
+        memory = [fabric.peer_memory(bench, name, rounds) for name in providers]
+        print()
+        report(memory, [LIBFABRIC], args.markdown)
         return flat
     if mode == "table":
         peers += [BARE] * (not args.no_bare)
         rows = [fabric.compare(bench, case, peers, rounds) for case in bench.cases(words, args.filter)]
+    elif mode == "patterns":
+        peers = [LIBFABRIC]
+        rows = [fabric.compare(bench, case, peers, rounds) for case in bench.cases(fabric.PATTERNS, args.filter)]
     elif mode == "sweep":
         args.output.mkdir(parents=True, exist_ok=True)
         sizes = sweep_sizes(args.quick, args.fine)
@@ -97,6 +107,8 @@ def main() -> int:
         return 0
     if not REFERENCE.exists():
         parser.error(f"{REFERENCE} is missing: run scripts/peers")
+    if args.words[:1] == ["sweep"] and not find_spec("matplotlib"):
+        parser.error("sweep needs matplotlib: install python3-matplotlib")
     if ISOLATED not in os.environ:
         isolated = ROOT / "scripts/isolated"
         os.execve(isolated, [str(isolated), sys.executable, *sys.argv], {**os.environ, ISOLATED: "1"})

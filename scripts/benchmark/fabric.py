@@ -32,6 +32,19 @@ TARGETS = {
 }
 # A time counts as flat while it grows by no more than a quarter.
 FLAT = 0.8
+PATTERNS = (
+    "shm/latency/8k/fresh",
+    "shm/latency/64k/fresh",
+    "shm/stream/64k/cold",
+    "shm/stream/1m/cold",
+    "shm/stream/8k/both",
+    "shm/stream/1m/both",
+    "shm/stream/1m/busy=1000",
+    "shm/latency/8/thread-safe",
+    "shm/rate/8/thread-safe",
+    "shm/read/1k",
+    "shm/read/1m",
+)
 
 
 def compare(bench: Bench, case: str, peers: Sequence[str], rounds: int) -> Row:

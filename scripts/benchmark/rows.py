@@ -91,23 +91,26 @@ def render(header: Sequence[str], lines: Iterable[Sequence[str]], markdown: bool
 
 
 def report(rows: Sequence[Row], peers: Sequence[str], markdown: bool) -> bool:
-    """Prints the rows with their ratios to `peers`, and the first peer's target. Returns whether no row misses."""
+    """Prints the rows with their ratios to `peers`. Returns whether no row misses.
+
+    Markdown is for readers of the docs and has no targets, so there a row misses only if it could not be measured.
+    """
     peers = [peer for peer in peers if any(peer in row.samples or peer in row.targets for row in rows)]
-    header = ["Case", rows[0].subject, *peers, *(f"vs {peer}" for peer in peers), "Target", "Result"]
+    header = ["Case", rows[0].subject, *peers, *(f"vs {peer}" for peer in peers)]
     lines = [
-        [
-            f"{row.name} ({row.unit})",
-            *map(row.figure, [row.subject, *peers]),
-            *map(row.ratio, peers),
-            f"{row.targets[peers[0]]:.3g}" if peers[0] in row.targets else "",
-            "MISS: " + ", ".join(row.misses()) if row.misses() else "met",
-        ]
-        for row in rows
+        [f"{row.name} ({row.unit})", *map(row.figure, [row.subject, *peers]), *map(row.ratio, peers)] for row in rows
     ]
     if sys.stderr.isatty():
         print("\x1b[K", end="", file=sys.stderr, flush=True)
-    print(render(header, lines, markdown))
+    if markdown:
+        print(render(header, lines, markdown), flush=True)
+        return all(row.ratios(peer) for row in rows for peer in row.targets)
+
+    for row, line in zip(rows, lines, strict=True):
+        line.append(f"{row.targets[peers[0]]:.3g}" if peers[0] in row.targets else "")
+        line.append("MISS: " + ", ".join(row.misses()) if row.misses() else "met")
+    print(render([*header, "Target", "Result"], lines, markdown))
     missed = sum(bool(row.misses()) for row in rows)
     print(f"\nFigures are medians. A ratio says how many times better {rows[0].subject} is: median (least-most).")
-    print(f"{missed} of {len(rows)} rows miss.\n", flush=True)
+    print(f"{missed} of {len(rows)} rows miss.", flush=True)
     return missed == 0

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import sys
 from xml.etree import ElementTree
 
@@ -11,7 +12,7 @@ import pytest
 from support import BUILD, PEERS, ROOT, need, need_provider, run
 
 sys.path.append(str(ROOT / "scripts"))
-from benchmark.fabric import TARGETS  # noqa: E402
+from benchmark.fabric import PATTERNS, TARGETS  # noqa: E402
 from benchmark.rows import UNITS, Row, render  # noqa: E402
 
 FI_BENCH = BUILD / "bin/fi_bench"
@@ -114,11 +115,47 @@ def bench(*arguments):
     return done.stdout
 
 
-def test_the_table():
-    header, row = (line.split("|")[1:-1] for line in bench("--markdown", "tcp/rate/8").splitlines()[0:3:2])
-    cells = dict(zip(map(str.strip, header), map(str.strip, row), strict=True))
-    assert all(cells[column] for column in ("Weft", "vs libfabric", "vs UCX", "vs bare loop", "Result"))
-    assert cells["Target"] == "8"
+def cells(table):
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()]
+
+
+def documented(heading):
+    """The first table under a heading of docs/performance.md."""
+    section = (ROOT / "docs/performance.md").read_text().split(f"\n## {heading}\n")[1]
+    return cells(re.search(r"(^\|.*\n)+", section, re.MULTILINE)[0])
+
+
+def test_markdown_is_the_table_of_the_docs():
+    header, _, row = cells(bench("--markdown", "tcp/rate/8"))
+    assert header == documented("The standard cases")[0]
+    assert row[0] == "tcp/rate/8 (M/s)" and len(row) == len(header) and all(row)
+    header, _, row = cells(bench("--markdown", "patterns", "--filter", "read/1k"))
+    assert header == documented("Other patterns")[0] and all(row)
+
+
+@pytest.mark.parametrize(("heading", "cases"), [("The standard cases", ()), ("Other patterns", PATTERNS)])
+def test_the_docs_have_a_row_for_each_case(heading, cases):
+    assert [row[0].split()[0] for row in documented(heading)[2:]] == run(FI_BENCH, "--list", *cases).stdout.split()
+
+
+def test_plain_text_has_the_targets():
+    assert re.search(r"^tcp/rate/8 .* 8 +(met|MISS: libfabric)$", bench("--no-ucx", "--no-bare", "tcp/rate/8"), re.M)
+
+
+def points_of_curves(path):
+    groups = ElementTree.parse(path).iterfind(".//{*}g[{*}path]")
+    curves = {group.get("id"): group.find("{*}path").get("d") for group in groups}
+    return [len(re.findall("[ML]", curves.get(name, ""))) for name in ("Weft", "libfabric", "UCX")]
+
+
+def test_a_plot_has_a_curve_for_each_library(tmp_path):
+    pytest.importorskip("matplotlib", reason="matplotlib is missing; run scripts/install-deps")
+    from benchmark.plot import draw
+
+    curves = {"Weft": [(1, 0.5), (1024, 20.0), (1 << 20, 3.0)], "libfabric": [(1, 0.25), (1024, 9.0)], "UCX": []}
+    draw(tmp_path / "plot.svg", "a <title>", curves)
+    assert points_of_curves(tmp_path / "plot.svg") == [3, 2, 0]
+    assert {"a <title>", "libfabric", "1k", "10"} <= set(ElementTree.parse(tmp_path / "plot.svg").getroot().itertext())
 
 
 def test_growth():
@@ -135,8 +172,7 @@ def test_auto_beside_its_transports():
 def test_the_sweep_draws_three_curves(tmp_path):
     assert "of 14 rows miss" in bench("sweep", "shm", "--output", tmp_path)
     for name in ("shm-latency.svg", "shm-bandwidth.svg"):
-        lines = ElementTree.parse(tmp_path / name).iterfind("{*}polyline")
-        assert sum(len(line.get("points").split()) == 7 for line in lines) == 3
+        assert points_of_curves(tmp_path / name) == [7, 7, 7]
 
 
 @pytest.mark.long
