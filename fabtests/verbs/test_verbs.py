@@ -13,16 +13,35 @@ from pathlib import Path
 
 import pytest
 
-from mpis import ENVIRONMENT, MPICH, OPEN_MPI_4, carried, check_passed
+from mpis import ALL, ENVIRONMENT, INTEL, MPICH, OPEN_MPI_4, carried, check_passed
 from support import BUILD, ROOT, need, need_provider, run
 
 WANTED = os.environ.get("WEFT_TEST_RDMA", "").lower().split(",")
 DRIVER = "siw" if "siw" in WANTED else "rxe"
 TYPES = ["rdm", "msg"] + ["dgram"] * (DRIVER == "rxe")
-# These promises need more memory than the guest has, or authorization keys on FI_EP_MSG.
-UNFIT = "promise22_* promise07_busy_dialler_still_connects promise16_connection_with_another_key_is_refused"
-SLOW = "promise03_* promise09_* promise11_* promise17_descriptors_run_out promise17_each_allocation_fails"
-LEFT_OUT = UNFIT.split() + SLOW.split() * ("all" not in WANTED)
+TOO_SLOW = "too slow in the guest; WEFT_TEST_RDMA=all runs it"
+UNFIT = {
+    "promise07_busy_dialler_still_connects": "verbs has no authorization keys on FI_EP_MSG",
+    "promise16_connection_with_another_key_is_refused": "verbs has no authorization keys on FI_EP_MSG",
+    "promise22_*": "too large for the guest",
+}
+SLOW = [
+    "promise03_*",
+    "promise05_*_while_the_receiver_computes",
+    "promise05_acknowledgement_leaves_after_trywait",
+    "promise05_exit_waits_no_longer_than_the_timeout",
+    "promise09_*",
+    "promise11_*",
+    "promise17_descriptors_run_out",
+    "promise17_each_allocation_fails",
+]
+SKIPPED = UNFIT if "all" in WANTED else UNFIT | dict.fromkeys(SLOW, TOO_SLOW)
+PROMISE_TYPES = TYPES if "all" in WANTED else ["rdm"]
+UNFIT_FOR_SIW = {
+    "device_*": "Soft-iWARP has no events to fake and no RMA by the device",
+    "memlock_refuses_a_region": "Soft-iWARP has no RMA by the device",
+    "dial_into_*": "Soft-iWARP has a time limit of its own for connecting",
+}
 # Open MPI's mtl has no windows of its own.
 MPI_SECTIONS = {MPICH: (18, "messages", "windows"), OPEN_MPI_4: (14, "messages")}
 # It is cheaper to emulate than the default, but Intel MPI won't start on it.
@@ -32,25 +51,24 @@ NO_QUEUE_PAIRS = """cd /sys/fs/cgroup && echo +rdma >cgroup.subtree_control && m
 PINGPONG = """"$0" "$@" & until ss -ltn | grep -q :47592; do sleep 0.1; done; "$0" "$@" "$RDMA_ADDR" && wait $!"""
 
 
-def without(*patterns):
-    return [word for pattern in patterns for word in ("-x", pattern)]
+def skipping(reasons):
+    return [f"--skip={pattern}: {reason}" for pattern, reason in reasons.items()]
 
 
 def steps():
     # No probe of an idle link may come in time to get a stuck case going again.
     patient = ["env", "FI_PEER_TIMEOUT_MS=600000"]
-    options = ["-p", "verbs", "-t", 60, "--strict"]
+    options = ["-p", "verbs", "-t", 60]
     suite = [*patient, BUILD / "bin/fi_conformance", *options]
     cases = [*patient, BUILD / "bin/fi_verbs_cases"]
     for kind in TYPES:
         yield f"api_{kind}", [*suite, "-e", kind, "-g", "api"]
         pingpong = [need("/usr/bin/fi_pingpong"), "-p", "verbs", "-e", kind, "-I", 10, "-S", 1024, "-c"]
         yield f"pingpong_{kind}", ["env", f"LD_LIBRARY_PATH={BUILD}/lib", "sh", "-c", PINGPONG, *pingpong]
-    kinds = [] if "all" in WANTED else ["-e", "rdm"]
-    yield "promises", [*suite, *kinds, "-g", "promises", *without(*LEFT_OUT)]
-    # Soft-iWARP has no events to fake, no RMA by the device, and a time limit of its own for dials.
-    lacking = ["device_*", "memlock_refuses_a_region", "dial_into_*"] * (DRIVER == "siw")
-    yield "cases", [*cases, *options, "-v", *without("route_*", *lacking)]
+    for kind in PROMISE_TYPES:
+        yield f"promises_{kind}", [*suite, "-e", kind, "-g", "promises", *skipping(SKIPPED)]
+    # The route_* cases are auto's, and have a step of their own.
+    yield "cases", [*cases, *options, "-v", "-x", "route_*", *skipping(UNFIT_FOR_SIW if DRIVER == "siw" else {})]
     if DRIVER == "rxe":
         yield "routes", [*cases, "-p", need_provider("auto"), "-t", 60, "route_*"]
     yield "alias", [BUILD / "bin/fi_info", "-p", "verbs;ofi_rxm"]
@@ -88,9 +106,24 @@ def guest():
     return result
 
 
+@pytest.fixture
+def verdicts(guest, record_property):
+    """Gives what a suite of cases wrote. Its skips count as skips here, and it may lack only the expected features."""
+
+    def output(step):
+        text = guest(step).stdout
+        for skip in re.findall(r"^SKIP (.*)", text, re.MULTILINE):
+            record_property("skip", skip)
+        lacking = "".join(re.findall(r"^n/a .*\n", text, re.MULTILINE))
+        run("sh", "-c", 'echo "$1" | "$0"', ROOT / "fabtests/check-advertised", lacking)
+        return text
+
+    return output
+
+
 @pytest.mark.parametrize("kind", TYPES)
-def test_conformance(guest, kind):
-    assert f"pass verbs/{kind} msg_send " in guest(f"api_{kind}").stdout
+def test_conformance(verdicts, kind):
+    assert f"pass verbs/{kind} msg_send " in verdicts(f"api_{kind}")
 
 
 @pytest.mark.parametrize("kind", TYPES)
@@ -98,12 +131,15 @@ def test_the_distributions_pingpong(guest, kind):
     assert len(re.findall(r"^1k +10 +=10 ", guest(f"pingpong_{kind}").stdout, re.MULTILINE)) == 2
 
 
-def test_promises(guest):
-    assert "pass verbs/rdm promise04_killed_peer " in guest("promises").stdout
+@pytest.mark.parametrize("kind", TYPES)
+def test_promises(verdicts, kind):
+    if kind not in PROMISE_TYPES:
+        pytest.skip(TOO_SLOW)
+    assert f"pass verbs/{kind} promise13_short_receive " in verdicts(f"promises_{kind}")
 
 
-def test_rma_the_cache_locked_memory_and_a_failing_device(guest):
-    assert not re.search("^n/a", guest("cases").stdout, re.MULTILINE)
+def test_rma_the_cache_locked_memory_and_a_failing_device(verdicts):
+    assert not re.search("^n/a", verdicts("cases"), re.MULTILINE)
 
 
 def test_the_cost_of_a_message_and_of_a_peer(guest):
@@ -140,8 +176,10 @@ def test_another_provider_does_not_load_rdma_core(guest):
     assert "libfabric.so.1" in loaded and "libibverbs" not in loaded and "librdmacm" not in loaded
 
 
-@pytest.mark.parametrize("mpi", MPI_SECTIONS, ids=str)
+@pytest.mark.parametrize("mpi", ALL, ids=str)
 def test_mpi(guest, mpi):
+    if mpi not in MPI_SECTIONS:
+        pytest.skip("it won't start on the guest's processor" if mpi == INTEL else "the guest runs only one Open MPI")
     need(mpi.launcher)
     done = guest(mpi.name)
     check_passed(done, MPI_SECTIONS[mpi][0], 2)

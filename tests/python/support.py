@@ -118,10 +118,12 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_terminal_summary(terminalreporter):
-    """The lines that scripts/tally reads."""
+    """The lines that scripts/tally reads. A test that runs a suite records that suite's skips as "skip" properties."""
     passed, failed, errors, skipped = (
         terminalreporter.stats.get(key, []) for key in ("passed", "failed", "error", "skipped")
     )
-    for report in skipped:
-        terminalreporter.write_line(f"SKIP {report.head_line}: {report.longrepr[2].removeprefix('Skipped: ')}")
-    terminalreporter.write_line(f"{len(passed)} passed, {len(failed + errors)} failed, {len(skipped)} skipped")
+    skips = [f"{report.head_line}: {report.longrepr[2].removeprefix('Skipped: ')}" for report in skipped]
+    skips += [value for report in passed for name, value in report.user_properties if name == "skip"]
+    for skip in skips:
+        terminalreporter.write_line(f"SKIP {skip}")
+    terminalreporter.write_line(f"{len(passed)} passed, {len(failed + errors)} failed, {len(skips)} skipped")
