@@ -47,7 +47,7 @@ bool VerbsLink::send_bare(uint16_t flags, unsigned credits) noexcept {
     return true;
 }
 
-size_t VerbsLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/) noexcept {
+size_t VerbsLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/, bool /*stable*/) noexcept {
     if (!room_for(1))
         return 0;
     const size_t size = std::min(bytes.size(), packet_size - open_->size - sizeof(Record));
@@ -136,12 +136,12 @@ bool VerbsLink::take_record(const Record& record, Bytes body) noexcept {
 
 bool VerbsLink::take_record(const Ask& ask) noexcept {
     on_ask(ask);
-    return channel->error == 0;
+    return !LinkEvents::is_ending(*this);
 }
 
 bool VerbsLink::take_record(const Grant& grant) noexcept {
     on_grant(grant);
-    return channel->error == 0;
+    return !LinkEvents::is_ending(*this);
 }
 
 void VerbsLink::take_header(const PacketHeader& header) noexcept {
