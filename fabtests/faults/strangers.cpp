@@ -234,6 +234,8 @@ CASE(promise16_keys_never_travel_in_the_clear) {
     if (tap < 0)
         skip("this host has no packet sockets");
     const Node n;
+    // First messages may be encrypted.
+    n.round_trip();
     n.round_trip(64);
     std::string traffic, packet(64 * kib, '\0');
     for (ssize_t size = 0; (size = recv(tap, packet.data(), packet.size(), 0)) > 0;)

@@ -64,7 +64,8 @@ std::unique_ptr<Link> AutoTransport::dial_on(const Route& route, const Name& pee
                to_sockaddr(peer).str().c_str());
     } catch (const Error& error) {
         // The link would stay on the network for good, so congestion gets time to pass.
-        if (local && error.code() == FI_EAGAIN && shm_.congestion().length() < milliseconds(settings::peer_timeout_ms.get()))
+        if (local && error.code() == FI_EAGAIN &&
+            shm_.congestion().length() < milliseconds(settings::peer_timeout_ms.get()))
             throw;
         WEFT_LOG(events_.provider(), FI_LOG_INFO, FI_LOG_EP_CTRL, "%s can't reach %s: %s", local ? "shm" : "verbs",
                  to_sockaddr(peer).str().c_str(), error.what());

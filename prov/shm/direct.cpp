@@ -56,8 +56,7 @@ std::unique_ptr<SendRegistration> ShmLink::register_send(const Buffers& buffers)
 }
 
 bool ShmLink::fetch(const wire::RmaIov& from, const Buffers& to) noexcept {
-    if (!transport_.uses_cma() || peer_memory_.forbidden() ||
-        !fetches_.reserve(from.count() + to.pieces().size()))
+    if (!transport_.uses_cma() || peer_memory_.forbidden() || !fetches_.reserve(from.count() + to.pieces().size()))
         return false;
     for (size_t at = 0, size = 0; at != to.size(); at += size) {
         const fi_rma_iov segment = from.at(at);
@@ -110,8 +109,9 @@ size_t ShmLink::hand_over(wire::Stream stream, Bytes bytes, size_t total) noexce
         return 0;
     control_->cells.reclaim();
     outgoing_->word.store(Handover::make_word(written_ + 1, Handover::open), std::memory_order_relaxed);
-    write_slot(Content::handover, size,
-               [&](std::byte* out) { put(out, Source{reinterpret_cast<uint64_t>(bytes.data()), static_cast<uint64_t>(stream)}); });
+    write_slot(Content::handover, size, [&](std::byte* out) {
+        put(out, Source{reinterpret_cast<uint64_t>(bytes.data()), static_cast<uint64_t>(stream)});
+    });
     push(Urgency::now);
 
     const Taken taken = await_take_over(size);

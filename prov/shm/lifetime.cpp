@@ -34,9 +34,9 @@ ShmLink::ShmLink(ShmTransport& transport, Fd socket, Role role)
     set_state(sleeps, transport.may_sleep());
     number = transport.next_number();
     if (role == Role::dialler) {
-        const Fd memory = make_sealed_memory("weft-link", sizeof(LinkMemory));
-        map_rings(memory, role);
-        if (!transport.introduce(control_->socket, number, std::array{transport.segment().get(), memory.get()}))
+        rings_memory_ = make_sealed_memory("weft-link", sizeof(LinkMemory));
+        map_rings(rings_memory_, role);
+        if (!transport.introduce(control_->socket, number, std::array{transport.segment().get(), rings_memory_.get()}))
             throw Error(FI_EAGAIN, ShmTransport::congested);
     }
     transport.add(*this);
@@ -78,6 +78,7 @@ bool ShmLink::map_more_cells(size_t end) noexcept {
 }
 
 bool ShmLink::hear_introduction() {
+    rings_memory_ = {};
     const std::optional<Introduced> met = await_introduction(control_->socket);
     if (!met)
         return false;

@@ -136,8 +136,8 @@ inline bool ShmLink::deliver(const Slot& slot, uint64_t word) noexcept {
         return take_over(static_cast<wire::Stream>(source.stream), source.address, size);
 
     Place place{};
-    if (!take(payload, place) || content < Content::frame || content > Content::bulk || place.stream > last_stream || size > cell_size ||
-        place.offset > cells_size - size) {
+    if (!take(payload, place) || content < Content::frame || content > Content::bulk || place.stream > last_stream ||
+        size > cell_size || place.offset > cells_size - size) {
         events_.on_down(*this, FI_ECONNABORTED, "its shared ring is corrupt");
         return false;
     }
@@ -145,8 +145,7 @@ inline bool ShmLink::deliver(const Slot& slot, uint64_t word) noexcept {
         return false;
     const Bytes bytes(peer_cells_.data() + place.offset, size);
     if (content != Content::frame)
-        return deliver_bulk(static_cast<wire::Stream>(place.stream), bytes,
-                            place.streamed != 0);
+        return deliver_bulk(static_cast<wire::Stream>(place.stream), bytes, place.streamed != 0);
     prefetch(bytes);
     return events_.on_frame(*this, bytes);
 }

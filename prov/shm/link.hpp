@@ -35,9 +35,14 @@ struct InspectTag;
 struct CoolingTag;
 struct FullTag;
 
-class ShmLink final : public Link, RemoteMemory, public ListNode<InspectTag>, public ListNode<CoolingTag>, public ListNode<FullTag> {
+class ShmLink final : public Link,
+                      RemoteMemory,
+                      public ListNode<InspectTag>,
+                      public ListNode<CoolingTag>,
+                      public ListNode<FullTag> {
 public:
-    static constexpr Traits link_traits{.route = "shm", .inline_limit = 8 << 10, .eager_limit = 64 << 10, .commit_delivers = true};
+    static constexpr Traits link_traits{
+        .route = "shm", .inline_limit = 8 << 10, .eager_limit = 64 << 10, .commit_delivers = true};
 
     enum class Role : uint8_t { dialler, acceptor };
 
@@ -214,6 +219,8 @@ private:
     LinkEvents& events_;
     PeerMemory peer_memory_;
     std::unique_ptr<ControlSocket> control_;
+    // A dialler keeps it until the answer comes, so that there is a number free for the descriptor which that brings.
+    Fd rings_memory_;
     Mapping rings_;
     Mapping peer_bell_page_;
     // As much of the start of its pool as the peer has used for this link.

@@ -48,7 +48,8 @@ VerbsLink::VerbsLink(VerbsTransport& transport, Owned<rdma_cm_id> id, const Sock
     transport.channel().adopt(*id_, *this);
     transport.channel().resolve(*id_, peer);
     if (transport.service() == Service::automatic)
-        probe_ = std::make_unique<ReachabilityProbe>(transport.channel(), local_address(*id_), peer, timeout_with_a_choice);
+        probe_ =
+            std::make_unique<ReachabilityProbe>(transport.channel(), local_address(*id_), peer, timeout_with_a_choice);
     else if (id_->verbs && id_->verbs->device->transport_type != IBV_TRANSPORT_IWARP)
         probe_due_ = coarse_now() + half_timeout();
     transport.add(*this);
@@ -154,7 +155,8 @@ void VerbsLink::on_event(CmEvent& event) noexcept {
     case RDMA_CM_EVENT_UNREACHABLE:
         // The kernel has tired of waiting for a program that is busy.
         if (probe_ && probe_->has_answer())
-            return end(transport_.service() == Service::connection ? FI_ECONNRESET : FI_EAGAIN, "its program did not answer the connection request");
+            return end(transport_.service() == Service::connection ? FI_ECONNRESET : FI_EAGAIN,
+                       "its program did not answer the connection request");
         return end(FI_ETIMEDOUT, "it did not answer the connection request; packets may be dropped");
     case RDMA_CM_EVENT_REJECTED:
         return on_rejected(event);
@@ -206,7 +208,8 @@ void VerbsLink::send_connect_info() {
 void VerbsLink::report_to_listener() noexcept {
     if (peer_.window == 0 && !received_.empty() && stage_ != Stage::dialling) {
         ConnectInfo peer;
-        if (Bytes first(received_.front().data, received_.front().size); take(first, peer) && peer.suits(Service::connection))
+        if (Bytes first(received_.front().data, received_.front().size);
+            take(first, peer) && peer.suits(Service::connection))
             meet(peer);
         else
             end(FI_ECONNABORTED, not_weft);
@@ -279,8 +282,8 @@ Time VerbsLink::check_reachability(Time now) noexcept {
     try {
         if (now >= probe_due_) {
             probe_due_ = Time::max();
-            probe_ =
-                std::make_unique<ReachabilityProbe>(transport_.channel(), local_address(*id_), peer_address(*id_), half_timeout());
+            probe_ = std::make_unique<ReachabilityProbe>(transport_.channel(), local_address(*id_), peer_address(*id_),
+                                                         half_timeout());
         }
     } catch (const std::exception&) {
         // The connection manager's own time limit remains.

@@ -1,5 +1,5 @@
-// One reliable queue pair. link.cpp has its traffic, fetch.cpp its large messages, rma.cpp its use of RMA queue pairs, and
-// lifetime.cpp its start and end.
+// One reliable queue pair. link.cpp has its traffic, fetch.cpp its large messages, rma.cpp its use of RMA queue pairs,
+// and lifetime.cpp its start and end.
 //
 // A send never finds the peer without a receive. A packet with records takes one of the credits that the peer has
 // booked receives for. Until that credit is back, this side keeps a receive booked for a bare answer, so the peer
@@ -8,8 +8,8 @@
 
 #include "prov/util/engine/transport.hpp"
 #include "prov/verbs/packet_reader.hpp"
-#include "prov/verbs/rma_qp.hpp"
 #include "prov/verbs/reachability_probe.hpp"
+#include "prov/verbs/rma_qp.hpp"
 
 namespace weft::verbs {
 
@@ -19,7 +19,8 @@ struct ActiveTag;
 struct OwingTag;
 struct ProcessTag;
 
-class VerbsLink final : public Link, RemoteMemory,
+class VerbsLink final : public Link,
+                        RemoteMemory,
                         public ListNode<>,
                         public ListNode<ActiveTag>,
                         public ListNode<OwingTag>,
@@ -27,8 +28,12 @@ class VerbsLink final : public Link, RemoteMemory,
                         QpHandler,
                         CmHandler {
 public:
-    static constexpr Traits link_traits{
-        .route = "verbs", .inline_limit = 8192, .eager_limit = 32 << 10, .commit_delivers = false, .device_rma = true, .takes_early_messages = false};
+    static constexpr Traits link_traits{.route = "verbs",
+                                        .inline_limit = 8192,
+                                        .eager_limit = 32 << 10,
+                                        .commit_delivers = false,
+                                        .device_rma = true,
+                                        .takes_early_messages = false};
 
     // Hears how an FI_EP_MSG connection turns out. Each call may destroy the link.
     class CmListener {

@@ -26,7 +26,8 @@ public:
     }
 
     std::unique_ptr<MrBackend> open_mr_backend(const fi_info& info) const override {
-        return registers_regions(info) ? mr_backend_for(default_device(family_of(info), info.domain_attr->name)) : nullptr;
+        return registers_regions(info) ? mr_backend_for(default_device(family_of(info), info.domain_attr->name))
+                                       : nullptr;
     }
 
     size_t cm_data_size() const noexcept override { return ConnectionData::capacity; }

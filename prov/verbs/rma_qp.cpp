@@ -41,8 +41,8 @@ RmaResponder::RmaResponder(SrqGroup& group, rdma_cm_id& link, QpAddress initiato
 }
 
 RmaQp::RmaQp(SrqGroup& group, rdma_cm_id& link, size_t max_size, std::function<void()> on_news)
-    : group_(group), link_(link), max_size_(max_size), on_news_(std::move(on_news)), sequence_(random_value<uint32_t>()),
-      pair_(create_pair(group, SendQueue::rma_depth)),
+    : group_(group), link_(link), max_size_(max_size), on_news_(std::move(on_news)),
+      sequence_(random_value<uint32_t>()), pair_(create_pair(group, SendQueue::rma_depth)),
       sends_(group.device(), *pair_, group.outgoing(), SendQueue::rma_depth) {
     group.attach(*pair_, *this);
 }

@@ -67,7 +67,8 @@ SrqGroup& VerbsTransport::group_for(ibv_context* context) {
     const size_t links =
         service_ == Service::connection ? 1 : links_of_first_group << std::min(groups_.size(), max_doublings);
     auto group = std::make_unique<SrqGroup>(Device::share(context), events_.reactor(), links);
-    require(group->has_room(), FI_ENOSPC, "the RDMA device has failed, or its queues are too short for FI_VERBS_RX_SIZE");
+    require(group->has_room(), FI_ENOSPC,
+            "the RDMA device has failed, or its queues are too short for FI_VERBS_RX_SIZE");
     // A sleeper has yet to arm it.
     events_.wake_sleepers();
     return *groups_.emplace_back(std::move(group));

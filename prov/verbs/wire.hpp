@@ -73,7 +73,8 @@ using wire::Record;
 inline constexpr auto ask_record = Record::Type::first_private;
 inline constexpr auto grant_record = Record::Type{static_cast<uint8_t>(ask_record) + 1};
 
-// One end of a RMA queue pair: its queue pair, and the first sequence number, which is random and also tells RMA queue pairs apart.
+// One end of a RMA queue pair: its queue pair, and the first sequence number, which is random and also tells RMA queue
+// pairs apart.
 struct QpAddress {
     uint32_t pair;
     uint32_t sequence;

@@ -153,7 +153,8 @@ bool Simulation::awaits_growth(const Op& op) const noexcept {
         return false;
     return std::ranges::none_of(ops_, [&](const Op& other) {
         return other.kind == Op::Kind::send && (other.flags & FI_MATCH_COMPLETE) != 0 && !other.outcome &&
-               other.owner->node && (op.kind == Op::Kind::collective || (other.owner == op.owner && other.peer == op.peer));
+               other.owner->node &&
+               (op.kind == Op::Kind::collective || (other.owner == op.owner && other.peer == op.peer));
     });
 }
 
@@ -196,7 +197,8 @@ void Simulation::check_holes() const {
         EXPECT(sender.send_losses != 0 && receiver.receive_losses != 0);
         for (const Op& later : ops_)
             if (later.kind == Op::Kind::send && later.owner == &sender && later.peer == lost.peer &&
-                later.id > lost.id && ((later.flags | lost.flags) & FI_TRIGGER) == 0 && lost.size <= limits::inject_size)
+                later.id > lost.id && ((later.flags | lost.flags) & FI_TRIGGER) == 0 &&
+                lost.size <= limits::inject_size)
                 EXPECT(!later.partner);
     }
 }

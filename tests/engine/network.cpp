@@ -152,8 +152,7 @@ void MemoryLink::push(Urgency /*urgency*/) noexcept {
     if (ours_.closed)
         return;
     ours_.pushed = ours_.written;
-    if (traits.commit_delivers || !secret_ ||
-        !network_.random.percent(network_.weather.delay_departure))
+    if (traits.commit_delivers || !secret_ || !network_.random.percent(network_.weather.delay_departure))
         ours_.departed = ours_.pushed;
 }
 
@@ -171,7 +170,8 @@ std::unique_ptr<SendRegistration> MemoryLink::register_send(const Buffers& buffe
     auto registration = std::make_unique<MemoryRegistration>();
     network_.registrations.insert(registration->key);
     for (const iovec& piece : buffers.pieces())
-        EXPECT(registration->iov.append({reinterpret_cast<uintptr_t>(piece.iov_base), piece.iov_len, registration->key}));
+        EXPECT(
+            registration->iov.append({reinterpret_cast<uintptr_t>(piece.iov_base), piece.iov_len, registration->key}));
     return registration;
 }
 
@@ -339,8 +339,9 @@ bool MemoryLink::poll() noexcept {
 }
 
 bool MemoryLink::has_work() const noexcept {
-    return !connected_ || outage_ != Outage::none || (refused_ && ours_.unread_bytes < network_.weather.capacity) || !fetches_.empty() ||
-           !accesses_.empty() || ours_.departed != ours_.pushed || theirs_.read != theirs_.pushed || theirs_.closed;
+    return !connected_ || outage_ != Outage::none || (refused_ && ours_.unread_bytes < network_.weather.capacity) ||
+           !fetches_.empty() || !accesses_.empty() || ours_.departed != ours_.pushed ||
+           theirs_.read != theirs_.pushed || theirs_.closed;
 }
 
 bool MemoryLink::established() const noexcept {

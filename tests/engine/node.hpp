@@ -60,7 +60,7 @@ public:
     // Returns whether the engine would let its program sleep.
     bool arm();
     Engine& engine() const noexcept;
-    MemoryTransport& transport() const noexcept { return static_cast<MemoryTransport&>(static_cast<MemoryEngine&>(engine()).transport()); }
+    MemoryTransport& transport() const noexcept { return static_cast<MemoryEngine&>(engine()).transport(); }
 
     Account account;
     fid_domain* domain = nullptr;

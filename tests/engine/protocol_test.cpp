@@ -129,6 +129,77 @@ Test(credit, a_payload_pulled_early_can_be_stolen_into_a_short_receive) {
     cr_expect(errors(a) == Errors{0});
 }
 
+Test(links, first_messages_arrive_once_without_their_senders_help) {
+    for (const char* key : {"", "key"}) {
+        for (uint64_t seed = 0; seed < 8; ++seed) {
+            const Network network(seed);
+            Node a(0, 2, {.key = key}), b(1, 2, {.key = key});
+            for (size_t size = 1; size != 4; ++size)
+                send(a, 1, size);
+            // Whichever side wins, a crossed dial must not hold them up.
+            if (seed % 2 != 0)
+                send(b, 0, 1);
+            for (int i = 0; i != 4; ++i)
+                receive(b, 0);
+            settle({&b});
+            cr_assert(b.outcomes.size() == 3 && b.outcomes[0].len == 1 && b.outcomes[2].len == 3);
+            b.outcomes.clear();
+            settle({&a, &b});
+            cr_expect(errors(a) == Errors(3) && errors(b) == Errors(seed % 2));
+        }
+    }
+}
+
+Test(links, the_answer_to_a_first_message_needs_no_dial_and_no_help) {
+    const Network network(1);
+    Node a(0, 2, {.key = "key"}), b(1, 2, {.key = "key"});
+    send(a, 1, 1);
+    receive(a, 1);
+    receive(b, 0);
+    settle({&b});
+    send(b, 0, 2);
+    settle({&a});
+    cr_expect(errors(a) == Errors(2) && a.transport().most_links == 1);
+}
+
+Test(links, a_first_message_succeeds_though_its_receiver_has_since_closed) {
+    const Network network(1);
+    Node a(0, 2, {.key = "key"});
+    std::optional<Node> b(std::in_place, 1, 2, NodeOptions{.key = "key"});
+    send(a, 1, 1);
+    receive(*b, 0);
+    settle({&*b});
+    cr_assert(errors(*b) == Errors{0});
+    b.reset();
+    settle({&a});
+    cr_expect(errors(a) == Errors{0});
+}
+
+Test(links, what_had_succeeded_is_delivered_after_a_timeout) {
+    Network network(1);
+    network.weather.plain = 100;
+    Node a(0, 2), b(1, 2);
+    connect(a, 1, b);
+    MemoryLink& far_end = b.transport().links.front();
+    far_end.paused = true;
+    send(a, 1, 10);
+    send(a, 1, buffer.size());
+    a.transport().links.front().interrupt();
+    std::ranges::move(a.poll(), std::back_inserter(a.outcomes));
+    a.transport().links.front().paused = true;
+    send(a, 1, 20);
+    settle({&a});
+    cr_assert(errors(a) == (Errors{0, FI_ETIMEDOUT, FI_ETIMEDOUT}));
+    far_end.paused = a.transport().links.front().paused = false;
+    settle({&a, &b});
+    send(a, 1, 30);
+    receive(b, 0);
+    receive(b, 0);
+    settle({&a, &b});
+    cr_expect(errors(a) == Errors{0});
+    cr_expect(b.outcomes.size() == 2 && b.outcomes[0].len == 10 && b.outcomes[1].len == 30);
+}
+
 Test(links, crossed_dials_leave_one) {
     for (uint64_t seed = 0; seed < 16; ++seed) {
         const Network network(seed);

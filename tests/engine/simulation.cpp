@@ -57,7 +57,8 @@ void Simulation::open(size_t number) {
     life.number = number;
     // No receive of the program can make room for a collective, so groups get a budget that grows or is never used up.
     life.options = {.unexpected_bytes = random_.one_of<size_t>({0, 100, 20000, 100000, 1 << 20}),
-                    .unexpected_messages = with_group_ && !network_.budgets_grow ? 5000 : random_.one_of<size_t>({1, 3, 20, 5000}),
+                    .unexpected_messages =
+                        with_group_ && !network_.budgets_grow ? 5000 : random_.one_of<size_t>({1, 3, 20, 5000}),
                     .queue_size = random_.one_of<size_t>({1, 4, 0, 0}),
                     .key = lives_.size() > 1 ? lives_.front().options.key : random_.one_of({"", "", "", "key"}),
                     .locked = random_.percent(30),

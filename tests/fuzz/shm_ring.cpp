@@ -44,9 +44,9 @@ public:
     // Into one of the last slots, or into one of the words with which either side tells its state.
     void scribble(uint8_t place, uint8_t offset, Bytes bytes) const {
         shm::Side& side = shared().sides[place / 4 % 2];
-        const std::array<void*, 2> copies{&shared().handovers[place / 4 % 2], &shared().shares[place / 4 % 2]};
-        const std::array<void*, 4> lines{&slot(place / 8), place < 128 ? &side.state : copies[place / 8 % 2],
-                                         &side.consumed, &side.acknowledged};
+        void* handover = &shared().handovers[place / 4 % 2];
+        const std::array<void*, 4> lines{&slot(place / 8), place < 128 ? &side.state : handover, &side.consumed,
+                                         &side.acknowledged};
         offset %= sizeof(shm::Slot);
         copy_bytes(static_cast<std::byte*>(lines[place % 4]) + offset, bytes.data(),
                    std::min(bytes.size(), sizeof(shm::Slot) - offset));

@@ -49,7 +49,8 @@ std::span<const Segment> remote_segments(const Segment* iov, size_t count) {
 } // namespace
 
 uint64_t transmit_call_flags(const Endpoint& endpoint, uint64_t flags) {
-    require((flags & ~(transmit_call_mask | harmless_flags)) == 0, FI_EBADFLAGS, "unknown flags for a transmit operation");
+    require((flags & ~(transmit_call_mask | harmless_flags)) == 0, FI_EBADFLAGS,
+            "unknown flags for a transmit operation");
     return (flags & transmit_call_mask) | endpoint.path().always_reported;
 }
 

@@ -15,7 +15,8 @@ inline constexpr uint64_t harmless_flags =
 // Whether a transmit call that takes a structure has one buffer and valid flags, and so may try the fast path.
 template <class Message>
 bool is_simple(const Message* message, uint64_t flags) noexcept {
-    return message && message->iov_count == 1 && message->msg_iov && (flags & ~(transmit_call_mask | harmless_flags)) == 0;
+    return message && message->iov_count == 1 && message->msg_iov &&
+           (flags & ~(transmit_call_mask | harmless_flags)) == 0;
 }
 
 // A call's own flags, checked, with FI_COMPLETION added unless completions are selective.

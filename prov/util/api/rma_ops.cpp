@@ -58,7 +58,8 @@ ssize_t access_message(fid_ep* handle, const fi_msg_rma* message, uint64_t flags
         const iovec& piece = *message->msg_iov;
         if (try_write(endpoint.path(),
                       {piece.iov_base, piece.iov_len, endpoint.destination(message->addr), 0, message->data,
-                       (flags & transmit_call_mask) | endpoint.path().always_reported | FI_RMA | FI_WRITE, message->context},
+                       (flags & transmit_call_mask) | endpoint.path().always_reported | FI_RMA | FI_WRITE,
+                       message->context},
                       *message->rma_iov))
             return 0;
     }

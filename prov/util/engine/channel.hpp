@@ -159,11 +159,13 @@ struct ControlState {
     bool needs_push = false;
 };
 
-// What the side that accepts a link needs to open the early messages on it.
-struct EarlyInput {
+// For the early messages on one link.
+struct EarlyKeys {
     LinkKey key;
-    wire::Nonce dialler_nonce{};
-    // Once one has been passed over, so are all that follow it.
+    // Each direction has the nonce of its sender's greeting.
+    wire::Nonce sending{};
+    wire::Nonce receiving{};
+    // Whether the peer's are taken. Once one has been passed over, so are all that follow it.
     bool open = false;
 };
 
@@ -230,7 +232,7 @@ struct Channel : ListNode<>, ListNode<BusyTag>, ListNode<StalledSenderTag>, List
     // Of the two directions, so that a later channel can ask what came of them.
     uint64_t sending_id = 0;
     uint64_t receiving_id = 0;
-    EarlyInput early;
+    EarlyKeys early;
 
     // DeliveryCheck's: whether this side awaits an answer, and the peer's query while that must wait.
     bool has_queried = false;

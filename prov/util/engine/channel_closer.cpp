@@ -71,8 +71,9 @@ void ChannelCloser::on_unreachable(Channel& channel, int error, const char* caus
     if (channel.state != Channel::State::open)
         return;
     parts_.transmitter.complete_departed(channel);
-    // A peer that reads this side's memory could not be told that a buffer has gone back to the program.
-    if (peer.chosen() != &channel || parts_.connector.is_stopped() || channel.link->remote_memory ||
+    // Only the channel's end tells the peer that a group has lost a message, or that a buffer which it may be reading
+    // has gone back to the program.
+    if (peer.chosen() != &channel || !parts_.scheduler.observers().empty() || channel.link->remote_memory ||
         !channel.link->release_buffers())
         return parts_.scheduler.fail(channel, error, cause);
     channel.state = Channel::State::unreachable;
@@ -85,7 +86,6 @@ void ChannelCloser::on_unreachable(Channel& channel, int error, const char* caus
     peer.set_standby(&channel);
     parts_.selector.review(peer);
     report_lost(peer, failure);
-    tell_observers(peer, failure);
 }
 
 void ChannelCloser::on_reachable(Channel& channel) noexcept {
@@ -102,7 +102,8 @@ void ChannelCloser::report_lost(Peer& peer, const Failure& failure) noexcept {
     notice(parts_.scheduler.provider(), FI_LOG_EP_CTRL, "lost %.*s", static_cast<int>(failure.detail.size()),
            failure.detail.data());
     if (const fi_addr_t address = peer.in_table().address; address != FI_ADDR_NOTAVAIL)
-        parts_.receiver.contexts().for_each_rx([&](RxContext& rx) { rx.match_queues->fail_directed(address, failure); });
+        parts_.receiver.contexts().for_each_rx(
+            [&](RxContext& rx) { rx.match_queues->fail_directed(address, failure); });
 }
 
 void ChannelCloser::tell_observers(Peer& peer, const Failure& failure) const noexcept {

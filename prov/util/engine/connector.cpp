@@ -56,6 +56,10 @@ void Connector::dial(Peer& peer) noexcept {
         return selector_.review(peer);
     if (peer.dial)
         return early_.send(*peer.dial);
+    // An answer to an early message uses the link that brought it, since a dialler behind NAT can't be dialled.
+    for (Handshake& handshake : peer.handshakes)
+        if (handshake.state() == Handshake::State::awaiting_proof && handshake.error() == 0)
+            return early_.send(handshake);
     if (List<Peer, RedialTag>::holds(peer))
         return;
     if (stopped_)
@@ -127,6 +131,9 @@ void Connector::on_frame(Handshake& handshake, wire::Kind kind, Bytes frame) {
     switch (handshake.on_frame(kind, frame)) {
     case Handshake::Event::greeted:
         return on_greeted(handshake);
+    case Handshake::Event::challenged:
+        handshake.early.open = !rival_of(handshake);
+        return;
     case Handshake::Event::proven:
         return on_proven(handshake);
     case Handshake::Event::held:
@@ -161,7 +168,7 @@ void Connector::on_greeted(Handshake& handshake) noexcept {
     handshake.peer->handshakes.push_back(handshake);
     if (handshake.error() != 0)
         return;
-    handshake.early = {handshake.key(), handshake.dialler_nonce(), !rival_of(handshake)};
+    handshake.early.open = !rival_of(handshake);
     if (handshake.state() == Handshake::State::proven)
         on_proven(handshake);
     else
@@ -217,6 +224,7 @@ void Connector::establish(Handshake& handshake, std::unique_ptr<Channel> channel
     const std::unique_ptr<Handshake> finished(&handshake);
     if (handshake.peer->dial == &handshake)
         handshake.peer->dial = nullptr;
+    EarlyMessages::on_handshake_ended(handshake);
     handshake.hand_over(*channel);
     open(*channel.release(), handshake.loan());
 }
@@ -318,6 +326,7 @@ void Connector::tear_down(Handshake& handshake) noexcept {
     const bool was_dial = peer->dial == &handshake;
     const bool dropped =
         error == FI_ECONNRESET || (handshake.state() != Handshake::State::connecting && error == FI_ESHUTDOWN);
+    EarlyMessages::on_handshake_ended(handshake);
     delivery_check_.on_direction_ended(handshake.receiving_id());
     owned.reset();
 

@@ -86,7 +86,8 @@ private:
     milliseconds silence_timeout_;
     bool stopped_ = false;
     Time expects_links_until_;
-    // Accepted links that have yet to bring a hello, oldest first. After a valid one a dialler may be as slow as any peer.
+    // Accepted links that have yet to bring a hello, oldest first. After a valid one a dialler may be as slow as any
+    // peer.
     List<Handshake, UnprovenTag> silent_;
     size_t silent_count_ = 0;
     List<Peer, RedialTag> redials_;

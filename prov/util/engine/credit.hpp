@@ -68,7 +68,8 @@ public:
 
     // What a new channel starts with.
     uint64_t first_loan(uint64_t held_for_sender) const noexcept {
-        return std::max(floor() - std::min(floor(), held_for_sender), std::min(floor(), limit_ - std::min(limit_, held_)));
+        return std::max(floor() - std::min(floor(), held_for_sender),
+                        std::min(floor(), limit_ - std::min(limit_, held_)));
     }
 
     // Returns the amount to add to the sender's credit. Loans start small and double each time they run low.

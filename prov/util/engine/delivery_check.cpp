@@ -59,7 +59,8 @@ DeliveryCheck::Verdict DeliveryCheck::check(Channel& channel) noexcept {
     const Unconfirmed& unconfirmed = *peer.unconfirmed;
     if (!unconfirmed.lost) {
         if (!std::exchange(channel.has_queried, true))
-            scheduler_.control(channel, unconfirmed.promised.in_frame(wire::Kind::delivery_query, unconfirmed.channel_id));
+            scheduler_.control(channel,
+                               unconfirmed.promised.in_frame(wire::Kind::delivery_query, unconfirmed.channel_id));
         return Verdict::asking;
     }
     if (unconfirmed.insertion == peer.in_table().insertion)

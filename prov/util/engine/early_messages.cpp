@@ -15,24 +15,25 @@ static_assert(sizeof(wire::Header) + sizeof(Sealed) <= wire::max_frame);
 
 bool may_go_early(const Operation& operation) noexcept {
     return operation.header.kind == wire::Kind::message && operation.size <= max_payload &&
-           operation.header.context != wire::collective_context && (operation.flags & (FI_FENCE | FI_MATCH_COMPLETE)) == 0;
+           operation.header.context != wire::collective_context &&
+           (operation.flags & (FI_FENCE | FI_MATCH_COMPLETE)) == 0;
 }
 
 } // namespace
 
-void EarlyMessages::send(Handshake& dial) noexcept {
-    Peer& peer = *dial.peer;
-    Link& link = dial.link();
+void EarlyMessages::send(Handshake& handshake) noexcept {
+    Peer& peer = *handshake.peer;
+    Link& link = handshake.link();
     // Nothing may overtake what an earlier channel has carried.
-    if (dial.error() != 0 || dial.state() == Handshake::State::connecting || !link.traits.takes_early_messages ||
-        peer.unconfirmed || !peer.channels.empty() || last_number_ == UINT32_MAX)
+    if (handshake.error() != 0 || handshake.state() == Handshake::State::connecting ||
+        !link.traits.takes_early_messages || peer.unconfirmed || !peer.channels.empty() || last_number_ == UINT32_MAX)
         return;
-    const uint32_t before = dial.last_early_number;
+    const uint32_t before = handshake.last_early_number;
     for (Operation& operation : peer.requests) {
-        if (operation.early_number != 0 && operation.early_number <= dial.last_early_number)
+        if (operation.early_number != 0 && operation.early_number <= handshake.last_early_number)
             continue;
         const size_t cost = std::max<size_t>(operation.size, least_cost);
-        if (!may_go_early(operation) || dial.early_bytes + cost > max_bytes)
+        if (!may_go_early(operation) || operation.early_receiver != 0 || handshake.early_bytes + cost > max_bytes)
             break;
         const uint32_t number = operation.early_number != 0 ? operation.early_number : last_number_ + 1;
         Plain plain; // NOLINT(*-member-init)
@@ -40,40 +41,48 @@ void EarlyMessages::send(Handshake& dial) noexcept {
                                                                                    operation.tag, operation.data)));
         if (!send_frame(link, sizeof(wire::Header) + message.size() + LinkKey::seal_overhead, [&](std::byte* out) {
                 out = put(out, wire::Header{.kind = wire::Kind::early_message, .extra = number});
-                dial.key().seal(out, message, dial.dialler_nonce(), number);
+                handshake.early.key.seal(out, message, handshake.early.sending, number);
             }))
             break;
-        dial.last_early_number = operation.early_number = number;
+        handshake.last_early_number = operation.early_number = number;
         last_number_ = std::max(last_number_, number);
-        dial.early_bytes += cost;
+        handshake.early_bytes += cost;
     }
-    if (dial.last_early_number != before)
+    if (handshake.last_early_number != before)
         link.push(Urgency::now);
 }
 
-bool EarlyMessages::receive(Peer& peer, uint64_t sender_id, EarlyInput& input, Bytes frame,
+void EarlyMessages::on_handshake_ended(const Handshake& handshake) noexcept {
+    for (Operation& operation : handshake.peer->requests) {
+        if (operation.early_number == 0 || operation.early_number > handshake.last_early_number)
+            break;
+        operation.early_receiver = handshake.peer_incarnation();
+    }
+}
+
+bool EarlyMessages::receive(Peer& peer, uint64_t sender_id, EarlyKeys& keys, Bytes frame,
                             std::optional<wire::Control>& ack) {
     wire::Header header{};
     if (!take(frame, header) || frame.size() < LinkKey::seal_overhead || frame.size() > sizeof(Sealed))
         return false;
-    if (!input.open)
+    if (!keys.open)
         return true;
     // The frame may be in memory that the peer can still write.
     Sealed buffer; // NOLINT(*-member-init)
     std::ranges::copy(frame, buffer.begin());
     Bytes plain = Bytes(buffer).first(frame.size() - LinkKey::seal_overhead);
     wire::Message message{};
-    if (!input.key.open(MutableBytes(buffer).first(frame.size()), input.dialler_nonce, header.extra) ||
+    if (!keys.key.open(MutableBytes(buffer).first(frame.size()), keys.receiving, header.extra) ||
         !take(plain, message) || message.header.context >= wire::collective_context)
         return false;
-    input.open = receiver_.on_early_message(peer, sender_id, header.extra, message, plain);
-    if (input.open)
-        ack = {{wire::Kind::early_ack}, header.extra, input.key.tag(input.dialler_nonce, header.extra)};
+    keys.open = receiver_.on_early_message(peer, sender_id, header.extra, message, plain);
+    if (keys.open)
+        ack = {{wire::Kind::early_ack}, header.extra, keys.key.tag(keys.receiving, header.extra)};
     return true;
 }
 
 bool EarlyMessages::on_message(Handshake& handshake, Bytes frame) {
-    if (handshake.is_dialler() || !handshake.peer)
+    if (!handshake.peer)
         return false;
     std::optional<wire::Control> ack;
     if (!receive(*handshake.peer, handshake.peer_incarnation() ^ handshake.alias(), handshake.early, frame, ack))
@@ -93,10 +102,9 @@ bool EarlyMessages::on_message(Channel& channel, Bytes frame) {
     return true;
 }
 
-bool EarlyMessages::on_ack(Peer& peer, const LinkKey& key, const wire::Nonce& dialler_nonce,
-                           const wire::Control& ack) noexcept {
+bool EarlyMessages::on_ack(Peer& peer, const EarlyKeys& keys, const wire::Control& ack) noexcept {
     const auto number = static_cast<uint32_t>(ack.first);
-    if (ack.second != key.tag(dialler_nonce, number))
+    if (ack.second != keys.key.tag(keys.sending, number))
         return false;
     transmitter_.on_early_ack(peer, number);
     return true;

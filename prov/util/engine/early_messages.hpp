@@ -1,6 +1,7 @@
 // Lets a first send reach its peer with no further call by the sender, whose next poll the handshake needs. A sealed
-// copy follows the hello at once. The send stays queued: it completes when the peer confirms that copy, or else goes
-// again in the usual way once there is a channel, and the receiver's DuplicateFilter drops whichever comes second.
+// copy follows the hello, or the challenge, at once. The send stays queued: it completes when the peer confirms that
+// copy, or else goes again in the usual way once there is a channel, and the receiver's DuplicateFilter drops whichever
+// comes second.
 #pragma once
 
 #include "prov/util/engine/handshake.hpp"
@@ -14,17 +15,20 @@ public:
     EarlyMessages(Scheduler& scheduler, Transmitter& transmitter, Receiver& receiver) noexcept
         : scheduler_(scheduler), transmitter_(transmitter), receiver_(receiver) {}
 
-    // Sends copies of the messages at the head of the peer's queue that this dial has not yet carried.
-    void send(Handshake& dial) noexcept;
+    // Sends copies of the messages at the head of the peer's queue that this link has not yet carried.
+    void send(Handshake& handshake) noexcept;
+
+    // It is about to be destroyed, or to become a channel.
+    static void on_handshake_ended(const Handshake& handshake) noexcept;
 
     // These return false if the frame is malformed, or not from the key's holder. Nothing changes if they throw.
     bool on_message(Handshake& handshake, Bytes frame);
     bool on_message(Channel& channel, Bytes frame);
-    bool on_ack(Peer& peer, const LinkKey& key, const wire::Nonce& dialler_nonce, const wire::Control& ack) noexcept;
+    bool on_ack(Peer& peer, const EarlyKeys& keys, const wire::Control& ack) noexcept;
 
 private:
     // Also gives the acknowledgement to send, if any.
-    bool receive(Peer& peer, uint64_t sender_id, EarlyInput& input, Bytes frame, std::optional<wire::Control>& ack);
+    bool receive(Peer& peer, uint64_t sender_id, EarlyKeys& keys, Bytes frame, std::optional<wire::Control>& ack);
 
     Scheduler& scheduler_;
     Transmitter& transmitter_;

@@ -55,7 +55,8 @@ ssize_t Engine::submit(TxContext& tx, const Request& request) {
     if (!channel)
         catch_up(true);
     else if (request.kind == wire::Kind::message && known->requests.empty() &&
-             request.size() <= channel->link->traits.eager_limit && !channel->sending.credit.covers(request.size(), false))
+             request.size() <= channel->link->traits.eager_limit &&
+             !channel->sending.credit.covers(request.size(), false))
         catch_up(false);
 
     ssize_t result = submit_to(known ? *known : peers_.at(request.to.address), tx, request);

@@ -30,10 +30,11 @@ BudgetLimits BudgetLimits::from_settings() noexcept {
 }
 
 FlowControl::FlowControl(Scheduler& scheduler, Peers& peers, const BudgetLimits& limits) noexcept
-    : scheduler_(scheduler), peers_(peers), bytes_{{limits.bytes.size, limits::inject_size, smallest_byte_loan, largest_byte_loan},
-                              settings::unexpected_bytes.name(),
-                              1,
-                              !limits.bytes.fixed},
+    : scheduler_(scheduler),
+      peers_(peers), bytes_{{limits.bytes.size, limits::inject_size, smallest_byte_loan, largest_byte_loan},
+                            settings::unexpected_bytes.name(),
+                            1,
+                            !limits.bytes.fixed},
       messages_{{limits.messages.size, 1, smallest_message_loan, largest_message_loan},
                 settings::unexpected_messages.name(),
                 memory_per_message,
@@ -91,7 +92,8 @@ void FlowControl::on_stall(Channel& channel, const Credit& left) noexcept {
 
 void FlowControl::retry(Channel& channel) noexcept {
     List<Channel, StalledSenderTag>::exclude(channel);
-    (channel.receiving.message_loan.remaining == 0 ? channel.receiving.message_loan : channel.receiving.byte_loan).ask_for_more();
+    (channel.receiving.message_loan.remaining == 0 ? channel.receiving.message_loan : channel.receiving.byte_loan)
+        .ask_for_more();
     lend_soon(channel);
 }
 

@@ -28,7 +28,8 @@ public:
 
     // Whether the sender had the credit for a message with this payload. If not, its link is dropped.
     bool admits(Channel& channel, size_t payload) noexcept {
-        return (channel.receiving.message_loan.remaining != 0 && credit_cost(payload) <= channel.receiving.byte_loan.remaining) ||
+        return (channel.receiving.message_loan.remaining != 0 &&
+                credit_cost(payload) <= channel.receiving.byte_loan.remaining) ||
                reject_overdraft(channel);
     }
 
@@ -82,12 +83,14 @@ public:
 
     // The payloads of RTSs that are answered before their match. These leave a quarter of the budget to eager messages.
     uint64_t rendezvous_limit() const noexcept { return bytes_.budget.limit() / 4 * 3; }
-    bool has_room_for_rendezvous(uint64_t size) const noexcept { return bytes_.budget.held() + size <= rendezvous_limit(); }
+    bool has_room_for_rendezvous(uint64_t size) const noexcept {
+        return bytes_.budget.held() + size <= rendezvous_limit();
+    }
     void hold_rendezvous(uint64_t size) noexcept { bytes_.budget.hold(size); }
     void release_rendezvous(uint64_t size) noexcept { bytes_.budget.release(size); }
 
-    // A write with CQ data has added an entry to the receive context's queue. If the program has fallen behind, the write's credit
-    // stays held until the entry has been read.
+    // A write with CQ data has added an entry to the receive context's queue. If the program has fallen behind, the
+    // write's credit stays held until the entry has been read.
     void hold_until_read(Channel& channel, const RxContext& rx) noexcept;
     // Releases what has been read, and all that was for a queue that has gone.
     void release_read() noexcept;

@@ -36,7 +36,8 @@ size_t alias_of(std::string_view name, size_t secret_size) noexcept {
 
 } // namespace
 
-Handshake::Handshake(const Identity& self, Scheduler& scheduler, Scheduler::Task& on_failure, std::unique_ptr<Link> link)
+Handshake::Handshake(const Identity& self, Scheduler& scheduler, Scheduler::Task& on_failure,
+                     std::unique_ptr<Link> link)
     : self_(self), scheduler_(scheduler), on_failure_(on_failure), link_(std::move(link)) {
     own_.nonce = random_value<wire::Nonce>();
     link_->handshake_ = this;
@@ -58,6 +59,7 @@ void Handshake::address_to(const Name& dialled) {
     own_.dialled_size = static_cast<uint16_t>(dialled.size() - addressing.secret_of(dialled).size());
     names_ = self_.name + dialled.substr(0, own_.dialled_size);
     key_.mask(std::span(names_).first(self_.name.size()).last(own_secret_size), own_.nonce);
+    early = {key_, own_.nonce};
 }
 
 void Handshake::fail(int error, const char* cause) noexcept {
@@ -103,8 +105,8 @@ void Handshake::send(std::initializer_list<Bytes> parts) noexcept {
 }
 
 void Handshake::greet(wire::Kind kind) noexcept {
-    own_.header = {kind, static_cast<uint8_t>((self_.key.empty() ? 0 : wire::has_key) |
-                                              (self_.wildcard ? wire::wildcard : 0))};
+    own_.header = {
+        kind, static_cast<uint8_t>((self_.key.empty() ? 0 : wire::has_key) | (self_.wildcard ? wire::wildcard : 0))};
     own_.version = wire::version;
     own_.incarnation = self_.incarnation;
     const bool signs = key_ && (kind == wire::Kind::hello || kind == wire::Kind::welcome);
@@ -167,6 +169,7 @@ Handshake::Event Handshake::on_hello(Bytes frame) {
         return turn_away(*refusal);
     key_.mask(std::span(claimed_name_).last(addressing.secret_of(claimed_name_).size()), theirs_.nonce);
     alias_ = alias_of(std::string_view(names_).substr(theirs_.dialler_size), 0);
+    early = {key_, own_.nonce, theirs_.nonce};
     state_ = key_ ? State::awaiting_proof : State::proven;
     return Event::greeted;
 }
@@ -210,7 +213,8 @@ Handshake::Event Handshake::on_answer(wire::Kind kind, Bytes frame) noexcept {
         state_ = State::awaiting_welcome;
         send({bytes_of(wire::Header{wire::Kind::proof}),
               bytes_of(key_.sign(wire::Kind::proof, transcript(wire::Kind::proof)))});
-        return Event::none;
+        early.receiving = theirs_.nonce;
+        return Event::challenged;
     }
     if (kind == wire::Kind::hold) {
         state_ = State::held;
@@ -229,7 +233,7 @@ void Handshake::hand_over(Channel& channel) noexcept {
     channel.receiving_id = receiving_id();
     channel.sending_id = channel.receiving_id ^ 1;
     channel.sending.add_credit({theirs_.bytes, theirs_.messages});
-    channel.early = {key_, dialler_nonce(), early.open};
+    channel.early = early;
     link_->on_established(key_.derive_secret(transcript(wire::Kind::welcome)), is_dialler());
     channel.attach(std::move(link_));
 }

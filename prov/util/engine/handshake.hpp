@@ -35,7 +35,7 @@ public:
     };
 
     // What a frame has achieved.
-    enum class Event : uint8_t { none, greeted, proven, held, welcomed };
+    enum class Event : uint8_t { none, greeted, challenged, proven, held, welcomed };
 
     // `on_failure` is deferred when the handshake fails, and must destroy it.
     Handshake(const Identity& self, Scheduler& scheduler, Scheduler::Task& on_failure, std::unique_ptr<Link> link);
@@ -82,7 +82,7 @@ public:
     // EarlyMessages': what has been sent on this link, and what may be taken from it.
     uint32_t last_early_number = 0;
     size_t early_bytes = 0;
-    EarlyInput early;
+    EarlyKeys early;
 
 private:
     Event on_hello(Bytes frame);

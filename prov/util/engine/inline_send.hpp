@@ -38,7 +38,8 @@ template <SlottedLink LinkType>
     return true;
 }
 
-// `remote` is for a write. Returns false, having done nothing, if anything is in the way.
+// `remote` is for a write, of at most limits::inject_size bytes. Returns false, having done nothing, if anything is in
+// the way.
 template <class LinkType, wire::Kind Kind>
 [[gnu::always_inline]] inline bool send_inline(Transmitter& transmitter, Peer& peer, TxContext& tx,
                                                const SimpleSend& send, const fi_rma_iov& remote = {}) noexcept {
@@ -54,11 +55,11 @@ template <class LinkType, wire::Kind Kind>
     Channel& channel = *peer.primary;
     SendState& sending = channel.sending;
     auto& link = static_cast<LinkType&>(*channel.link);
+    if (send.size > traits.inline_limit || (!is_write && !link.sends_whole(send.size)))
+        return false;
     const bool has_data = (send.flags & FI_REMOTE_CQ_DATA) != 0;
     if (is_write ? traits.device_rma || (has_data && !sending.credit.covers(wire::cq_data_cost, true))
                  : !sending.credit.covers(send.size, (send.flags & FI_INJECT) != 0))
-        return false;
-    if (send.size > limits::inject_size && (send.size > std::min<size_t>(traits.inline_limit, UINT16_MAX) || !link.sends_whole(send.size)))
         return false;
 
     const bool acknowledged = is_write || wants_ack(send.flags, traits);
@@ -69,14 +70,15 @@ template <class LinkType, wire::Kind Kind>
 
     const auto flags = static_cast<uint8_t>(wire_flags(send.flags) | (acknowledged ? wire::wants_ack : 0));
     constexpr size_t fixed_size = is_write ? sizeof(wire::Access) + sizeof remote : sizeof(wire::Message);
-    if (!send_frame(link, fixed_size + send.size, [&](std::byte* out) __attribute__((always_inline)) {
-            if constexpr (is_write)
-                out = wire::RmaIov::put_segment(
-                    wire::put_access(out, {Kind, flags, send.to.context, 1}, send.data, send.size), remote);
-            else
-                out = wire::put_message(out, message_header(channel, flags, send.to.context), send.tag, send.data);
-            copy_bytes(out, send.buffer, send.size);
-        }))
+    if (!send_frame(
+            link, fixed_size + send.size, [&](std::byte * out) __attribute__((always_inline)) {
+                if constexpr (is_write)
+                    out = wire::RmaIov::put_segment(
+                        wire::put_access(out, {Kind, flags, send.to.context, 1}, send.data, send.size), remote);
+                else
+                    out = wire::put_message(out, message_header(channel, flags, send.to.context), send.tag, send.data);
+                copy_bytes(out, send.buffer, send.size);
+            }))
         return false;
     if (tracked && !acknowledged)
         link.watch_departure();

@@ -57,8 +57,7 @@ void LinkEvents::dispatch(Handshake& handshake, wire::Header header, Bytes frame
     if (header.kind == wire::Kind::early_message) {
         sound = parts_.early.on_message(handshake, frame);
     } else if (wire::Control ack; header.kind == wire::Kind::early_ack) {
-        sound = handshake.is_dialler() && take(frame, ack) &&
-                parts_.early.on_ack(*handshake.peer, handshake.key(), handshake.dialler_nonce(), ack);
+        sound = handshake.peer && take(frame, ack) && parts_.early.on_ack(*handshake.peer, handshake.early, ack);
     } else {
         parts_.connector.on_frame(handshake, header.kind, frame);
     }
@@ -131,7 +130,7 @@ void LinkEvents::dispatch_control(Channel& channel, const wire::Control& control
     case wire::Kind::released:
         return parts_.link_release.on_released(channel);
     case wire::Kind::early_ack:
-        if (!parts_.early.on_ack(*channel.peer, channel.early.key, channel.early.dialler_nonce, control))
+        if (!parts_.early.on_ack(*channel.peer, channel.early, control))
             parts_.scheduler.violation(channel, bad_early_frame);
         return;
     default:

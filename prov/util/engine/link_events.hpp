@@ -67,9 +67,9 @@ public:
             return false;
         const wire::Header header = wire::Header::of(word);
         parts_.transmitter.on_piggybacked_ack(*channel, header.extra);
-        if (!parts_.receiver.try_match(*channel, header.flags, read_once<uint64_t>(&frame[offsetof(wire::Message, tag)]),
-                                       read_once<uint64_t>(&frame[offsetof(wire::Message, data)]),
-                                       frame.subspan(sizeof(wire::Message))))
+        if (!parts_.receiver.try_match(
+                *channel, header.flags, read_once<uint64_t>(&frame[offsetof(wire::Message, tag)]),
+                read_once<uint64_t>(&frame[offsetof(wire::Message, data)]), frame.subspan(sizeof(wire::Message))))
             return false;
         if ((header.flags & wire::wants_ack) != 0)
             parts_.scheduler.owe_ack(*channel);

@@ -55,27 +55,26 @@ wire::Mac LinkKey::derive_secret(const Transcript& transcript) const noexcept {
     return sign(wire::Kind::hold, transcript);
 }
 
-wire::Mac LinkKey::subkey(wire::Kind purpose, const wire::Nonce& dialler_nonce, uint32_t number) const noexcept {
-    return hmac(bytes_of(key_), {bytes_of(purpose), bytes_of(dialler_nonce), bytes_of(number)});
+wire::Mac LinkKey::subkey(wire::Kind purpose, const wire::Nonce& nonce, uint32_t number) const noexcept {
+    return hmac(bytes_of(key_), {bytes_of(purpose), bytes_of(nonce), bytes_of(number)});
 }
 
-void LinkKey::seal(std::byte* out, Bytes plain, const wire::Nonce& dialler_nonce, uint32_t number) const noexcept {
-    crypto_aead_chacha20poly1305_ietf_encrypt(reinterpret_cast<unsigned char*>(out), nullptr,
-                                              reinterpret_cast<const unsigned char*>(plain.data()), plain.size(), nullptr,
-                                              0, nullptr, zero_nonce.data(),
-                                              subkey(wire::Kind::early_message, dialler_nonce, number).data());
+void LinkKey::seal(std::byte* out, Bytes plain, const wire::Nonce& nonce, uint32_t number) const noexcept {
+    crypto_aead_chacha20poly1305_ietf_encrypt(
+        reinterpret_cast<unsigned char*>(out), nullptr, reinterpret_cast<const unsigned char*>(plain.data()),
+        plain.size(), nullptr, 0, nullptr, zero_nonce.data(), subkey(wire::Kind::early_message, nonce, number).data());
 }
 
-bool LinkKey::open(MutableBytes sealed, const wire::Nonce& dialler_nonce, uint32_t number) const noexcept {
+bool LinkKey::open(MutableBytes sealed, const wire::Nonce& nonce, uint32_t number) const noexcept {
     auto* bytes = reinterpret_cast<unsigned char*>(sealed.data());
     return crypto_aead_chacha20poly1305_ietf_decrypt(bytes, nullptr, nullptr, bytes, sealed.size(), nullptr, 0,
                                                      zero_nonce.data(),
-                                                     subkey(wire::Kind::early_message, dialler_nonce, number).data()) == 0;
+                                                     subkey(wire::Kind::early_message, nonce, number).data()) == 0;
 }
 
-uint64_t LinkKey::tag(const wire::Nonce& dialler_nonce, uint32_t number) const noexcept {
+uint64_t LinkKey::tag(const wire::Nonce& nonce, uint32_t number) const noexcept {
     uint64_t tag = 0;
-    std::memcpy(&tag, subkey(wire::Kind::early_ack, dialler_nonce, number).data(), sizeof tag);
+    std::memcpy(&tag, subkey(wire::Kind::early_ack, nonce, number).data(), sizeof tag);
     return tag;
 }
 

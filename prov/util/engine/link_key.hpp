@@ -37,14 +37,14 @@ public:
 
     // Early messages go before the peer has proved itself, so they are encrypted, with ChaCha20-Poly1305. seal() writes
     // seal_overhead more bytes than it is given, and open() works in place.
-    void seal(std::byte* out, Bytes plain, const wire::Nonce& dialler_nonce, uint32_t number) const noexcept;
-    bool open(MutableBytes sealed, const wire::Nonce& dialler_nonce, uint32_t number) const noexcept;
+    void seal(std::byte* out, Bytes plain, const wire::Nonce& nonce, uint32_t number) const noexcept;
+    bool open(MutableBytes sealed, const wire::Nonce& nonce, uint32_t number) const noexcept;
     // What confirms one.
-    uint64_t tag(const wire::Nonce& dialler_nonce, uint32_t number) const noexcept;
+    uint64_t tag(const wire::Nonce& nonce, uint32_t number) const noexcept;
 
 private:
     // Each purpose, link and number has its own.
-    wire::Mac subkey(wire::Kind purpose, const wire::Nonce& dialler_nonce, uint32_t number) const noexcept;
+    wire::Mac subkey(wire::Kind purpose, const wire::Nonce& nonce, uint32_t number) const noexcept;
 
     wire::Mac key_{};
     bool guards_ = false;

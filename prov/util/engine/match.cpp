@@ -17,7 +17,8 @@ fi_addr_t source_of(const UnexpectedMessage& unexpected) noexcept {
 }
 
 bool accepts(const Filter& filter, const UnexpectedMessage& unexpected) noexcept {
-    return filter.accepts_tag(unexpected.envelope.tag) && (!filter.directed() || filter.source == source_of(unexpected));
+    return filter.accepts_tag(unexpected.envelope.tag) &&
+           (!filter.directed() || filter.source == source_of(unexpected));
 }
 
 } // namespace

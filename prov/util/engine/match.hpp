@@ -77,7 +77,9 @@ struct UnexpectedMessage : ListNode<>, ListNode<IndexTag<0>>, ListNode<IndexTag<
     // The sender was lost after this was claimed.
     bool lost = false;
 
-    std::byte* payload() noexcept { return rendezvous_payload ? rendezvous_payload.get() : reinterpret_cast<std::byte*>(this + 1); }
+    std::byte* payload() noexcept {
+        return rendezvous_payload ? rendezvous_payload.get() : reinterpret_cast<std::byte*>(this + 1);
+    }
 };
 
 // Filters of one shape can be looked up by hash.

@@ -36,8 +36,7 @@ struct RxContext {
 
     // Whether a receive with these flags, posted here, would be plain.
     bool reports_plainly(uint64_t flags) const noexcept {
-        return queue && owner && !receives && !source_errors && !shared &&
-               (!selective || (flags & FI_COMPLETION) != 0);
+        return queue && owner && !receives && !source_errors && !shared && (!selective || (flags & FI_COMPLETION) != 0);
     }
 };
 

@@ -137,6 +137,8 @@ struct Operation : ListNode<> { // NOLINT(*-member-init)
     bool refused_by_device = false;
     // Not 0 if a copy has gone as an early message.
     uint32_t early_number = 0;
+    // The incarnation that may have taken that copy, if one has answered the dial. No other may get the message.
+    uint64_t early_receiver = 0;
     uint64_t flags;
     void* context;
     // Null once there is nobody to report to: it has been reported already, or its context has been closed.

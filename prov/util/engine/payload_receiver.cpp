@@ -54,7 +54,8 @@ void PayloadReceiver::unlist(Payload& payload) noexcept {
 }
 
 void PayloadReceiver::move_to(Payload& payload, State state) noexcept {
-    WEFT_ASSERT(state != State::eager && (!payload.linked() || payload.is_unanswered() || payload.state == State::fetching));
+    WEFT_ASSERT(state != State::eager &&
+                (!payload.linked() || payload.is_unanswered() || payload.state == State::fetching));
     unlist(payload);
     payload.state = state;
     if (state == State::awaiting_room) {

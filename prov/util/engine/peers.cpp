@@ -46,8 +46,9 @@ void Peers::uncache(Peer& peer) noexcept {
 void Peers::sweep() noexcept {
     while (!idle_.empty()) {
         Peer& peer = idle_.pop_front();
-        if (peer.channels.empty() && peer.handshakes.empty() && peer.requests.empty() && peer.held_messages == 0 && peer.dial_error == 0 &&
-            !peer.unconfirmed && !List<Peer, RedialTag>::holds(peer) && !List<Peer, RemovedTag>::holds(peer)) {
+        if (peer.channels.empty() && peer.handshakes.empty() && peer.requests.empty() && peer.held_messages == 0 &&
+            peer.dial_error == 0 && !peer.unconfirmed && !List<Peer, RedialTag>::holds(peer) &&
+            !List<Peer, RemovedTag>::holds(peer)) {
             uncache(peer);
             by_name_.erase(by_name_.find(peer.name));
         }

@@ -31,8 +31,8 @@ private:
 
 inline Envelope Receiver::open(Peer& peer, const wire::Message& message, uint64_t size) {
     peer.in_table();
-    return {&peer, &contexts_.rx(message.header.context), message.tag, message.data, size,
-            completion_flags(message.header.flags)};
+    return {&peer, &contexts_.rx(message.header.context), message.tag, message.data,
+            size,  completion_flags(message.header.flags)};
 }
 
 inline bool Receiver::match_whole(const Envelope& envelope, Bytes payload) {
@@ -100,8 +100,8 @@ void Receiver::on_rts(Channel& channel, const wire::Rts& rts, Bytes rest) {
 
     const RepeatCheck repeat(duplicates_, channel, header);
     // Nothing would ever match one that was meant for an earlier endpoint of this name.
-    const bool stale = header.context == wire::collective_context && rts.message.data != 0 &&
-                       rts.message.data != incarnation_;
+    const bool stale =
+        header.context == wire::collective_context && rts.message.data != 0 && rts.message.data != incarnation_;
     if (stale || repeat.is_duplicate() || match_announced(channel, rts.message, *payload, 0))
         payloads_.answer(*payload.release());
     else

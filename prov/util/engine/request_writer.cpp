@@ -1,6 +1,7 @@
 #include "prov/util/engine/request_writer.hpp"
 
 #include "prov/util/base/error.hpp"
+#include "prov/util/engine/explanation.hpp"
 
 namespace weft {
 namespace {
@@ -167,6 +168,12 @@ void RequestWriter::finish_request(Channel& channel, Operation& operation) noexc
 WriteStep RequestWriter::start_message(Channel& channel, Operation& operation) {
     Link& link = *channel.link;
     SendState& sending = channel.sending;
+    if (operation.early_receiver != 0 && operation.early_receiver != channel.incarnation) [[unlikely]] {
+        const Explanation text(*channel.peer, "it has been restarted");
+        const Failure failure{FI_ECONNRESET, text};
+        transmitter_.complete(channel, operation, &failure);
+        return WriteStep::wrote;
+    }
     if (sending.credit.messages == 0)
         return wait_for_credit(channel);
     if (wants_ack(operation.flags, link.traits))
@@ -175,8 +182,9 @@ WriteStep RequestWriter::start_message(Channel& channel, Operation& operation) {
     const bool until_matched = (operation.flags & FI_MATCH_COMPLETE) != 0;
     if (until_matched || operation.size > link.traits.eager_limit || !sending.credit.covers(operation.size, inject)) {
         // An inject can go by rendezvous only once it has its own copy of the payload.
-        return inject && !operation.copy ? wait_for_credit(channel)
-                                         : start_rendezvous(channel, operation, until_matched ? wire::until_matched : 0);
+        return inject && !operation.copy
+                   ? wait_for_credit(channel)
+                   : start_rendezvous(channel, operation, until_matched ? wire::until_matched : 0);
     }
 
     if (link.sends_whole(operation.size)) {

@@ -104,17 +104,18 @@ WriteStep Target::write_reply(Channel& channel, size_t& written) noexcept {
             reply.error = FI_ENOKEY;
             return write_reply(channel, written);
         }
-        const size_t sent = link.send_bulk(
-            wire::Stream::reply, bytes.first(std::min<size_t>(bytes.size(), reply.size - reply.sent)), reply.size, false);
+        const size_t sent =
+            link.send_bulk(wire::Stream::reply, bytes.first(std::min<size_t>(bytes.size(), reply.size - reply.sent)),
+                           reply.size, false);
         written += sent;
         reply.sent += sent;
         if (reply.sent != reply.size)
             return sent != 0 ? WriteStep::wrote : WriteStep::link_full;
         count(reply.context, reply.iov, reply.size, {.counts_as_read = true, .reads_region = true});
     } else if (reply.state == Reply::State::failed) {
-        if (!send_control(link, {{wire::Kind::abort},
-                                 static_cast<uint64_t>(reply.error),
-                                 static_cast<uint64_t>(wire::Stream::reply)}))
+        if (!send_control(
+                link,
+                {{wire::Kind::abort}, static_cast<uint64_t>(reply.error), static_cast<uint64_t>(wire::Stream::reply)}))
             return WriteStep::link_full;
     } else if (!send_frame(link, sizeof(wire::Header) + reply.size, [&](std::byte* out) {
                    copy_bytes(put(out, wire::Header{wire::Kind::reply}.word()), reply.copy.get(), reply.size);

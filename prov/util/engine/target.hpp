@@ -20,7 +20,9 @@ public:
     // For the write whose payload is coming as Stream::request.
     MutableBytes rx_buffer(Channel& channel) noexcept;
     void on_bulk(Channel& channel, Bytes bytes) noexcept;
-    static void on_aborted(Channel& channel) noexcept { channel.serving.write.done = channel.serving.write.access.size; }
+    static void on_aborted(Channel& channel) noexcept {
+        channel.serving.write.done = channel.serving.write.access.size;
+    }
 
     // Writes one frame or piece of the oldest reply, and adds its size to `written`.
     WriteStep write_reply(Channel& channel, size_t& written) noexcept;

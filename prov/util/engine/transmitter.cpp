@@ -201,8 +201,8 @@ bool Transmitter::complete_departed(Channel& channel) noexcept {
     if (departing.empty())
         return false;
     bool any = false;
-    for (const uint64_t departed = channel.link->departed(); !departing.empty() && departed >= departing.front().position;
-         any = true)
+    for (const uint64_t departed = channel.link->departed();
+         !departing.empty() && departed >= departing.front().position; any = true)
         complete(channel, departing.front());
     return any;
 }

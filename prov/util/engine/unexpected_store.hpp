@@ -12,7 +12,8 @@ public:
     // Queues a message for matching, with room for so much of its payload.
     UnexpectedMessage& keep(const Envelope& envelope, size_t room) {
         const bool small = room <= small_payload && (room != 0 || envelope.size == 0);
-        auto* message = new (small ? small_.take() : ::operator new(sizeof(UnexpectedMessage) + room)) UnexpectedMessage;
+        auto* message =
+            new (small ? small_.take() : ::operator new(sizeof(UnexpectedMessage) + room)) UnexpectedMessage;
         message->envelope = envelope;
         message->capacity = static_cast<uint32_t>(small ? small_payload : room);
         flow_.hold(*envelope.peer, room);

@@ -198,9 +198,7 @@ struct DeliveryCounts {
     // Requests that count towards the acknowledgement.
     uint32_t acknowledged = 0;
 
-    static DeliveryCounts of(const Control& control) noexcept {
-        return {control.second, control.header.extra};
-    }
+    static DeliveryCounts of(const Control& control) noexcept { return {control.second, control.header.extra}; }
 
     Control in_frame(Kind kind, uint64_t link) const noexcept {
         return {{.kind = kind, .extra = acknowledged}, link, messages};

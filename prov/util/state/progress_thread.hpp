@@ -10,8 +10,7 @@ namespace weft {
 class ProgressThread final : public Waitable {
 public:
     ProgressThread()
-        : Waitable(FI_WAIT_UNSPEC, nullptr, true),
-          thread_(start_thread("weft-progress", [this] { run(); })) {}
+        : Waitable(FI_WAIT_UNSPEC, nullptr, true), thread_(start_thread("weft-progress", [this] { run(); })) {}
 
     static void stop(std::unique_ptr<ProgressThread> thread) noexcept {
         if (!thread)
