@@ -1,7 +1,6 @@
 // A link's start and end.
 #include "prov/verbs/transport.hpp"
 
-#include <arpa/inet.h>
 #include <thread>
 
 namespace weft::verbs {
@@ -45,10 +44,12 @@ rdma_conn_param VerbsLink::parameters(const Data& data) const noexcept {
 
 VerbsLink::VerbsLink(VerbsTransport& transport, Owned<rdma_cm_id> id, const SockAddr& peer, const CmParams& cm_params)
     : Link(link_traits), transport_(transport), stage_(Stage::dialling), id_(std::move(id)), cm_params_(cm_params) {
+    remote_memory = this;
     transport.channel().adopt(*id_, *this);
     transport.channel().resolve(*id_, peer);
     if (transport.service() == Service::automatic)
-        probe_ = std::make_unique<ReachabilityProbe>(transport.channel(), local_address(*id_), peer, timeout_with_a_choice);
+        probe_ =
+            std::make_unique<ReachabilityProbe>(transport.channel(), local_address(*id_), peer, timeout_with_a_choice);
     else if (id_->verbs && id_->verbs->device->transport_type != IBV_TRANSPORT_IWARP)
         probe_due_ = coarse_now() + half_timeout();
     transport.add(*this);
@@ -56,6 +57,7 @@ VerbsLink::VerbsLink(VerbsTransport& transport, Owned<rdma_cm_id> id, const Sock
 
 VerbsLink::VerbsLink(VerbsTransport& transport, CmEvent& request, const CmParams& cm_params)
     : Link(link_traits), transport_(transport), stage_(Stage::accepted), cm_params_(cm_params) {
+    remote_memory = this;
     rdma_cm_id& id = *request.request;
     transport.channel().adopt(id, *this);
     create_queue_pair(id);
@@ -133,17 +135,6 @@ void VerbsLink::meet(const ConnectInfo& peer) noexcept {
     all_links().push_back(*this);
 }
 
-std::array<char, 64> VerbsLink::origin() const noexcept {
-    std::array<char, 64> text{"an unknown address"};
-    if (const SockAddr peer = peer_address(*id_); peer.family() != AF_UNSPEC)
-        inet_ntop(peer.family(), peer.host().data(), text.data(), text.size());
-    return text;
-}
-
-bool VerbsLink::came_in_by(const Name& name) const noexcept {
-    return to_sockaddr(name).reaches(local_address(*id_));
-}
-
 void VerbsLink::on_event(CmEvent& event) noexcept {
     switch (event.type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
@@ -164,7 +155,8 @@ void VerbsLink::on_event(CmEvent& event) noexcept {
     case RDMA_CM_EVENT_UNREACHABLE:
         // The kernel has tired of waiting for a program that is busy.
         if (probe_ && probe_->has_answer())
-            return end(transport_.service() == Service::connection ? FI_ECONNRESET : FI_EAGAIN, "its program did not answer the connection request");
+            return end(transport_.service() == Service::connection ? FI_ECONNRESET : FI_EAGAIN,
+                       "its program did not answer the connection request");
         return end(FI_ETIMEDOUT, "it did not answer the connection request; packets may be dropped");
     case RDMA_CM_EVENT_REJECTED:
         return on_rejected(event);
@@ -216,7 +208,8 @@ void VerbsLink::send_connect_info() {
 void VerbsLink::report_to_listener() noexcept {
     if (peer_.window == 0 && !received_.empty() && stage_ != Stage::dialling) {
         ConnectInfo peer;
-        if (Bytes first(received_.front().data, received_.front().size); take(first, peer) && peer.suits(Service::connection))
+        if (Bytes first(received_.front().data, received_.front().size);
+            take(first, peer) && peer.suits(Service::connection))
             meet(peer);
         else
             end(FI_ECONNABORTED, not_weft);
@@ -289,8 +282,8 @@ Time VerbsLink::check_reachability(Time now) noexcept {
     try {
         if (now >= probe_due_) {
             probe_due_ = Time::max();
-            probe_ =
-                std::make_unique<ReachabilityProbe>(transport_.channel(), local_address(*id_), peer_address(*id_), half_timeout());
+            probe_ = std::make_unique<ReachabilityProbe>(transport_.channel(), local_address(*id_), peer_address(*id_),
+                                                         half_timeout());
         }
     } catch (const std::exception&) {
         // The connection manager's own time limit remains.

@@ -1,5 +1,5 @@
-// One reliable queue pair. link.cpp has its traffic, fetch.cpp its large messages, rma.cpp its use of RMA queue pairs, and
-// lifetime.cpp its start and end.
+// One reliable queue pair. link.cpp has its traffic, fetch.cpp its large messages, rma.cpp its use of RMA queue pairs,
+// and lifetime.cpp its start and end.
 //
 // A send never finds the peer without a receive. A packet with records takes one of the credits that the peer has
 // booked receives for. Until that credit is back, this side keeps a receive booked for a bare answer, so the peer
@@ -7,8 +7,9 @@
 #pragma once
 
 #include "prov/util/engine/transport.hpp"
-#include "prov/verbs/rma_qp.hpp"
+#include "prov/verbs/packet_reader.hpp"
 #include "prov/verbs/reachability_probe.hpp"
+#include "prov/verbs/rma_qp.hpp"
 
 namespace weft::verbs {
 
@@ -19,6 +20,7 @@ struct OwingTag;
 struct ProcessTag;
 
 class VerbsLink final : public Link,
+                        RemoteMemory,
                         public ListNode<>,
                         public ListNode<ActiveTag>,
                         public ListNode<OwingTag>,
@@ -26,8 +28,12 @@ class VerbsLink final : public Link,
                         QpHandler,
                         CmHandler {
 public:
-    static constexpr Traits link_traits{
-        .inline_limit = 8192, .eager_limit = 32 << 10, .commit_delivers = false, .device_rma = true};
+    static constexpr Traits link_traits{.route = "verbs",
+                                        .inline_limit = 8192,
+                                        .eager_limit = 32 << 10,
+                                        .commit_delivers = false,
+                                        .device_rma = true,
+                                        .takes_early_messages = false};
 
     // Hears how an FI_EP_MSG connection turns out. Each call may destroy the link.
     class CmListener {
@@ -55,14 +61,13 @@ public:
     ~VerbsLink() override;
 
     bool connected() const noexcept override { return stage_ != Stage::dialling; }
-    std::array<char, 64> origin() const noexcept override;
-    bool came_in_by(const Name& name) const noexcept override;
+    Ends ends() const noexcept override { return {local_address(*id_), peer_address(*id_)}; }
 
     std::byte* reserve(size_t size) noexcept override {
         return room_for(size) ? begin(Record::Type::frame, size) : nullptr;
     }
     void commit(size_t size) noexcept override { open_->size += static_cast<uint32_t>(sizeof(Record) + size); }
-    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept override;
+    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept override;
     void acknowledge(uint32_t count) noexcept override { acks_ = count; }
     void watch_departure() noexcept override { sends_->signal(); }
     // Nothing is held back, because no thread would send it.
@@ -73,8 +78,8 @@ public:
 
     std::unique_ptr<SendRegistration> register_send(const Buffers& buffers) noexcept override;
     bool fetch(const wire::RmaIov& from, const Buffers& to) noexcept override;
-    bool may_access(const wire::RmaIov::Segment& remote, bool read) noexcept override;
-    Start access(const wire::RmaIov::Segment& remote, const Buffers& local, bool read) noexcept override {
+    bool may_access(const fi_rma_iov& remote, bool read) noexcept override;
+    Start access(const fi_rma_iov& remote, const Buffers& local, bool read) noexcept override {
         return rma_qp_->start(remote, local, read);
     }
 
@@ -132,6 +137,8 @@ private:
     void send(Packet& packet, uint16_t flags, unsigned credits) noexcept;
     bool unpack(Packet& packet) noexcept;
     bool take_record(const Record& record, Bytes body) noexcept;
+    bool take_record(const Ask& ask) noexcept;
+    bool take_record(const Grant& grant) noexcept;
     void take_header(const PacketHeader& header) noexcept;
     void start_reads() noexcept;
     void finish_fetches() noexcept;
@@ -177,9 +184,9 @@ private:
     // Read at exit, by any thread.
     std::atomic<bool> has_sent_{false};
 
-    // Receiving. `unpacked_` bytes of the first packet have been delivered.
+    // Receiving. The reader may be part of the way through the first packet.
     List<Packet> received_;
-    size_t unpacked_ = sizeof(PacketHeader);
+    PacketReader reader_;
     unsigned credits_owed_ = 0;
     uint32_t acks_seen_ = 0;
     bool peer_starved_ = false;

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from . import plot
 from .programs import REFERENCE, Bench, Ucx, format_size
 from .rows import BARE, LIBFABRIC, UCX, UNITS, WEFT, Row, alternate
 
@@ -33,6 +32,19 @@ TARGETS = {
 }
 # A time counts as flat while it grows by no more than a quarter.
 FLAT = 0.8
+PATTERNS = (
+    "shm/latency/8k/fresh",
+    "shm/latency/64k/fresh",
+    "shm/stream/64k/cold",
+    "shm/stream/1m/cold",
+    "shm/stream/8k/both",
+    "shm/stream/1m/both",
+    "shm/stream/1m/busy=1000",
+    "shm/latency/8/thread-safe",
+    "shm/rate/8/thread-safe",
+    "shm/read/1k",
+    "shm/read/1m",
+)
 
 
 def compare(bench: Bench, case: str, peers: Sequence[str], rounds: int) -> Row:
@@ -51,6 +63,9 @@ def compare(bench: Bench, case: str, peers: Sequence[str], rounds: int) -> Row:
 
 def sweep(bench: Bench, provider: str, sizes: Sequence[int], peers: Sequence[str], rounds: int, out: Path) -> list[Row]:
     """Measures latency and bandwidth at each size, and draws them."""
+    # Only this mode needs matplotlib.
+    from . import plot
+
     rows = []
     for test, title in (("latency", "latency"), ("stream", "bandwidth")):
         part = [compare(bench, f"{provider}/{test}/{format_size(size)}", peers, rounds) for size in sizes]
@@ -60,7 +75,7 @@ def sweep(bench: Bench, provider: str, sizes: Sequence[int], peers: Sequence[str
             ]
             for name in (WEFT, *peers)
         }
-        (out / f"{provider}-{title}.svg").write_text(plot.draw(f"{provider} {title} ({UNITS[test]})", curves))
+        plot.draw(out / f"{provider}-{title}.svg", f"{provider} {title} ({UNITS[test]})", curves)
         rows += part
     # The targets of single cases don't apply here: at no size may Weft be behind libfabric.
     for row in rows:

@@ -183,7 +183,7 @@ ssize_t DatagramEndpoint::start_transmit(const Request& request) {
     const std::scoped_lock lock(mutex());
     if (!send_to(name_of(request.to.address), request.local))
         return -FI_EAGAIN;
-    Transmitter::report(tx_, request.flags, request.context, request.size(), request.counter.get());
+    tx_.report(request.flags, request.context, request.size(), request.counter.get());
     return 0;
 }
 
@@ -210,12 +210,14 @@ void DatagramEndpoint::deliver(size_t size, std::string_view source) noexcept {
     }
 }
 
-void DatagramEndpoint::progress() noexcept {
+bool DatagramEndpoint::progress() noexcept {
+    bool worked = false;
     {
         const std::scoped_lock lock(mutex());
-        poll();
+        worked = poll();
     }
     domain().triggers().run();
+    return worked;
 }
 
 bool DatagramEndpoint::arm() noexcept {

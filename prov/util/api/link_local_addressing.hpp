@@ -16,6 +16,10 @@ public:
     std::string print(const Name& name) const override { return inner_.print(name); }
     std::string label(const Name& name) const override { return inner_.label(name); }
     std::string_view secret_of(const Name& name) const noexcept override { return inner_.secret_of(name); }
+    bool is_wildcard(const Name& name) const noexcept override { return inner_.is_wildcard(name); }
+    Name with_address(const Name& name, const SockAddr& address) const override {
+        return with_own_scope(inner_.with_address(name, address));
+    }
     bool is_destination(const Name& name) const override { return inner_.is_destination(name); }
     size_t max_size() const noexcept override { return inner_.max_size(); }
 
