@@ -215,6 +215,33 @@ CASE(counter_wait_ended_by_another_thread, .ranks = 1) {
     });
 }
 
+// The endpoint's counters take these two for reads. A region's counts whatever changes it.
+CASE(counter_of_region_counts_fetching_atomics) {
+    Node n({.caps = FI_ATOMIC | FI_RMA_EVENT});
+    const Window window(n, 8);
+    fid_cntr* changes = n.counter();
+    optional(fi_mr_bind(window.region.mr, &changes->fid, FI_REMOTE_WRITE), "a counter on a region");
+    const Buffer one(n, 8), two(n, 8), old(n, 8);
+    one.word() = window.word() = 1;
+    two.word() = 2;
+    const std::pair<Atomic, uint64_t> steps[] = {
+        {{.operand = one, .result = old}, 1},
+        {{.op = FI_CSWAP, .operand = one, .compare = two, .result = old}, 2},
+        {{.op = FI_ATOMIC_READ, .operand = one, .result = old}, 2},
+    };
+    for (const auto& [atomic, count] : steps) {
+        Op op;
+        meet();
+        if (initiator()) {
+            POST(n.try_atomic(&op, atomic, window.peer));
+            success(&op);
+        }
+        meet();
+        check_count(changes, initiator() ? 0 : count);
+    }
+    CHECK_EQ(initiator() ? old.word() : window.word(), 1);
+}
+
 // The manual forbids this, but libfabric's providers allow it. The counters alone must then drive the endpoint.
 CASE(counter_bound_after_enabling, .types = any_type) {
     Node n;

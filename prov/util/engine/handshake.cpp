@@ -29,8 +29,10 @@ int error_of(wire::Refusal reason) noexcept {
                : FI_ECONNABORTED;
 }
 
-// It never goes on the wire.
+// It never goes on the wire. Each host has a scope of its own for a link-local address.
 size_t alias_of(std::string_view name, size_t secret_size) noexcept {
+    if (SockAddr::from(name.data(), name.size()).value_or(SockAddr()).needs_scope())
+        return std::hash<std::string_view>()(name.substr(0, offsetof(sockaddr_in6, sin6_scope_id)));
     return std::hash<std::string_view>()(name.substr(0, name.size() - secret_size));
 }
 
