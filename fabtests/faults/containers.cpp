@@ -166,4 +166,31 @@ CASE(promise20_close_is_noticed_while_a_child_lingers, .types = rdm) {
     meet();
 }
 
+// Rank 1 sets the option, before or after it has taken its name, and either rank makes the link.
+CASE(endpoint_may_forbid_shared_memory, .types = rdm) {
+    require_shared_memory();
+    const auto permit = [](const Node& n, bool permitted) {
+        return fi_setopt(&n.ep->fid, FI_OPT_ENDPOINT, FI_OPT_SHARED_MEMORY_PERMITTED, &permitted, sizeof permitted);
+    };
+    if (job().provider == "shm")
+        return RETURNS(permit(Node({.stage = Stage::bound}), false), -FI_EOPNOTSUPP);
+    for (int variant = 0; variant < 8; ++variant) {
+        const bool named_first = variant & 1, permitted_again = variant & 2, rank_0_dials = variant & 4;
+        note("variant %d", variant);
+        const Node n({.prepare = [&](Node& node) {
+            if (named_first)
+                CHECK(!node.name().empty());
+            OK(permit(node, initiator()));
+            if (permitted_again)
+                OK(permit(node, true));
+        }});
+        RETURNS(permit(n, false), -FI_EOPBADSTATE);
+        const size_t before = Usage().shared_mappings;
+        meet_idle();
+        initiator() == rank_0_dials ? n.send_pattern(8, 1) : void(n.recv_pattern(8, 1));
+        exercise(n);
+        CHECK_EQ(Usage().shared_mappings > before, permitted_again);
+    }
+}
+
 } // namespace weft::suite

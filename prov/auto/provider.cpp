@@ -23,6 +23,10 @@ public:
         return is_private ? PrivateName{to_sockaddr(address)}.bytes() : address;
     }
 
+    void permit_shared_memory(Engine& engine, bool permitted) const override {
+        static_cast<AutoEngine&>(engine).transport().permit_shared_memory(permitted, engine.name());
+    }
+
     MessageOps message_ops() const override { return message_ops::for_engine<AutoEngine>(); }
 
     std::unique_ptr<Engine> make_engine(const EngineSetup& setup, const fi_info& /*info*/) const override {

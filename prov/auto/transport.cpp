@@ -30,16 +30,30 @@ Name AutoTransport::listen(const Name& wanted) {
     routes_.clear();
     routes_.reserve(3);
     routes_.push_back({&shm_, local_attempts});
-    try {
-        shm_.listen_as(local_name(name));
-    } catch (const Error& error) {
-        notice(events_.provider(), FI_LOG_EP_CTRL, "local peers will use tcp: %s", error.what());
-    }
+    if (shm_permitted_)
+        listen_locally(name);
     rdma_ = open_rdma_route(events_, name);
     if (rdma_)
         routes_.push_back({rdma_.get(), rdma_attempts});
     routes_.push_back({&tcp_, UINT_MAX});
     return name;
+}
+
+void AutoTransport::listen_locally(const Name& name) {
+    try {
+        shm_.listen_as(local_name(name));
+    } catch (const Error& error) {
+        notice(events_.provider(), FI_LOG_EP_CTRL, "local peers will use tcp: %s", error.what());
+    }
+}
+
+// Peers take an endpoint whose socket doesn't answer for a remote one.
+void AutoTransport::permit_shared_memory(bool permitted, const Name& name) {
+    if (!permitted)
+        shm_.drain();
+    else if (!shm_permitted_ && !name.empty())
+        listen_locally(name);
+    shm_permitted_ = permitted;
 }
 
 std::unique_ptr<Link> AutoTransport::dial(const Name& peer, unsigned attempt) {
@@ -53,7 +67,7 @@ std::unique_ptr<Link> AutoTransport::dial(const Name& peer, unsigned attempt) {
 std::unique_ptr<Link> AutoTransport::dial_on(const Route& route, const Name& peer, unsigned attempt) {
     const bool local = route.transport == &shm_;
     // A local peer is dialled once more, to learn whether it is worth a notice.
-    if (attempt >= route.attempts + (local ? 1 : 0))
+    if (attempt >= route.attempts + (local ? 1 : 0) || (local && !shm_permitted_))
         return nullptr;
     try {
         std::unique_ptr<Link> link = local ? shm_.dial_text(local_name(peer)) : route.transport->dial(peer, attempt);

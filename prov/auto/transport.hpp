@@ -14,6 +14,8 @@ public:
 
     Name listen(const Name& wanted) override;
     std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override;
+    // Comes before any link. `name` is what listen() has returned, or empty.
+    void permit_shared_memory(bool permitted, const Name& name);
 
     // A system call takes longer than a message by shm or verbs, so while those are coming sockets are read only now
     // and then.
@@ -41,6 +43,7 @@ private:
         unsigned attempts;
     };
 
+    void listen_locally(const Name& name);
     std::unique_ptr<Link> dial_on(const Route& route, const Name& peer, unsigned attempt);
 
     static constexpr unsigned polls_after_local = 128;
@@ -50,6 +53,7 @@ private:
     std::unique_ptr<Transport> rdma_;
     unsigned local_streak_ = 0;
     unsigned skipped_ = 0;
+    bool shm_permitted_ = true;
     tcp::TcpTransport tcp_;
     std::vector<Route> routes_;
     LinkEvents& events_;

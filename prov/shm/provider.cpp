@@ -47,6 +47,10 @@ public:
         return is_stem(source) ? Name(source) : name;
     }
 
+    void permit_shared_memory(Engine& /*engine*/, bool permitted) const override {
+        require(permitted, FI_EOPNOTSUPP, "shm has no other route than shared memory");
+    }
+
     // Other processes may have the same stem.
     void listen(Engine& engine, const Name& source) const override {
         if (!is_stem(source))

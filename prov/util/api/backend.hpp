@@ -46,6 +46,8 @@ public:
     // For endpoints that have an engine. The defaults refuse.
     virtual std::unique_ptr<Engine> make_engine(const EngineSetup& setup, const fi_info& info) const;
     virtual MessageOps message_ops() const;
+    // FI_OPT_SHARED_MEMORY_PERMITTED, before the engine starts. The default is for a provider that uses none.
+    virtual void permit_shared_memory(Engine& /*engine*/, bool /*permitted*/) const {}
     // What to listen on if the info has no source address.
     virtual Name default_name(const fi_info& info) const = 0;
     // The info's source address, or else the default.

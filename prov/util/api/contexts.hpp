@@ -16,6 +16,7 @@ public:
 
 private:
     void enable() override;
+    void permit_shared_memory(bool permitted) override { parent_->permit_shared_memory(permitted); }
     bool transmits() const noexcept { return fid.fclass == FI_CLASS_TX_CTX; }
     EngineEndpoint::Contexts& family() const noexcept;
 

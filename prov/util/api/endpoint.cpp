@@ -262,6 +262,11 @@ int Endpoint::set_option(int level, int name, const void* value, size_t size) {
     // Weft never calls CUDA, so it keeps either setting.
     if (level == FI_OPT_ENDPOINT && name == FI_OPT_CUDA_API_PERMITTED)
         return value && size == sizeof(bool) ? 0 : -FI_EINVAL;
+    if (level == FI_OPT_ENDPOINT && name == FI_OPT_SHARED_MEMORY_PERMITTED) {
+        require(value && size == sizeof(bool), FI_EINVAL, "the option's value must be a bool");
+        original().permit_shared_memory(*static_cast<const unsigned char*>(value) != 0);
+        return 0;
+    }
     if (level != FI_OPT_ENDPOINT || (name != FI_OPT_MIN_MULTI_RECV && !limit))
         return -FI_ENOPROTOOPT;
     require(value && size == sizeof(size_t), FI_EINVAL, "the option's value must be a size_t");

@@ -113,6 +113,7 @@ protected:
     // What an endpoint that has no engine replaces. Only the original's are called.
     virtual ssize_t start_transmit(const Request& request);
     virtual std::optional<size_t> size_limit(int option) const noexcept;
+    virtual void permit_shared_memory(bool /*permitted*/) {}
     // With the lock held: why nothing can be transmitted now, or 0.
     virtual int transmit_error() const noexcept { return 0; }
     bool enabled() const noexcept { return path_.mutex != nullptr; }

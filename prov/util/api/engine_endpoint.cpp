@@ -64,6 +64,12 @@ void EngineEndpoint::listen() {
         domain().fabric().backend().listen(*engine_, wanted_name_);
 }
 
+void EngineEndpoint::permit_shared_memory(bool permitted) {
+    const std::scoped_lock lock(contexts_mutex_);
+    require(!started_, FI_EOPBADSTATE, "FI_OPT_SHARED_MEMORY_PERMITTED must be set before the endpoint is enabled");
+    domain().fabric().backend().permit_shared_memory(*engine_, permitted);
+}
+
 int EngineEndpoint::set_name(void* address, size_t size) {
     const std::scoped_lock lock(contexts_mutex_);
     require(!started_, FI_EOPBADSTATE, "an endpoint can't be renamed once it is enabled");
