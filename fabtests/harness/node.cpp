@@ -102,6 +102,7 @@ Node::Node(const Setup& setup, Where where)
       selective_(setup.selective), tagged_format_(setup.format == FI_CQ_FORMAT_TAGGED) {
     if (!info)
         no_entry(setup, where);
+    setup.entry(*info);
     open_domain(setup, where);
     open_nodes.push_back(this);
     if (setup.stage == Stage::domain)

@@ -148,6 +148,7 @@ struct Setup {
     fi_threading threading = FI_THREAD_DOMAIN;
     uint32_t version = 0;     // the library's own by default
     Callback<fi_info&> hints; // adjusts them before fi_getinfo
+    Callback<fi_info&> entry; // edits the answer before anything is opened
     Callback<Node&> prepare;  // runs when the endpoint is bound, and not yet enabled
 };
 
