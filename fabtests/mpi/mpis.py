@@ -14,6 +14,8 @@ ENVIRONMENT = {
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
+# Only with --all does a job on one host give its data to Weft under every MPI.
+PROOF = ("--all", "--report")
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,17 @@ class Mpi:
             run(*self.compiler, *flags, *SOURCES.glob("*.c"), *self.libraries, env=ENVIRONMENT)
         return program
 
-    def command(self, provider, ranks, *words, options=("--report",), weft_run=WEFT_RUN):
+    def command(self, provider, ranks, *words, options=PROOF, weft_run=WEFT_RUN):
         """With no provider, the library chooses."""
         choice = ["-p", need_provider(provider)] if provider else []
         return [weft_run, "--oversubscribe", *choice, *options, need(self.launcher), "-n", ranks, *words]
 
-    def run(self, provider, ranks, *words, options=("--report",), env=None, **more):
+    def alone(self, ranks, *words):
+        """The launcher's line without weft-run."""
+        crowded = ["--oversubscribe"] if self.name.startswith("openmpi") else []
+        return [need(self.launcher), *crowded, "-n", ranks, *words]
+
+    def run(self, provider, ranks, *words, options=PROOF, env=None, **more):
         env = {**ENVIRONMENT, **sanitizer_environment(), **(env or {})}
         return run(*self.command(provider, ranks, *words, options=options), env=env, **more)
 
@@ -70,6 +77,12 @@ def carried(done, provider, ranks, library=LIBRARY):
     assert int(endpoints) >= ranks
     assert set(re.findall(r"^loaded (.*)", done.stdout, re.MULTILINE)) <= {path}
     return int(count)
+
+
+def script(path, body):
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+    return path
 
 
 def check_passed(done, sections, ranks):

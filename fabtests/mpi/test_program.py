@@ -4,13 +4,15 @@ import os
 
 import pytest
 
-from mpis import ALL, INTEL, MPICH, OPEN_MPI_4, OPEN_MPI_5, bytes_received, carried, check_passed
+from mpis import ALL, INTEL, MPICH, OPEN_MPI_4, OPEN_MPI_5, PROOF, bytes_received, carried, check_passed
 from support import LIBRARY
 
 MIB = 1 << 20
 MESSAGE_SECTIONS, WINDOW_SECTIONS = 17, 4
 # Each rank sends at least this much in the message sections, and puts or gets this much in the window sections.
 MESSAGE_BYTES, WINDOW_BYTES = 64 * MIB, 4 * MIB
+# --oversubscribe would have MPICH emulate windows with messages.
+NATIVE_RMA = {"MPIR_CVAR_CH4_OFI_ENABLE_RMA": 1}
 
 
 def check_messages(mpi, provider, ranks):
@@ -41,7 +43,7 @@ def test_with_no_setting_each_mpi_takes_auto(mpi):
 @pytest.mark.parametrize("provider", ["shm", "tcp", "auto"])
 @pytest.mark.parametrize("mpi", ALL, ids=str)
 def test_windows(mpi, provider):
-    done = mpi.run(provider, 4, mpi.program(), "windows")
+    done = mpi.run(provider, 4, mpi.program(), "windows", env=NATIVE_RMA)
     check_passed(done, WINDOW_SECTIONS, 4)
     assert carried(done, provider, 4) > 4 * WINDOW_BYTES / 2
 
@@ -52,7 +54,7 @@ def test_windows_on_the_btl_with_osc_rdma(mpi, provider):
     # Open MPI 4.1 dereferences a null handle in compare-and-swap, before it calls the library.
     omitted = ["^cas"] if mpi == OPEN_MPI_4 else []
     done = mpi.run(
-        provider, 4, mpi.program(), "windows", *omitted, options=["--report", "--btl"], env={"OMPI_MCA_osc": "rdma"}
+        provider, 4, mpi.program(), "windows", *omitted, options=[*PROOF, "--btl"], env={"OMPI_MCA_osc": "rdma"}
     )
     check_passed(done, WINDOW_SECTIONS - len(omitted), 4)
     assert carried(done, provider, 4) > 4 * WINDOW_BYTES
@@ -78,7 +80,7 @@ def test_threads(mpi):
 )
 def test_all_sections_with_no_hook(mpi, provider):
     """The report's hook changes what runs: only without it does Open MPI 5 share one domain among its parts."""
-    done = mpi.run(provider, 3, mpi.program(), options=[], seconds=120)
+    done = mpi.run(provider, 3, mpi.program(), options=["--all", "--quiet"], env=NATIVE_RMA, seconds=120)
     check_passed(done, MESSAGE_SECTIONS + WINDOW_SECTIONS, 3)
     assert f"loaded {LIBRARY.resolve()}\n" in done.stdout
-    assert done.stderr == ""
+    assert [line for line in done.stderr.splitlines() if "raising FI_UNEXPECTED_BYTES" not in line] == []

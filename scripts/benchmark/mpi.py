@@ -57,7 +57,7 @@ def hpcc(prefix: Command, _quick: bool) -> Figures:
 
 
 def compare(bench: Bench, provider: str, rounds: int, quick: bool) -> list[Row]:
-    weft: Command = [bench.build / "bin/weft-run", "-p", provider]
+    weft: Command = [bench.build / "bin/weft-run", "--all", "--quiet", "-p", provider]
     reference: Command = [*weft, "--library", REFERENCE]
     # Open MPI's mtl refuses libfabric's shm, and takes its tcp on loopback only through rxm.
     adapted: Command = [*reference, "--btl"] if provider == "shm" else [*reference, "-p", "tcp;ofi_rxm"]

@@ -1,0 +1,163 @@
+#!/usr/bin/env bash
+# The part of weft-run that sets up each MPI. All get their settings, since a script may start any of them.
+# shellcheck disable=SC2154 # weft-run.in and job.sh set the options and what is known of the job
+
+settings=()
+force() {
+    export "$1=$2"
+    settings+=("$1=$2")
+}
+default() {
+    users "$1" || force "$@"
+}
+
+set_up_mpich() {
+    # It fails to start if it is told to use a netmod that it lacks.
+    ! $has_ofi || users MPICH_CH4_NETMOD || default MPIR_CVAR_CH4_NETMOD ofi
+    ! $all || default MPIR_CVAR_NOLOCAL 1
+    if $oversubscribe; then
+        default MPIR_CVAR_CH4_PROGRESS_THROTTLE 1
+        default MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT 16
+        # It waits for native RMA by spinning on a counter, which the throttle doesn't reach.
+        default MPIR_CVAR_CH4_OFI_ENABLE_RMA 0
+    fi
+}
+
+set_up_intel() {
+    force I_MPI_OFI_LIBRARY "$library"
+    [[ ! $provider ]] || unset I_MPI_OFI_PROVIDER
+    if $all; then
+        default I_MPI_FABRICS ofi
+        default I_MPI_COLL_INTRANODE pt2pt
+        default I_MPI_SHM_SPIN_RATIO 1
+    fi
+}
+
+# Takes a framework and a component. Succeeds unless the user's list for that framework leaves the component out.
+allows() {
+    users "OMPI_MCA_$1" && [[ $value ]] || return 0
+    if [[ $value == ^* ]]; then
+        [[ ,${value#^}, != *,$2,* ]]
+    else
+        [[ ,$value, == *,$2,* ]]
+    fi
+}
+
+names_other_mtl() {
+    allows pml cm && ! allows mtl ofi && [[ $value != ^* ]]
+}
+
+# Prints the pml through which Open MPI can reach libfabric: cm, ob1 or none.
+choose_pml() {
+    local tolerant=false
+    # pml cm crashes in MPI_Comm_revoke.
+    if [[ "${command[*]} $script_text" =~ -with-ft[=[:space:]]+(ulfm|mpi) ]] ||
+        { users OMPI_MCA_mpi_ft_enable && [[ ${value,,} =~ ^(1|t|y|enabled) ]]; }; then
+        tolerant=true
+    fi
+    if ! $has_ofi; then
+        echo none
+    elif allows pml cm && allows mtl ofi && { ! allows pml ob1 || { ! $btl && ! $tolerant; }; }; then
+        echo cm
+    elif allows pml ob1 && allows btl ofi && ! names_other_mtl; then
+        echo ob1
+    else
+        echo none
+    fi
+}
+
+# Open MPI shuns shm and tcp unless they are named, or taken off its exclusions. It won't have both lists set.
+admit_provider() {
+    local framework known="${!on_line[*]} ${!in_files[*]} ${!OMPI_MCA_*} $script_text"
+    for framework in mtl btl; do
+        if [[ $provider && $provider != ^* ]]; then
+            [[ $known == *_ofi_provider_exclude* ]] || default "OMPI_MCA_${framework}_ofi_provider_include" "$provider"
+        elif [[ $first_offer != auto && $known != *_ofi_provider_include* ]]; then
+            default "OMPI_MCA_${framework}_ofi_provider_exclude" sockets,udp,rstream,usnic,net
+        fi
+    done
+}
+
+set_up_open_mpi() {
+    if $oversubscribe; then
+        default OMPI_MCA_mpi_yield_when_idle 1
+        default OMPI_MCA_rmaps_base_oversubscribe 1
+        default PRTE_MCA_rmaps_default_mapping_policy :oversubscribe
+    fi
+    [[ $pml != none ]] || return 0
+    admit_provider
+
+    # These rank the components and demand none, so that a script's own choice still has what it needs.
+    if [[ $pml == cm ]]; then
+        default OMPI_MCA_pml ^ucx
+        default OMPI_MCA_mtl ^psm,psm2
+        default OMPI_MCA_mtl_ofi_priority 100
+    else
+        force OMPI_MCA_pml ob1
+        # A list of pmls on the launcher's line may still let cm in.
+        default OMPI_MCA_mtl ^ofi
+        $all || default OMPI_MCA_btl ^uct,openib,usnic
+    fi
+    # Debian disables osc pt2pt, which is 4.1's only way to have windows across hosts without a one-sided btl.
+    default OMPI_MCA_osc ^ucx
+    # 4.1's osc rdma crashes in compare-and-swap on btl ofi. So it ranks below osc pt2pt, or else btl ofi only sends.
+    if $all; then
+        default OMPI_MCA_btl self,ofi
+        default OMPI_MCA_osc_rdma_priority 5
+    elif [[ $mpi == openmpi4 ]] && allows osc pt2pt; then
+        default OMPI_MCA_btl_ofi_mode 1
+    fi
+    default OMPI_MCA_btl_ofi_mode 2
+}
+
+# Open MPI's launchers send other hosts only the variables that they are told of. Names are passed, never values.
+forward_variables() {
+    local names i
+    users PMIX_MCA_pmdl_ompi_include_envars || value='OMPI_*,OPAL_*'
+    force PMIX_MCA_pmdl_ompi_include_envars "$value,FI_*,LD_PRELOAD"
+
+    # 4.1 has two lists and refuses to mix them. That of its tune files goes with -x, and mca_base_env_list doesn't.
+    users OMPI_MCA_mca_base_env_list_delimiter || value=';'
+    # shellcheck disable=SC2207 # these are names
+    local list=(LD_PRELOAD $(compgen -e FI_ || :) "${tuned_exports[@]}")
+    names=$(IFS=$value && echo "${list[*]}")
+    local addition=$value$names
+    if [[ ${on_line[OMPI_MCA_mca_base_env_list]+set} ]]; then
+        for i in "${!command[@]}"; do
+            [[ ${command[i]} != mca_base_env_list ]] || command[i + 1]+=$addition
+        done
+    elif [[ -v OMPI_MCA_mca_base_env_list ]]; then
+        force OMPI_MCA_mca_base_env_list "$OMPI_MCA_mca_base_env_list$addition"
+    elif [[ $script_text == *mca_base_env_list* ]] || users OMPI_MCA_mca_base_env_list; then
+        [[ $mpi == openmpi5 ]] || notice "add '$names' to your mca_base_env_list, or other hosts won't have Weft"
+    else
+        force OMPI_MCA_mca_base_env_list_internal "$names"
+    fi
+}
+
+state_cost_of_all() {
+    local cost
+    case $mpi in
+    mpich) cost='each rank seems alone on its node, shares no window, and has slower collectives' ;;
+    intel) cost='collectives within a host are slower' ;;
+    openmpi4) cost='windows are slower, and fail under MPI_THREAD_MULTIPLE' ;;
+    openmpi5) cost='windows within a host are slower' ;;
+    *) cost='collectives and windows are slower, and under MPICH each rank seems alone on its node' ;;
+    esac
+    notice "with $1, the MPI's own shared memory is off: $cost"
+}
+
+# Says what will keep the job from Weft, or make it slower.
+forewarn() {
+    if ! $has_ofi; then
+        notice "this MPI was built without libfabric, so its messages won't use Weft"
+    elif [[ $mpi == openmpi* && $pml == none ]]; then
+        notice "your own pml, mtl or btl leaves out libfabric, so the messages won't use Weft"
+    elif [[ $mpi == openmpi* && $pml == cm && $first_offer =~ ^(tcp|verbs) ]] && ! $all; then
+        notice "Open MPI will use $first_offer within a host too; --btl or -p auto keeps shared memory there"
+    fi
+    if [[ $launcher == ?(*/)srun ]] && users SLURM_EXPORT_ENV && [[ ,${value^^}, != *,ALL,* ]] ||
+        [[ $launcher && " ${command[*]} " =~ \ --?g?env(none|list)\  ]]; then
+        notice "the launcher is told to drop the environment, so the ranks won't have Weft; put weft-run after it"
+    fi
+}
