@@ -50,6 +50,7 @@ class Cluster(contextlib.ExitStack):
         super().__init__()
         self.directory = directory
         self.ssh = directory / "ssh"
+        self.ssh_log = directory / "ssh.log"
 
     def build(self, count):
         self.switch = Namespace(self, "switch")
@@ -95,6 +96,7 @@ class Cluster(contextlib.ExitStack):
         """Like ssh, it runs a shell command on a host, and passes on none of the caller's environment."""
         login = 'PATH="$PATH" HOME="$HOME" TMPDIR="$TMPDIR"'
         lines = ["#!/bin/sh", 'while [ "${1#-}" != "$1" ]; do shift; done', "host=$1", "shift", "case $host in"]
+        lines.insert(1, f'echo "$*" >>{shlex.quote(str(self.ssh_log))}')
         for host in self.hosts:
             lines.append(f'{host.name}) exec env -i {login} {shlex.join(host.enter)} sh -c "$*" ;;')
         self.ssh.write_text("\n".join([*lines, "esac", "exit 255", ""]))

@@ -1,13 +1,15 @@
 """weft-run's handling of commands. The MPI tests show that its settings work."""
 
+import base64
+import re
 import shutil
 import signal
 import subprocess
 
 import pytest
 
-from mpis import OPEN_MPI_4, OPEN_MPI_5, carried
-from support import LIBRARY, WEFT_RUN, finish, need_provider, run, sanitizer_environment, started
+from mpis import ALL, INTEL, MPICH, OPEN_MPI_4, OPEN_MPI_5, carried, script
+from support import LIBRARY, WEFT_RUN, finish, need, need_provider, run, sanitizer_environment, started
 
 AWKWARD = ["two words", "", "$HOME", "`id`", "*", "a;b", "'\"", "-p", "line\nbreak"]
 BOTH_WAYS = pytest.mark.parametrize("mode", [[], ["--report"]], ids=["plain", "report"])
@@ -21,10 +23,10 @@ def environment(*options, env=None):
     return dict(line.split("=", 1) for line in weft_run(*options, "env", "-0", env=env).stdout.split("\0")[:-1])
 
 
-def script(path, body):
-    path.write_text(f"#!/bin/sh\n{body}\n")
-    path.chmod(0o755)
-    return path
+@pytest.fixture
+def srun(tmp_path):
+    """A launcher that prints the environment that it would give its ranks."""
+    return script(tmp_path / "srun", "env")
 
 
 @BOTH_WAYS
@@ -106,22 +108,161 @@ def test_without_a_provider_the_library_chooses():
     assert [name for name in environment() if "provider" in name.lower()] == []
 
 
-def test_open_mpi_never_gets_exclusions_beside_the_users_list():
-    assert "_exclude" in weft_run("-n", "-p", "^auto", "true").stdout
-    assert "_exclude" not in weft_run("-n", "-p", "^auto", "true", "--mca", "mtl_ofi_provider_include", "tcp").stdout
-    assert (
-        "_exclude" not in weft_run("-n", "-p", "^auto", "true", env={"OMPI_MCA_mtl_ofi_provider_include": "tcp"}).stdout
-    )
+def test_open_mpi_never_gets_both_lists_of_providers(srun):
+    include = ["--mca", "mtl_ofi_provider_include", "tcp"]
+    assert "_exclude" in weft_run("-n", "-p", "^auto", srun).stdout
+    assert "_exclude" not in weft_run("-n", "-p", "^auto", srun, *include).stdout
+    assert "_exclude" not in weft_run("-n", "-p", "^auto", srun, env={"OMPI_MCA_mtl_ofi_provider_include": "tcp"}).stdout
+    assert "_include=" not in weft_run("-n", "-p", "tcp", srun, "--mca", "mtl_ofi_provider_exclude", "udp").stdout
 
 
 def test_the_users_settings_win():
-    assert environment(env={"MPIR_CVAR_NOLOCAL": "0"})["MPIR_CVAR_NOLOCAL"] == "0"
+    assert environment("--all", env={"MPIR_CVAR_NOLOCAL": "0"})["MPIR_CVAR_NOLOCAL"] == "0"
 
 
-def test_open_mpi_exports_the_settings_for_each_program(tmp_path):
-    launcher = script(tmp_path / "mpirun", '[ "$1" = --version ] && echo "mpirun (Open MPI) 5.0.0" || echo "$@"')
-    first, second = weft_run("-p", "tcp", launcher, "-n", "1", "a", ":", "b").stdout.split(" : ")
+@pytest.mark.parametrize("options", [["--all"], ["-a"], ["-qa"], ["-p", " SHM"]], ids=" ".join)
+def test_only_all_and_shm_turn_the_mpis_shared_memory_off(options):
+    off = {"MPIR_CVAR_NOLOCAL", "I_MPI_FABRICS", "I_MPI_COLL_INTRANODE", "OMPI_MCA_btl"}
+    assert off <= environment(*options).keys()
+    assert not off & environment("-p", "tcp").keys()
+
+
+@pytest.mark.parametrize("option", [["-x", "LD_PRELOAD=libm.so.6"], ["-genv", "LD_PRELOAD", "libm.so.6"]], ids=" ".join)
+def test_a_preload_on_the_launchers_line_keeps_the_library(option, srun):
+    assert f"libm.so.6:{LIBRARY.resolve()}'" in weft_run("-n", srun, *option, "true").stdout
+
+
+def test_open_mpi_4_exports_the_settings_for_each_program(tmp_path):
+    launcher = script(tmp_path / "mpirun", '[ "$1" = --version ] && echo "mpirun (OpenRTE) 4.1.0" || echo "$@"')
+    first, second = weft_run("-p", "tcp", "env", launcher, "-n", "1", "a", ":", "b").stdout.split(" : ")
     assert all("-x LD_PRELOAD " in part and "-x FI_PROVIDER " in part for part in (first, second))
+
+
+@pytest.mark.parametrize(
+    ("options", "notice"), [("", "FI_AUTH_KEY to other hosts only by -x"), ("--tune file", "its own list of variables")]
+)
+def test_it_says_what_a_script_has_to_pass_on_itself(options, notice, tmp_path):
+    job = script(tmp_path / "job", f"{need(OPEN_MPI_4.launcher)} {options} true")
+    assert notice in weft_run("-n", job, env={"FI_AUTH_KEY": "padded=="}).stderr
+
+
+COSTS = {
+    MPICH: "alone on its node, shares",
+    INTEL: ": collectives within a host",
+    OPEN_MPI_4: "MPI_THREAD_MULTIPLE",
+    OPEN_MPI_5: ": windows within a host",
+}
+
+
+@pytest.mark.parametrize("way", ["launcher", "script", "shell", "srun", "program"])
+@pytest.mark.parametrize("mpi", ALL, ids=str)
+def test_each_mpi_is_recognised_and_told_the_cost_of_all(mpi, way, srun, tmp_path):
+    line = f"{need(mpi.launcher)} -n 2 true"
+    command = {
+        "launcher": line.split(),
+        "script": [script(tmp_path / "job", f"# Not for srun.\ncd /; {line}")],
+        "shell": ["sh", "-c", line],
+        "srun": [srun, "-n", 2, script(tmp_path / "wrapper", f'exec "{mpi.program()}"')],
+        "program": [mpi.program()],
+    }[way]
+    assert COSTS[mpi] in weft_run("-n", "-p", "shm", *command).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "mpi"),
+    [("MPICH", MPICH), ("Intel MPI", INTEL), ("impi", INTEL), (" Open MPI 4.1", OPEN_MPI_4), ("ompi-5", OPEN_MPI_5)],
+    ids=str,
+)
+def test_an_mpi_named_as_people_type_it(name, mpi):
+    assert COSTS[mpi] in weft_run("--all", f"--mpi={name}", "true").stderr
+
+
+def test_a_script_that_loads_modules_is_not_judged_by_this_path(tmp_path):
+    job = script(tmp_path / "job", f"module load mpi\n{need(OPEN_MPI_4.launcher).name} true")
+    assert COSTS[OPEN_MPI_4] not in weft_run("-n", "--all", job).stderr
+
+
+def test_who_gets_no_notice(srun):
+    assert weft_run("-p", "shm", "true").stderr == ""
+    assert weft_run("--all", "--quiet", srun).stderr == ""
+    assert weft_run("--all", "true", env={"PMI_RANK": 1}).stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments", "notice"),
+    [
+        (["-p", "nope"], [], "no provider named nope"),
+        ([], ["--export=NONE"], "drop the environment"),
+        ([], ["-genvnone"], "drop the environment"),
+        (["--mpi", "openmpi"], ["--mca", "pml", "ucx"], "won't use Weft"),
+        (["--mpi", "openmpi"], ["--mca", "mtl", "psm2"], "won't use Weft"),
+        (["--mpi", "openmpi", "-p", "tcp"], [], "tcp within a host too"),
+    ],
+    ids=str,
+)
+def test_it_says_beforehand_what_will_not_work(options, arguments, notice, srun):
+    need_provider("tcp")
+    assert notice in weft_run("-n", *options, srun, *arguments).stderr
+
+
+@pytest.mark.parametrize(
+    ("version", "setting"),
+    [("HYDRA '--with-device=ch4:ucx' '--enable-shared'", "MPIR_CVAR_CH4_NETMOD"), ("(Open MPI) 5.0.0", "OMPI_MCA_pml")],
+    ids=["mpich", "openmpi"],
+)
+def test_an_mpi_without_libfabric_is_left_alone(version, setting, tmp_path):
+    script(tmp_path / "ompi_info", "echo mca:pml:ucx:version:mca:2.1.0")
+    done = weft_run("-n", script(tmp_path / "mpiexec", f'echo "{version}"'))
+    assert "built without libfabric" in done.stderr
+    assert f"{setting}=" not in done.stdout
+
+
+def key_of(*command, env=None):
+    found = re.search(r"^FI_AUTH_KEY=(.*)", weft_run(*command, env=env).stdout, re.MULTILINE)
+    return found and found[1]
+
+
+@pytest.mark.parametrize("provider", ["tcp", "verbs", "TCP ; ofi_rxm", "verbs;ofi_rxm", "sockets", "shm,tcp"])
+def test_each_job_on_an_open_provider_gets_a_key_of_its_own(provider, srun):
+    first, second = (base64.b64decode(key_of("-p", provider, srun)) for _ in range(2))
+    assert len(first) >= 32 and first != second
+
+
+def test_a_key_however_the_provider_or_the_launcher_is_named(srun, tmp_path):
+    (tmp_path / "conf").write_text(f"FI_PROVIDER={need_provider('tcp')}")
+    assert key_of(srun, env={"FI_CONFIG_FILE": tmp_path / "conf"})
+    assert key_of(srun, env={"FI_PROVIDER": "^auto"})
+    assert key_of(srun, env={"I_MPI_OFI_PROVIDER": "TCP"})
+    assert key_of(srun, "-genv", "FI_PROVIDER", "tcp")
+    assert key_of(srun, "--mca", "mtl_ofi_provider_include", "tcp")
+    assert key_of("-p", "tcp", script(tmp_path / "job", str(srun)), env={"SLURM_PROCID": 0})
+    assert key_of("-p", "tcp", "--mpi", "mpich", "env")
+
+
+def test_no_key_where_none_is_wanted(srun):
+    assert not key_of("-p", need_provider("auto"), srun)
+    assert not key_of("-p", "shm", srun)
+    assert not key_of("-p", "tcp", "env")
+    assert not key_of("-p", "tcp", "--no-key", srun)
+
+
+@pytest.mark.parametrize("rank", [{"PMI_RANK": 0}, {"PMIX_RANK": 0}, {"SLURM_STEP_ID": 0, "SLURM_PROCID": 0}], ids=str)
+def test_no_key_inside_a_launcher(rank):
+    assert not key_of("-p", "tcp", "--mpi", "mpich", "env", env=rank)
+
+
+def test_the_users_key_stands(srun, tmp_path):
+    (tmp_path / "conf").write_text("fi_auth_key = mine")
+    assert key_of("-p", "tcp", srun, env={"FI_AUTH_KEY": "mine"}) == "mine"
+    assert not key_of("-p", "tcp", srun, env={"FI_CONFIG_FILE": tmp_path / "conf"})
+    for option in (["-x", "FI_AUTH_KEY=mine"], ["-genv", "FI_AUTH_KEY", "mine"], ["--export=ALL,FI_AUTH_KEY=mine"]):
+        assert not key_of("-p", "tcp", srun, *option)
+
+
+def test_a_dry_run_shows_no_key_and_makes_one_when_it_is_run(srun):
+    line = weft_run("-n", "-p", "tcp", srun).stdout
+    assert line == weft_run("-n", "-p", "tcp", srun).stdout
+    assert re.search(r"^FI_AUTH_KEY=\S{44}$", run("bash", "-c", line, env=sanitizer_environment()).stdout, re.MULTILINE)
 
 
 def test_the_report_admits_that_nothing_used_weft():
@@ -134,6 +275,7 @@ def test_the_report_admits_that_nothing_used_weft():
         ([], 125, "no command"),
         (["-p"], 125, "-p needs a value"),
         (["--frobnicate", "true"], 125, "unknown option --frobnicate"),
+        (["--mpi", "lam", "true"], 125, "--mpi takes mpich, intel, openmpi4 or openmpi5, not 'lam'"),
         (["--library", "/nonexistent", "true"], 125, "/nonexistent: no such library"),
         (["no-such-program"], 127, "no-such-program: command not found"),
         ([__file__], 126, "Permission denied"),

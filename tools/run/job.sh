@@ -7,11 +7,14 @@ scripted=false   # whether it is a script that names it
 script_text=''   # of the scripts in the command, without comments
 mpi=''           # mpich, intel, openmpi, openmpi4 or openmpi5, if it is known
 has_ofi=true     # false if the MPI is known to be built without libfabric
-tuned_exports=() # what the -x lines of Open MPI's tune files pass on
 declare -A on_line=() in_files=()
 
 is_launcher() {
     [[ ${1##*/} =~ ^((mpirun|mpiexec|orterun|oshrun)([._-][[:alnum:]._-]+)?|prterun|srun|salloc|sbatch)$ ]]
+}
+
+is_slurm() {
+    [[ ${launcher##*/} == @(srun|salloc|sbatch) ]]
 }
 
 # This process's rank, if a launcher has started it. A batch script has SLURM_PROCID too, but no step.
@@ -55,7 +58,7 @@ find_launcher() {
 
 ask_launcher() {
     local path version info
-    [[ ! $launcher =~ (^|/)(srun|salloc|sbatch)$ ]] && path=$(type -P -- "$launcher") || return 0
+    ! is_slurm && path=$(type -P -- "$launcher") || return 0
     version=$(timeout 10 "$path" --version 2>&1 </dev/null) || :
     if [[ $version =~ \((Open\ MPI|OpenRTE)\)\ ([0-9]+) ]]; then
         mpi=openmpi$((BASH_REMATCH[2] < 5 ? 4 : 5))
@@ -108,7 +111,6 @@ read_settings() {
         -mca | --mca | -gmca | --gmca | --omca) table[OMPI_MCA_${2-}]=${3-} ;;
         -genv | -env | --genv | --env) [[ ${2:-=} == *=* ]] || table[$2]=${3-} ;;
         -tune | --tune | -am | --am) [[ ${!table} == in_files ]] || read_parameter_files "${2-}" ;;
-        -x) [[ ${!table} == on_line ]] || tuned_exports+=("${2-}") ;;
         --export=*) read_export_list "${1#*=}" ;;
         --export) read_export_list "${2-}" ;;
         [A-Z]*=*) table[${1%%=*}]=${1#*=} ;;

@@ -18,8 +18,8 @@ set_up_mpich() {
     if $oversubscribe; then
         default MPIR_CVAR_CH4_PROGRESS_THROTTLE 1
         default MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT 16
-        # It waits for native RMA by spinning on a counter, which the throttle doesn't reach.
-        default MPIR_CVAR_CH4_OFI_ENABLE_RMA 0
+        # It waits for native RMA by spinning on a counter, which the throttle doesn't reach. Intel MPI reads this too.
+        [[ $mpi == intel ]] || default MPIR_CVAR_CH4_OFI_ENABLE_RMA 0
     fi
 }
 
@@ -110,29 +110,54 @@ set_up_open_mpi() {
     default OMPI_MCA_btl_ofi_mode 2
 }
 
+# Takes the names of variables, and gives Open MPI's launcher a -x for each, in every program of the job.
+add_exports() {
+    local word name words=("${command[@]}") started=false
+    command=()
+    for word in "${words[@]}"; do
+        command+=("$word")
+        if $started; then
+            [[ $word == : ]] || continue
+        else
+            is_launcher "$word" || continue
+        fi
+        started=true
+        for name; do
+            command+=(-x "$name")
+        done
+    done
+}
+
 # Open MPI's launchers send other hosts only the variables that they are told of. Names are passed, never values.
 forward_variables() {
-    local names i
     users PMIX_MCA_pmdl_ompi_include_envars || value='OMPI_*,OPAL_*'
     force PMIX_MCA_pmdl_ompi_include_envars "$value,FI_*,LD_PRELOAD"
+    [[ $mpi != openmpi5 ]] || return 0
 
-    # 4.1 has two lists and refuses to mix them. That of its tune files goes with -x, and mca_base_env_list doesn't.
+    # 4.1 refuses mca_base_env_list beside -x. It has a second list, for tune files, that goes with -x.
+    local names name list i
+    mapfile -t names < <(echo LD_PRELOAD && compgen -e FI_)
     users OMPI_MCA_mca_base_env_list_delimiter || value=';'
-    # shellcheck disable=SC2207 # these are names
-    local list=(LD_PRELOAD $(compgen -e FI_ || :) "${tuned_exports[@]}")
-    names=$(IFS=$value && echo "${list[*]}")
-    local addition=$value$names
+    list=$(IFS=$value && echo "$value${names[*]}")
     if [[ ${on_line[OMPI_MCA_mca_base_env_list]+set} ]]; then
         for i in "${!command[@]}"; do
-            [[ ${command[i]} != mca_base_env_list ]] || command[i + 1]+=$addition
+            [[ ${command[i]} != mca_base_env_list ]] || command[i + 1]+=$list
         done
-    elif [[ -v OMPI_MCA_mca_base_env_list ]]; then
-        force OMPI_MCA_mca_base_env_list "$OMPI_MCA_mca_base_env_list$addition"
-    elif [[ $script_text == *mca_base_env_list* ]] || users OMPI_MCA_mca_base_env_list; then
-        [[ $mpi == openmpi5 ]] || notice "add '$names' to your mca_base_env_list, or other hosts won't have Weft"
+    elif users OMPI_MCA_mca_base_env_list; then
+        force OMPI_MCA_mca_base_env_list "$value$list"
+    elif [[ $mpi == openmpi4 && $launcher && $scripted == false ]] && ! is_slurm; then
+        add_exports "${names[@]}"
+        return
+    elif [[ $script_text =~ mca_base_env_list|-tune\  ]]; then
+        notice "the script has its own list of variables for other hosts, which Open MPI 4 needs these in: ${names[*]}"
+        return
     else
-        force OMPI_MCA_mca_base_env_list_internal "$names"
+        force OMPI_MCA_mca_base_env_list_internal "${list:1}"
     fi
+    [[ $mpi == openmpi4 && $launcher ]] && ! is_slurm || return 0
+    for name in "${names[@]}"; do
+        [[ ${!name-} != *=* ]] || notice "Open MPI 4 will send $name to other hosts only by -x, since its value has a '='"
+    done
 }
 
 state_cost_of_all() {
