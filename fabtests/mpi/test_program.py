@@ -13,11 +13,6 @@ MESSAGE_SECTIONS, WINDOW_SECTIONS = 17, 4
 MESSAGE_BYTES, WINDOW_BYTES = 64 * MIB, 4 * MIB
 
 
-def native_rma(mpi):
-    """--oversubscribe would have MPICH emulate windows with messages."""
-    return {"MPIR_CVAR_CH4_OFI_ENABLE_RMA": 1} if mpi == MPICH else {}
-
-
 def check_messages(mpi, provider, ranks):
     before = bytes_received("lo")
     done = mpi.run(provider, ranks, mpi.program(), "messages")
@@ -46,7 +41,7 @@ def test_with_no_setting_each_mpi_takes_auto(mpi):
 @pytest.mark.parametrize("provider", ["shm", "tcp", "auto"])
 @pytest.mark.parametrize("mpi", ALL, ids=str)
 def test_windows(mpi, provider):
-    done = mpi.run(provider, 4, mpi.program(), "windows", env=native_rma(mpi))
+    done = mpi.run(provider, 4, mpi.program(), "windows")
     check_passed(done, WINDOW_SECTIONS, 4)
     assert carried(done, provider, 4) > 4 * WINDOW_BYTES / 2
 
@@ -83,7 +78,7 @@ def test_threads(mpi):
 )
 def test_all_sections_with_no_hook(mpi, provider):
     """The report's hook changes what runs: only without it does Open MPI 5 share one domain among its parts."""
-    done = mpi.run(provider, 3, mpi.program(), options=["--all", "--quiet"], env=native_rma(mpi), seconds=120)
+    done = mpi.run(provider, 3, mpi.program(), options=["--all", "--quiet"], seconds=120)
     check_passed(done, MESSAGE_SECTIONS + WINDOW_SECTIONS, 3)
     assert f"loaded {LIBRARY.resolve()}\n" in done.stdout
     assert [line for line in done.stderr.splitlines() if "raising FI_UNEXPECTED_BYTES" not in line] == []

@@ -123,15 +123,12 @@ def test_open_mpi_under_another_command(mpi, starter, mode, tmp_path):
     assert carried(done, "auto", 2) > 0
 
 
-def test_oversubscribed_mpich_never_spins_on_a_counter():
-    def counter_reads(env):
-        env = {"FI_HOOK": "perf", "FI_LOG_LOCATION": "stderr", **env}
-        done = MPICH.run(None, 2, MPICH.program(), "rounds", options=["--all"], env=env)
-        check_passed(done, 1, 2)
-        return sum(map(int, re.findall(r"fi_cntr_read: calls=(\d+)", done.stderr)))
-
-    assert counter_reads({}) == 0
-    assert counter_reads({"MPIR_CVAR_CH4_OFI_ENABLE_RMA": 1}) > 0
+def test_oversubscribed_mpich_keeps_local_puts_off_the_fabric():
+    """It would wait for each by spinning on a counter, while its target waits for the core."""
+    assert carried(MPICH.run(None, 4, MPICH.program(), "rounds", options=["--report"]), "auto", 4) < KIB
+    done = MPICH.run(None, 2, MPICH.program(), "rounds")
+    assert carried(done, "auto", 2) > KIB
+    assert "MPICH won't yield" in done.stderr
 
 
 @pytest.mark.parametrize("mode", [[], ["--all"]], ids=["default", "all"])

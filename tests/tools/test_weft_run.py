@@ -217,6 +217,11 @@ def test_an_mpi_without_libfabric_is_left_alone(version, setting, tmp_path):
     assert f"{setting}=" not in done.stdout
 
 
+def test_mpich_is_warned_of_a_topology_without_devices():
+    need_provider("tcp")
+    assert "unset HWLOC_COMPONENTS" in weft_run("--mpi", "mpich", "true", env={"HWLOC_COMPONENTS": "-pci"}).stderr
+
+
 def key_of(*command, env=None):
     found = re.search(r"^FI_AUTH_KEY=(.*)", weft_run(*command, env=env).stdout, re.MULTILINE)
     return found and found[1]

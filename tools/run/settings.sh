@@ -15,11 +15,10 @@ set_up_mpich() {
     # It fails to start if it is told to use a netmod that it lacks.
     ! $has_ofi || users MPICH_CH4_NETMOD || default MPIR_CVAR_CH4_NETMOD ofi
     ! $all || default MPIR_CVAR_NOLOCAL 1
+    # The throttle doesn't reach native RMA, which has to stay on: without it, MPICH 5.0 crashes in a large accumulate.
     if $oversubscribe; then
         default MPIR_CVAR_CH4_PROGRESS_THROTTLE 1
         default MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT 16
-        # It waits for native RMA by spinning on a counter, which the throttle doesn't reach. Intel MPI reads this too.
-        [[ $mpi == intel ]] || default MPIR_CVAR_CH4_OFI_ENABLE_RMA 0
     fi
 }
 
@@ -170,6 +169,7 @@ state_cost_of_all() {
     *) cost='collectives and windows are slower, and under MPICH each rank seems alone on its node' ;;
     esac
     notice "with $1, the MPI's own shared memory is off: $cost"
+    [[ $mpi != mpich ]] || ! $oversubscribe || notice "MPICH won't yield while it waits for a put or a get, so windows are slow"
 }
 
 # Says what will keep the job from Weft, or make it slower.
@@ -180,6 +180,9 @@ forewarn() {
         notice "your own pml, mtl or btl leaves out libfabric, so the messages won't use Weft"
     elif [[ $mpi == openmpi* && $pml == cm && $first_offer =~ ^(tcp|verbs) ]] && ! $all; then
         notice "Open MPI will use $first_offer within a host too; --btl or -p auto keeps shared memory there"
+    fi
+    if [[ $mpi == mpich && $first_offer != shm && ${HWLOC_COMPONENTS-}${HWLOC_SYNTHETIC:+-pci} =~ -(pci|linux) ]]; then
+        notice "MPICH crashes in MPI_Init if hwloc lacks the NIC's PCI device; unset HWLOC_COMPONENTS and HWLOC_SYNTHETIC"
     fi
     if [[ $launcher == ?(*/)srun ]] && users SLURM_EXPORT_ENV && [[ ,${value^^}, != *,ALL,* ]] ||
         [[ $launcher && " ${command[*]} " =~ \ --?g?env(none|list)\  ]]; then
