@@ -136,7 +136,7 @@ def test_the_key_reaches_every_rank_and_no_command_line(pair, mpi, own, tmp_path
     (tmp_path / "tune").write_text("-x OWN\n")
     own = [tmp_path / word if word == "tune" else word for word in own]
     # The pattern comes by a pipe, or it would be on a command line itself.
-    exposed = '$(printenv FI_AUTH_KEY | grep -lsFf - /proc/[0-9]*/cmdline)'
+    exposed = "$(printenv FI_AUTH_KEY | grep -lsFf - /proc/[0-9]*/cmdline)"
     wrapper = script(tmp_path / "wrapper", f'echo "key $FI_AUTH_KEY $OWN{exposed}."; exec "$@"')
     command = mpi.command("tcp", 4, *placement(pair, mpi), *own, wrapper, mpi.program(), "order")
     if "-x" in own:

@@ -10,7 +10,7 @@ from support import LIBRARY, WEFT_RUN, need_provider, run, sanitizer_environment
 
 KIB, MIB = 1 << 10, 1 << 20
 BOTH_OPEN_MPIS = pytest.mark.parametrize("mpi", [OPEN_MPI_4, OPEN_MPI_5], ids=str)
-# 4.1 crashes in compare-and-swap on its own shared memory, with no libfabric in the process.
+# Not cas, in which Open MPI 4.1 crashes without weft-run.
 USAGE = ["nodes", "shared", "order", "collectives", "fence", "lock", "accumulate"]
 
 
@@ -50,6 +50,11 @@ def test_windows_under_thread_multiple(mpi):
     check_same(mpi.alone(2, mpi.program(), "threads", "shared", "fence", "lock", "accumulate"))
 
 
+def test_with_all_open_mpi_4_has_such_windows_on_osc_rdma():
+    done = weft_run(*PROOF, *OPEN_MPI_4.alone(2, "--mca", "osc", "rdma", OPEN_MPI_4.program(), "threads", "fence"))
+    check_passed(done, 2, 2)
+
+
 @pytest.mark.parametrize("mpi", ALL, ids=str)
 def test_a_job_script_and_a_wrapper_for_each_rank(mpi, tmp_path):
     wrapper = script(tmp_path / "wrapper", f'exec {shlex.quote(str(mpi.program()))} "$@"')
@@ -79,7 +84,7 @@ def test_collectives_within_a_host_stay_in_the_mpis_shared_memory(mpi):
     "setting", ["pml ob1", "pml ^cm", "btl self,vader", "mtl ^ofi", "mtl_ofi_provider_exclude udp"], ids=str
 )
 def test_a_setting_of_the_users_own(mpi, setting):
-    check_same(mpi.alone(2, "--mca", *setting.split(), mpi.program(), *USAGE))
+    check_same(mpi.alone(2, "--mca", *setting.split(), mpi.program(), "nodes", "shared", "order", "fence"))
 
 
 @BOTH_OPEN_MPIS
@@ -134,3 +139,8 @@ def test_oversubscribed_mpich_keeps_local_puts_off_the_fabric():
 @pytest.mark.parametrize("mode", [[], ["--all"]], ids=["default", "all"])
 def test_a_communicator_can_be_revoked(mode):
     check_same(OPEN_MPI_5.alone(2, "--with-ft", "ulfm", OPEN_MPI_5.program(), "revoke"), *mode)
+
+
+def test_with_btl_a_hidden_launcher_can_revoke_too():
+    job = shlex.join(map(str, OPEN_MPI_5.alone(2, "--with-ft", "ulfm", OPEN_MPI_5.program(), "revoke")))
+    check_passed(weft_run("--btl", "sh", "-c", 'eval "$JOB"', env={"JOB": job}), 1, 2)

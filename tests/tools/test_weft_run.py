@@ -112,7 +112,9 @@ def test_open_mpi_never_gets_both_lists_of_providers(srun):
     include = ["--mca", "mtl_ofi_provider_include", "tcp"]
     assert "_exclude" in weft_run("-n", "-p", "^auto", srun).stdout
     assert "_exclude" not in weft_run("-n", "-p", "^auto", srun, *include).stdout
-    assert "_exclude" not in weft_run("-n", "-p", "^auto", srun, env={"OMPI_MCA_mtl_ofi_provider_include": "tcp"}).stdout
+    assert (
+        "_exclude" not in weft_run("-n", "-p", "^auto", srun, env={"OMPI_MCA_mtl_ofi_provider_include": "tcp"}).stdout
+    )
     assert "_include=" not in weft_run("-n", "-p", "tcp", srun, "--mca", "mtl_ofi_provider_exclude", "udp").stdout
 
 
@@ -150,7 +152,7 @@ COSTS = {
     MPICH: "alone on its node, shares",
     INTEL: ": collectives within a host",
     OPEN_MPI_4: "MPI_THREAD_MULTIPLE",
-    OPEN_MPI_5: ": windows within a host",
+    OPEN_MPI_5: ": under pml ob1",
 }
 
 

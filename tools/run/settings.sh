@@ -165,7 +165,7 @@ state_cost_of_all() {
     mpich) cost='each rank seems alone on its node, shares no window, and has slower collectives' ;;
     intel) cost='collectives within a host are slower' ;;
     openmpi4) cost='windows are slower, and fail under MPI_THREAD_MULTIPLE' ;;
-    openmpi5) cost='windows within a host are slower' ;;
+    openmpi5) cost='under pml ob1, messages within a host are slower' ;;
     *) cost='collectives and windows are slower, and under MPICH each rank seems alone on its node' ;;
     esac
     notice "with $1, the MPI's own shared memory is off: $cost"
