@@ -80,9 +80,12 @@ def test_collectives_within_a_host_stay_in_the_mpis_shared_memory(mpi):
 
 
 @BOTH_OPEN_MPIS
-@pytest.mark.parametrize(
-    "setting", ["pml ob1", "pml ^cm", "btl self,vader", "mtl ^ofi", "mtl_ofi_provider_exclude udp"], ids=str
-)
+def test_windows_within_a_host_stay_in_open_mpis_shared_memory(mpi):
+    assert carried(mpi.run("tcp", 2, mpi.program(), "fence", options=["--report"]), "tcp", 2) < MIB
+
+
+@BOTH_OPEN_MPIS
+@pytest.mark.parametrize("setting", ["pml ob1", "btl self,vader", "mtl ^ofi", "mtl_ofi_provider_exclude udp"], ids=str)
 def test_a_setting_of_the_users_own(mpi, setting):
     check_same(mpi.alone(2, "--mca", *setting.split(), mpi.program(), "nodes", "shared", "order", "fence"))
 

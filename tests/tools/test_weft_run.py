@@ -124,9 +124,10 @@ def test_the_users_settings_win():
 
 @pytest.mark.parametrize("options", [["--all"], ["-a"], ["-qa"], ["-p", " SHM"]], ids=" ".join)
 def test_only_all_and_shm_turn_the_mpis_shared_memory_off(options):
-    off = {"MPIR_CVAR_NOLOCAL", "I_MPI_FABRICS", "I_MPI_COLL_INTRANODE", "OMPI_MCA_btl"}
-    assert off <= environment(*options).keys()
-    assert not off & environment("-p", "tcp").keys()
+    off = {"MPIR_CVAR_NOLOCAL", "I_MPI_FABRICS", "I_MPI_COLL_INTRANODE"}
+    with_all, without = environment(*options), environment("-p", "tcp")
+    assert off <= with_all.keys() and not off & without.keys()
+    assert with_all["OMPI_MCA_btl"] == "self,ofi" != without.get("OMPI_MCA_btl")
 
 
 @pytest.mark.parametrize("option", [["-x", "LD_PRELOAD=libm.so.6"], ["-genv", "LD_PRELOAD", "libm.so.6"]], ids=" ".join)
@@ -152,7 +153,7 @@ COSTS = {
     MPICH: "alone on its node, shares",
     INTEL: ": collectives within a host",
     OPEN_MPI_4: "MPI_THREAD_MULTIPLE",
-    OPEN_MPI_5: ": under pml ob1",
+    OPEN_MPI_5: ": windows within a host",
 }
 
 
@@ -221,7 +222,7 @@ def test_an_mpi_without_libfabric_is_left_alone(version, setting, tmp_path):
 
 def test_mpich_is_warned_of_a_topology_without_devices():
     need_provider("tcp")
-    assert "unset HWLOC_COMPONENTS" in weft_run("--mpi", "mpich", "true", env={"HWLOC_COMPONENTS": "-pci"}).stderr
+    assert "unset HWLOC_" in weft_run("--mpi", "mpich", "true", env={"HWLOC_COMPONENTS": "-pci"}).stderr
 
 
 def key_of(*command, env=None):

@@ -70,7 +70,7 @@ ask_launcher() {
         mpi=intel
     elif [[ $version == *HYDRA* ]]; then
         mpi=mpich
-        [[ ! $version =~ --with-device=(ch[^[:space:]]*) || ${BASH_REMATCH[1]} != @(ch3*|ch4:ucx?(\')) ]] || has_ofi=false
+        [[ ! $version =~ --with-device=(ch3|ch4:ucx([^,]|$)) ]] || has_ofi=false
     fi
 }
 

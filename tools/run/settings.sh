@@ -77,6 +77,13 @@ admit_provider() {
     done
 }
 
+has_rdma() {
+    case $first_offer in
+    auto) FI_PROVIDER=verbs ask_library >/dev/null ;;
+    tcp* | sockets) false ;;
+    esac
+}
+
 set_up_open_mpi() {
     if $oversubscribe; then
         default OMPI_MCA_mpi_yield_when_idle 1
@@ -91,6 +98,8 @@ set_up_open_mpi() {
         default OMPI_MCA_pml ^ucx
         default OMPI_MCA_mtl ^psm,psm2
         default OMPI_MCA_mtl_ofi_priority 100
+        # Windows would take btl ofi within a host too, at half speed. Only RDMA between hosts makes up for that.
+        $all || has_rdma || default OMPI_MCA_btl ^ofi,uct,openib,usnic
     else
         force OMPI_MCA_pml ob1
         # A list of pmls on the launcher's line may still let cm in.
@@ -100,6 +109,7 @@ set_up_open_mpi() {
     # Debian disables osc pt2pt, which is 4.1's only way to have windows across hosts without a one-sided btl.
     default OMPI_MCA_osc ^ucx
     # 4.1's osc rdma crashes in compare-and-swap on btl ofi. So it ranks below osc pt2pt, or else btl ofi only sends.
+    # 5.0's needs that btl to be one-sided too.
     if $all; then
         default OMPI_MCA_btl self,ofi
         default OMPI_MCA_osc_rdma_priority 5
@@ -155,7 +165,7 @@ forward_variables() {
     fi
     [[ $mpi == openmpi4 && $launcher ]] && ! is_slurm || return 0
     for name in "${names[@]}"; do
-        [[ ${!name-} != *=* ]] || notice "Open MPI 4 will send $name to other hosts only by -x, since its value has a '='"
+        [[ ${!name-} != *=* ]] || notice "Open MPI 4 sends $name to other hosts only by -x, as it has a '='"
     done
 }
 
@@ -165,11 +175,12 @@ state_cost_of_all() {
     mpich) cost='each rank seems alone on its node, shares no window, and has slower collectives' ;;
     intel) cost='collectives within a host are slower' ;;
     openmpi4) cost='windows are slower, and fail under MPI_THREAD_MULTIPLE' ;;
-    openmpi5) cost='under pml ob1, messages within a host are slower' ;;
+    openmpi5) cost='windows within a host are slower' ;;
     *) cost='collectives and windows are slower, and under MPICH each rank seems alone on its node' ;;
     esac
     notice "with $1, the MPI's own shared memory is off: $cost"
-    [[ $mpi != mpich ]] || ! $oversubscribe || notice "MPICH won't yield while it waits for a put or a get, so windows are slow"
+    [[ $mpi != mpich ]] || ! $oversubscribe ||
+        notice "MPICH won't yield while it waits for a put or a get, so windows are slow"
 }
 
 # Says what will keep the job from Weft, or make it slower.
@@ -182,7 +193,7 @@ forewarn() {
         notice "Open MPI will use $first_offer within a host too; --btl or -p auto keeps shared memory there"
     fi
     if [[ $mpi == mpich && $first_offer != shm && ${HWLOC_COMPONENTS-}${HWLOC_SYNTHETIC:+-pci} =~ -(pci|linux) ]]; then
-        notice "MPICH crashes in MPI_Init if hwloc lacks the NIC's PCI device; unset HWLOC_COMPONENTS and HWLOC_SYNTHETIC"
+        notice "MPICH crashes in MPI_Init if hwloc lacks the NIC's PCI device; unset HWLOC_{COMPONENTS,SYNTHETIC}"
     fi
     if [[ $launcher == ?(*/)srun ]] && users SLURM_EXPORT_ENV && [[ ,${value^^}, != *,ALL,* ]] ||
         [[ $launcher && " ${command[*]} " =~ \ --?g?env(none|list)\  ]]; then
