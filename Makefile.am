@@ -4,7 +4,7 @@ bin_SCRIPTS =
 check_PROGRAMS =
 TESTS =
 CLEANFILES =
-EXTRA_DIST = LICENSE autogen.sh .clang-format .clang-tidy pyproject.toml
+EXTRA_DIST = LICENSE NEWS.md autogen.sh .clang-format .clang-tidy pyproject.toml
 
 WARNINGS = -Wall -Wextra $(WERROR_FLAGS)
 AM_CPPFLAGS = -I$(top_srcdir) -I$(top_srcdir)/include \

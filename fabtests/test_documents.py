@@ -73,7 +73,7 @@ def test_limits_order_and_modes(column):
 def test_each_promise_names_tests_that_exist():
     promises, long_runs = tables("reliability.md")
     cases = run(BUILD / "bin/fi_conformance", "--list", "--long", "--group", "all").stdout.split()
-    assert [int(row["#"]) for row in promises] == list(range(1, 25))
+    assert [int(row["#"]) for row in promises] == list(range(1, 31))
     assert all(quoted(row["Test"]) for row in promises if "RDMA device" not in row["Situation"])
     for cell in [row["Test"] for row in promises] + [row["Case"] for row in long_runs]:
         for name in quoted(cell):

@@ -1,6 +1,11 @@
 // What many peers, callers or counters cost, and that it comes back.
 #include "fabtests/faults/support.hpp"
 
+#include <atomic>
+
+#include <poll.h>
+#include <sys/epoll.h>
+
 namespace weft::suite {
 namespace {
 
@@ -37,6 +42,23 @@ struct Crowd {
     std::vector<Fid<fid_ep>> endpoints;
     std::vector<std::string> names;
 };
+
+std::atomic<size_t> polling_calls;
+
+// Counts system calls, and times nothing: an endpoint that is polled looks at its descriptors at least once per tick.
+void check_cheap_polls(const Node& n) {
+    constexpr size_t reads = 20;
+    n.round_trip();
+    // Endpoints that have just become idle have a few timers left.
+    for (bool cheap = false; !cheap; cheap = share(cheap, 0) & share(cheap, 1)) {
+        const size_t before = polling_calls;
+        for (size_t i = 0; i != reads; ++i, sleep_for(0.005))
+            progress();
+        cheap = polling_calls - before < 20 * reads;
+    }
+    CHECK(polling_calls != 0);
+    n.round_trip();
+}
 
 // Rank 0 computes for several timeouts, while more callers wait than its backlog holds.
 void prepare_small_backlog() {
@@ -127,6 +149,44 @@ CASE(promise07_more_connections_than_the_backlog_holds, .types = connected) {
     meet();
 }
 
+CASE(promise30_idle_endpoints_are_not_polled, .types = connectionless) {
+    set_descriptor_limit(8192);
+    Node n;
+    const Crowd crowd(n, 256);
+    const size_t step = crowd.names.size() / 4;
+    for (size_t i = 0; i != crowd.names.size(); i += step)
+        crowd.greet(n, i, n.insert(crowd.names[i]));
+    check_cheap_polls(n);
+    // They have all been idle since, and must still hear of a message, from an old peer or a new one.
+    for (size_t i = 0; i != crowd.names.size(); i += step / 2)
+        crowd.greet(n, i, n.insert(crowd.names[i]));
+}
+
+CASE(promise30_idle_connections_are_not_polled, .types = connected, .time_limits = 3) {
+    constexpr size_t count = 1000;
+    set_descriptor_limit(8192);
+    Node n;
+    const Usage before;
+    std::vector<Fid<fid_ep>> endpoints(count);
+    for (Fid<fid_ep>& endpoint : endpoints) {
+        if (initiator()) {
+            n.open_endpoint(endpoint);
+            OK(fi_connect(endpoint, n.names[1].data(), nullptr, 0));
+        } else {
+            n.open_endpoint(endpoint, Info(static_cast<fi_info*>(next_event(n.eq).context)));
+            OK(fi_accept(endpoint, nullptr, 0));
+        }
+        CHECK_EQ(next_event(n.eq).type, FI_CONNECTED);
+    }
+    CHECK(job().provider != "tcp" || Usage().descriptors < before.descriptors + count + 8);
+    check_cheap_polls(n);
+    for (size_t i = 0; i < count; i += 97) {
+        const Extra extra{.via = endpoints[i]};
+        initiator() ? n.send_pattern(8, i, extra) : void(n.recv_pattern(8, i, extra));
+    }
+    meet();
+}
+
 CASE(promise22_a_waitable_counter_on_each_of_1000_regions, .types = rdm) {
     constexpr size_t count = 1000;
     set_descriptor_limit(4096);
@@ -150,3 +210,14 @@ CASE(promise22_a_waitable_counter_on_each_of_1000_regions, .types = rdm) {
 }
 
 } // namespace weft::suite
+
+extern "C" [[gnu::visibility("default")]] int epoll_wait(int epfd, epoll_event* events, int maxevents, int timeout) {
+    ++weft::suite::polling_calls;
+    return epoll_pwait(epfd, events, maxevents, timeout, nullptr);
+}
+
+extern "C" [[gnu::visibility("default")]] int poll(pollfd* fds, nfds_t count, int timeout) {
+    ++weft::suite::polling_calls;
+    const timespec limit{timeout / 1000, timeout % 1000 * 1'000'000L};
+    return ppoll(fds, count, timeout < 0 ? nullptr : &limit, nullptr);
+}
