@@ -19,15 +19,13 @@ inline void full_fence() noexcept {
 // A payload of this size would only push itself, and the cells, out of a shared cache.
 inline constexpr size_t too_large_to_cache = 8 << 20;
 
-class ShmTransport final : public Dialler {
+class ShmTransport final : public Transport {
 public:
     static constexpr const char* congested =
         "this user has more descriptors in flight than RLIMIT_NOFILE (ulimit -n) allows";
 
-    explicit ShmTransport(Engine& engine);
-    ShmTransport(const ShmTransport&) = delete;
-    ShmTransport& operator=(const ShmTransport&) = delete;
-    ~ShmTransport();
+    explicit ShmTransport(LinkEvents& events);
+    ~ShmTransport() override;
 
     Name listen(const Name& wanted) override;
     std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override;
@@ -36,7 +34,7 @@ public:
     std::unique_ptr<Link> dial_text(const std::string& text);
     const Congestion& congestion() const noexcept { return congestion_; }
 
-    [[gnu::always_inline]] bool poll() noexcept {
+    [[gnu::always_inline]] bool poll() noexcept override {
         bool worked = false;
         ++polls_;
         for (ShmLink* link : std::span(hot_.data(), hot_count_)) {
@@ -50,21 +48,20 @@ public:
         return worked;
     }
 
-    void tick(Time now) noexcept;
-    static Patience patience() noexcept { return {UINT_MAX, UINT_MAX}; }
-    void allow_sleep() noexcept;
-    bool arm() noexcept;
-    void drain() noexcept { stop_listening(); }
+    void tick(Time now) noexcept override;
+    PollBudget poll_budget() const noexcept override { return {UINT_MAX, UINT_MAX}; }
+    bool arm() noexcept override;
+    void drain() noexcept override { stop_listening(); }
 
     // For links.
-    Engine& engine() const noexcept { return engine_; }
+    LinkEvents& events() const noexcept { return events_; }
     CellPool& pool() noexcept { return pool_; }
     std::byte* cells() const noexcept { return mapping_.data() + page; }
     // Where a frame is built before a Copier writes it to a cell.
     std::byte* staging() noexcept { return staging_.data(); }
     const Fd& segment() const noexcept { return segment_; }
     bool may_sleep() const noexcept { return may_sleep_; }
-    bool inherited() const noexcept { return birthplace_.inherited(); }
+    bool inherited() const noexcept { return fork_guard_.inherited(); }
     // To its peers, a forked child's process id is still its parent's.
     bool uses_cma() const noexcept { return uses_cma_ && !inherited(); }
     // Whether a payload is better copied by the kernel than through cells.
@@ -80,7 +77,7 @@ public:
     size_t next_number();
     void add(ShmLink& link) noexcept;
     void remove(ShmLink& link) noexcept;
-    void keep_until_hang_up(std::unique_ptr<Tether> tether) noexcept;
+    void keep_until_hang_up(std::unique_ptr<ControlSocket> control) noexcept;
     void inspect_soon(ShmLink& link) noexcept { to_inspect_.include(link); }
     void note_activity(ShmLink& link) noexcept;
     void note_full(ShmLink& link) noexcept { full_.include(link); }
@@ -91,6 +88,7 @@ private:
     void stop_listening() noexcept;
     bool poll_cold() noexcept;
     void cool_idle_links() noexcept;
+    void set_may_sleep(bool may_sleep) noexcept;
 
     Bell* bell_;
     size_t hot_count_ = 0;
@@ -102,11 +100,11 @@ private:
     // These have refused a frame since the last sleep.
     List<ShmLink, FullTag> full_;
 
-    Engine& engine_;
+    LinkEvents& events_;
     Fd segment_;
     Mapping mapping_;
     CellPool pool_;
-    List<Tether> lingering_;
+    List<ControlSocket> lingering_;
     // By number.
     std::vector<ShmLink*> links_;
     size_t lowest_free_ = 0;
@@ -114,11 +112,13 @@ private:
     std::string directory_;
     std::optional<SocketAddress> address_;
     std::unique_ptr<Listener> listener_;
-    Birthplace birthplace_;
+    ForkGuard fork_guard_;
     uint64_t cookie_;
     size_t cma_threshold_;
     bool uses_cma_;
+    // While it is set, peers fence after each send and look whether to wake this side.
     bool may_sleep_ = false;
+    unsigned ticks_awake_ = 0;
     bool answers_due_ = false;
     Congestion congestion_;
     alignas(64) std::array<std::byte, wire::max_frame> staging_; // NOLINT(*-member-init)

@@ -6,7 +6,7 @@
 #include "prov/tcp/input.hpp"
 #include "prov/tcp/output.hpp"
 #include "prov/tcp/probe.hpp"
-#include "prov/tcp/ring.hpp"
+#include "prov/tcp/uring.hpp"
 #include "prov/tcp/socket.hpp"
 
 namespace weft::tcp {
@@ -18,14 +18,14 @@ struct StalledTag;
 struct SuspectTag;
 
 class TcpLink final : public Link,
-                      public Hook<>,
-                      public Hook<HeldTag>,
-                      public Hook<StalledTag>,
-                      public Hook<SuspectTag>,
+                      public ListNode<>,
+                      public ListNode<HeldTag>,
+                      public ListNode<StalledTag>,
+                      public ListNode<SuspectTag>,
                       Reactor::Handler,
                       Feed::Reader {
 public:
-    static constexpr Traits link_traits{.inline_limit = inline_limit, .eager_limit = 1 << 20, .commit_delivers = false};
+    static constexpr Traits link_traits{.route = "tcp", .inline_limit = inline_limit, .eager_limit = 1 << 20, .commit_delivers = false};
 
     enum class Stage : uint8_t { connecting, connected };
 
@@ -34,8 +34,7 @@ public:
     ~TcpLink() override;
 
     bool connected() const noexcept override { return stage_ == Stage::connected; }
-    std::array<char, 64> origin() const noexcept override;
-    bool came_in_by(const Name& name) const noexcept override { return to_sockaddr(name).reaches(local_address(socket_)); }
+    Ends ends() const noexcept override { return {local_address(socket_), peer_address(socket_)}; }
 
     // The output stays locked from a reserve() that succeeds until its commit().
     std::byte* reserve(size_t size) noexcept override {
@@ -54,7 +53,7 @@ public:
         output_.unlock();
     }
 
-    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total) noexcept override;
+    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept override;
     void acknowledge(uint32_t count) noexcept override;
     void push(Urgency urgency) noexcept override;
     uint64_t position() const noexcept override { return output_.position(); }
@@ -90,7 +89,7 @@ private:
     bool hold() noexcept;
 
     TcpTransport& transport_;
-    Engine& engine_;
+    LinkEvents& events_;
     Fd socket_;
     // Null under epoll.
     std::unique_ptr<Feed> feed_;
@@ -105,7 +104,7 @@ private:
     uint64_t burst_ = 0;
     HoldBalance sends_;
     HoldBalance acknowledgements_;
-    Vigil vigil_;
+    LivenessCheck liveness_;
     // Until the dial has been answered.
     std::unique_ptr<DialProbe> probe_;
 };

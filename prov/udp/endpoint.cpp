@@ -27,17 +27,15 @@ public:
         : DatagramEndpoint(domain, info, family == AF_INET6 ? max_payload_ipv6 : max_payload_ipv4, context) {}
     ~UdpEndpoint() override { stop(); }
 
-    int fd() const noexcept override { return reactor_.fd(); }
-
 private:
     // A socket hears only the address that it is bound to, so a group needs its own unless the endpoint's covers it.
-    class Member final : public Membership, public Hook<> {
+    class Member final : public MulticastMembership, public ListNode<> {
     public:
         Member(UdpEndpoint& endpoint, const SockAddr& group, unsigned interface)
             : group_(group), interface_(interface), socket_(endpoint.socket_.get()) {
             const SockAddr& bound = socket_->address();
             if (bound != group && !(bound.is_any() && bound.port() == group.port()))
-                socket_ = &own_.emplace(endpoint.reactor_, scoped(group, interface));
+                socket_ = &own_.emplace(endpoint.reactor(), scoped(group, interface));
             socket_->join(group, interface);
             if (own_)
                 endpoint.members_.push_back(*this);
@@ -58,7 +56,7 @@ private:
     };
 
     Name bind_name(const Name& wanted) override {
-        auto socket = std::make_unique<Socket>(reactor_, to_sockaddr(wanted));
+        auto socket = std::make_unique<Socket>(reactor(), to_sockaddr(wanted));
         Name name = to_name(reachable_at(socket->address(), settings::udp_iface));
         socket_ = std::move(socket);
         return name;
@@ -81,7 +79,7 @@ private:
     bool read(const Socket& socket) noexcept {
         int packets = 0;
         for (SockAddr source; packets < packets_per_poll; ++packets) {
-            const std::optional<Buffers> room = landing();
+            const std::optional<Buffers> room = rx_buffer();
             const std::optional<size_t> size = room ? socket.receive(*room, source) : std::nullopt;
             if (!size)
                 break;
@@ -96,7 +94,7 @@ private:
             member.socket().listen(wanted);
     }
 
-    std::unique_ptr<Membership> enter(const Name& name, bool receives) override {
+    std::unique_ptr<MulticastMembership> enter(const Name& name, bool receives) override {
         const SockAddr group = to_sockaddr(name);
         require(group.is_multicast() && group.port() != 0 && group.family() == socket_->address().family(), FI_EINVAL,
                 "a group needs a multicast address of the endpoint's family, and a port");
@@ -105,7 +103,6 @@ private:
         return receives ? std::make_unique<Member>(*this, group, interface) : nullptr;
     }
 
-    Reactor reactor_;
     std::unique_ptr<Socket> socket_;
     // Those with a socket of their own.
     List<Member> members_;

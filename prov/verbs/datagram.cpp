@@ -36,7 +36,7 @@ public:
     // Sends have completed already, as far as the program knows.
     ~Outlet() {
         const Time deadline = Clock::now() + milliseconds(950);
-        while (!birthplace_.inherited() && sends_->error() == 0 && sends_->completed() != sends_->issued() &&
+        while (!fork_guard_.inherited() && sends_->error() == 0 && sends_->completed() != sends_->issued() &&
                Clock::now() < deadline)
             if (!reap())
                 std::this_thread::yield();
@@ -113,7 +113,7 @@ private:
     Directory directory_;
     std::optional<SendQueue> sends_;
     List<Packet> arrivals_;
-    Birthplace birthplace_;
+    ForkGuard fork_guard_;
     bool failed_ = false;
 };
 
@@ -126,8 +126,6 @@ public:
                            context),
           domain_name_(info.domain_attr && info.domain_attr->name ? info.domain_attr->name : "") {}
     ~VerbsDatagram() override { stop(); }
-
-    int fd() const noexcept override { return reactor_.fd(); }
 
     bool arm() noexcept override {
         if (const std::scoped_lock lock(mutex()); !std::exchange(may_sleep_, true))
@@ -143,7 +141,7 @@ private:
                                ? default_address(given.family(), domain_name_.empty() ? nullptr : domain_name_.c_str())
                                : given;
         address.set_port(given.port());
-        auto outlet = std::make_unique<Outlet>(reactor_, address);
+        auto outlet = std::make_unique<Outlet>(reactor(), address);
         Name name = outlet->name();
         outlet_ = std::move(outlet);
         return name;
@@ -155,11 +153,11 @@ private:
 
     // Where somebody may sleep, the completion queue is armed again as soon as it has rung.
     bool poll() noexcept override {
-        if ((may_sleep_ || outlet_->is_asking()) && reactor_.dispatch() && may_sleep_)
+        if ((may_sleep_ || outlet_->is_asking()) && reactor().dispatch() && may_sleep_)
             outlet_->completions().arm();
         bool worked = outlet_->reap();
         for (; const Packet* packet = outlet_->first_arrival(); outlet_->drop_arrival()) {
-            const std::optional<Buffers> room = landing();
+            const std::optional<Buffers> room = rx_buffer();
             if (!room)
                 break;
             const size_t size = packet->size - std::min<size_t>(packet->size, header_size);
@@ -175,12 +173,11 @@ private:
             wake_watchers();
     }
 
-    std::unique_ptr<Membership> enter(const Name& /*group*/, bool /*receives*/) override {
+    std::unique_ptr<MulticastMembership> enter(const Name& /*group*/, bool /*receives*/) override {
         refuse(FI_ENOSYS, "verbs has no multicast");
     }
 
     std::string domain_name_;
-    Reactor reactor_;
     std::unique_ptr<Outlet> outlet_;
     bool may_sleep_ = false;
 };

@@ -2,7 +2,7 @@
 // second completion or wrong data in a message.
 #include "tests/engine/simulation.hpp"
 
-#include "prov/util/engine/loop.hpp"
+#include "prov/util/engine/self_link.hpp"
 
 namespace weft::test {
 namespace {
@@ -140,7 +140,7 @@ void Simulation::check_memory(const Life& life) const {
     if (network_.budgets_grow)
         return;
     constexpr size_t per_link = 3000;
-    const size_t tables = ((life.group ? 32 : 16) << 10) + sizeof(LoopLink);
+    const size_t tables = ((life.group ? 32 : 16) << 10) + sizeof(SelfLink);
     const size_t budget = life.options.unexpected_bytes;
     const size_t links = life.node->transport().most_links + 1;
     const size_t loans = links * std::clamp<size_t>(budget, limits::inject_size, smallest_byte_loan);
@@ -153,7 +153,8 @@ bool Simulation::awaits_growth(const Op& op) const noexcept {
         return false;
     return std::ranges::none_of(ops_, [&](const Op& other) {
         return other.kind == Op::Kind::send && (other.flags & FI_MATCH_COMPLETE) != 0 && !other.outcome &&
-               other.owner->node && (op.kind == Op::Kind::collective || (other.owner == op.owner && other.peer == op.peer));
+               other.owner->node &&
+               (op.kind == Op::Kind::collective || (other.owner == op.owner && other.peer == op.peer));
     });
 }
 
@@ -196,7 +197,8 @@ void Simulation::check_holes() const {
         EXPECT(sender.send_losses != 0 && receiver.receive_losses != 0);
         for (const Op& later : ops_)
             if (later.kind == Op::Kind::send && later.owner == &sender && later.peer == lost.peer &&
-                later.id > lost.id && ((later.flags | lost.flags) & FI_TRIGGER) == 0 && lost.size <= limits::inject_size)
+                later.id > lost.id && ((later.flags | lost.flags) & FI_TRIGGER) == 0 &&
+                lost.size <= limits::inject_size)
                 EXPECT(!later.partner);
     }
 }

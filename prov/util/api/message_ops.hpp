@@ -2,7 +2,7 @@
 // send into each call. All else goes through the functions of message_ops.cpp.
 #pragma once
 
-#include "prov/util/api/endpoint.hpp"
+#include "prov/util/api/requests.hpp"
 #include "prov/util/engine/engine_over.hpp"
 
 namespace weft::message_ops {
@@ -40,12 +40,12 @@ struct Tables {
                                               uint64_t tag, uint64_t data, uint64_t flags, void* context) noexcept {
         const Endpoint& endpoint = object_of<Endpoint>(handle);
         const DataPath& path = endpoint.path();
-        if (path.outbox && (flags & unusual_send_flags) == 0 && (buffer || size == 0) &&
+        if (path.tx && (flags & unusual_send_flags) == 0 && (buffer || size == 0) &&
             ((flags & FI_INJECT) == 0 || size <= limits::inject_size)) [[likely]] {
             auto& engine = static_cast<EngineType&>(*path.engine);
             engine.mutex().lock();
             const bool sent =
-                engine.try_send(*path.outbox, {buffer, size, endpoint.destination(address), tag, data, flags, context});
+                engine.try_send(*path.tx, {buffer, size, endpoint.destination(address), tag, data, flags, context});
             engine.mutex().unlock();
             if (sent) [[likely]] {
                 engine.triggers().run();
@@ -68,10 +68,10 @@ struct Tables {
     [[gnu::noinline]] static ssize_t general(fid_ep* handle, const void* buffer, size_t size,
                                              Arguments... arguments) noexcept {
         const Endpoint& endpoint = object_of<Endpoint>(handle);
-        const Outbox* outbox = endpoint.path().outbox;
+        const TxContext* tx = endpoint.path().tx;
         const Call call = ToCall(arguments...);
         const uint64_t flags =
-            injects(Flags) ? endpoint.inject_flags(outbox ? outbox->sends : nullptr) : endpoint.transmit_flags();
+            injects(Flags) ? endpoint.inject_flags(tx ? tx->sends : nullptr) : endpoint.transmit_flags();
         return send_any(handle, buffer, size, call.address, call.tag, call.data, Flags | FI_SEND | flags, call.context);
     }
 
@@ -87,8 +87,20 @@ struct Tables {
                  .try_tiny({buffer, size, {call.address, 0}, call.tag, call.data, flags})) [[unlikely]]
             return general<Flags, ToCall>(handle, buffer, size, arguments...);
         if ((flags & FI_COMPLETION) != 0)
-            Transmitter::report(*path.outbox, flags, call.context, size, nullptr);
+            path.tx->report(flags, call.context, size, nullptr);
         return 0;
+    }
+
+    template <uint64_t Kind, auto Slowly, class Message>
+    static ssize_t send_message(fid_ep* handle, const Message* message, uint64_t flags) noexcept {
+        if (!is_simple(message, flags))
+            return Slowly(handle, message, flags);
+        uint64_t tag = 0;
+        if constexpr (Kind == FI_TAGGED)
+            tag = message->tag;
+        flags = (flags & transmit_call_mask) | object_of<Endpoint>(handle).path().always_reported | Kind | FI_SEND;
+        return send_any(handle, message->msg_iov->iov_base, message->msg_iov->iov_len, message->addr, tag,
+                        (flags & FI_REMOTE_CQ_DATA) != 0 ? message->data : 0, flags, message->context);
     }
 
     static Call of_send(void* /*desc*/, fi_addr_t to, void* context) noexcept { return {to, 0, 0, context}; }
@@ -113,7 +125,7 @@ struct Tables {
         .recvmsg = recvmsg,
         .send = entry<FI_MSG, of_send>,
         .sendv = sendv,
-        .sendmsg = sendmsg,
+        .sendmsg = send_message<FI_MSG, sendmsg>,
         .inject = entry<FI_MSG | FI_INJECT, of_inject>,
         .senddata = entry<FI_MSG | FI_REMOTE_CQ_DATA, of_senddata>,
         .injectdata = entry<FI_MSG | FI_INJECT | FI_REMOTE_CQ_DATA, of_injectdata>,
@@ -126,7 +138,7 @@ struct Tables {
         .recvmsg = trecvmsg,
         .send = entry<FI_TAGGED, of_tsend>,
         .sendv = tsendv,
-        .sendmsg = tsendmsg,
+        .sendmsg = send_message<FI_TAGGED, tsendmsg>,
         .inject = entry<FI_TAGGED | FI_INJECT, of_tinject>,
         .senddata = entry<FI_TAGGED | FI_REMOTE_CQ_DATA, of_tsenddata>,
         .injectdata = entry<FI_TAGGED | FI_INJECT | FI_REMOTE_CQ_DATA, of_tinjectdata>,

@@ -18,10 +18,10 @@ template <uint64_t Flags>
 ssize_t access_vector(fid_ep* handle, const iovec* pieces, size_t count, fi_addr_t address, uint64_t remote,
                       uint64_t key, void* context, uint64_t data = 0) noexcept {
     return transmit(handle, [&](const Endpoint& endpoint) {
-        fi_rma_iov term{remote, 0, key};
+        fi_rma_iov segment{remote, 0, key};
         for (size_t i = 0; pieces && i < std::min(count, limits::iov_limit); ++i)
-            term.len += pieces[i].iov_len;
-        return rma_request(endpoint, {pieces, nullptr, count, address, &term, 1, context, data},
+            segment.len += pieces[i].iov_len;
+        return rma_request(endpoint, {pieces, nullptr, count, address, &segment, 1, context, data},
                            has(Flags, FI_READ) ? FI_READ : FI_WRITE, all_flags<Flags>(endpoint));
     });
 }
@@ -29,12 +29,11 @@ ssize_t access_vector(fid_ep* handle, const iovec* pieces, size_t count, fi_addr
 // Returns false, having done nothing, if the write needs a Request.
 [[gnu::always_inline]] inline bool try_write(const DataPath& path, const SimpleSend& write,
                                              const fi_rma_iov& remote) noexcept {
-    if (!path.outbox || !path.engine || !write.buffer || write.size > limits::inject_size ||
+    if (!path.tx || !path.engine || !write.buffer || write.size > limits::inject_size ||
         (write.flags & (FI_FENCE | FI_TRIGGER)) != 0)
         return false;
     const std::scoped_lock lock(path.engine->mutex());
-    Peer* peer = path.engine->peers().cached(write.to.address);
-    return peer && path.engine->transmitter().try_write(*peer, *path.outbox, write, remote);
+    return path.engine->try_write(*path.tx, write, remote);
 }
 
 template <uint64_t Flags>
@@ -53,6 +52,17 @@ ssize_t access_buffer(fid_ep* handle, const void* buffer, size_t size, fi_addr_t
 
 template <uint64_t Direction>
 ssize_t access_message(fid_ep* handle, const fi_msg_rma* message, uint64_t flags) noexcept {
+    if (Direction == FI_WRITE && is_simple(message, flags) && message->rma_iov_count == 1 && message->rma_iov &&
+        message->rma_iov->len >= message->msg_iov->iov_len) {
+        const Endpoint& endpoint = object_of<Endpoint>(handle);
+        const iovec& piece = *message->msg_iov;
+        if (try_write(endpoint.path(),
+                      {piece.iov_base, piece.iov_len, endpoint.destination(message->addr), 0, message->data,
+                       (flags & transmit_call_mask) | endpoint.path().always_reported | FI_RMA | FI_WRITE,
+                       message->context},
+                      *message->rma_iov))
+            return 0;
+    }
     return transmit(handle, [&](const Endpoint& endpoint) {
         return rma_request(endpoint, required(message, "no message"), Direction, transmit_call_flags(endpoint, flags));
     });

@@ -10,14 +10,13 @@ namespace weft {
 class ProgressThread final : public Waitable {
 public:
     ProgressThread()
-        : Waitable(FI_WAIT_UNSPEC, nullptr, true),
-          thread_(start_thread("weft-progress", [this] { run(); })) {}
+        : Waitable(FI_WAIT_UNSPEC, nullptr, true), thread_(start_thread("weft-progress", [this] { run(); })) {}
 
     static void stop(std::unique_ptr<ProgressThread> thread) noexcept {
         if (!thread)
             return;
         // A forked child has no thread to join, and a std::thread can't be destroyed unjoined.
-        if (thread->birthplace_.inherited())
+        if (thread->fork_guard_.inherited())
             return static_cast<void>(thread.release());
         thread->stopping_ = true;
         thread->wake();
@@ -34,7 +33,7 @@ private:
     }
 
     std::atomic<bool> stopping_{false};
-    Birthplace birthplace_;
+    ForkGuard fork_guard_;
     std::thread thread_;
 };
 
