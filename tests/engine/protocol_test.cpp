@@ -74,6 +74,8 @@ Test(credit, keeps_a_flood_within_the_budget_and_lets_a_later_tag_through) {
 Test(credit, holds_senders_back_at_the_message_budget) {
     const Network network(1);
     Node a(0, 2), b(1, 2, {.unexpected_messages = 10});
+    // First messages may travel with the handshake, before there is any credit.
+    connect(a, 1, b);
     for (int i = 0; i < 30; ++i)
         send(a, 1, 1);
     settle({&a, &b});
@@ -142,10 +144,13 @@ Test(links, first_messages_arrive_once_without_their_senders_help) {
             for (int i = 0; i != 4; ++i)
                 receive(b, 0);
             settle({&b});
-            cr_assert(b.outcomes.size() == 3 && b.outcomes[0].len == 1 && b.outcomes[2].len == 3);
-            b.outcomes.clear();
+            std::vector<size_t> sizes;
+            for (const Outcome& outcome : b.outcomes)
+                if ((outcome.flags & FI_RECV) != 0)
+                    sizes.push_back(outcome.len);
+            cr_assert((sizes == std::vector<size_t>{1, 2, 3}));
             settle({&a, &b});
-            cr_expect(errors(a) == Errors(3) && errors(b) == Errors(seed % 2));
+            cr_expect(errors(a) == Errors(3) && errors(b) == Errors(3 + seed % 2));
         }
     }
 }

@@ -21,10 +21,10 @@ Test(budget, leaves_credit_for_injects_and_needs_none_for_tiny_payloads) {
 }
 
 Test(budget, doubles_a_busy_loan_up_to_the_largest) {
-    Budget budget(1 << 20, 100, 800);
+    Budget budget(1 << 20, 1, 100, 800);
     Loan loan;
     for (const uint64_t expected : {100, 200, 400, 800, 800}) {
-        cr_expect_eq(budget.top_up(loan), expected);
+        cr_expect_eq(budget.top_up(loan, 0), expected);
         loan.remaining = 0;
     }
 }
@@ -34,20 +34,28 @@ Test(budget, is_overdrawn_by_a_small_loan_per_link_at_most) {
     constexpr uint64_t smallest = 100;
     for (uint64_t seed = 0; seed < 20; ++seed) {
         Random random(seed);
-        Budget budget(limit, smallest, 4000);
+        Budget budget(limit, 1, smallest, 4000);
         std::vector<Loan> loans(1 + random.below(20));
+        std::vector<uint64_t> held(loans.size());
         for (int step = 0; step < 5000; ++step) {
-            Loan& loan = loans[random.below(loans.size())];
+            const size_t sender = random.below(loans.size());
+            Loan& loan = loans[sender];
             if (loan.is_low())
-                budget.top_up(loan);
+                budget.top_up(loan, held[sender]);
+            // Other senders can't take a sender's credit away.
+            EXPECT(loan.remaining != 0 || held[sender] >= smallest);
             const uint64_t used = random.below(loan.remaining + 1);
             loan.remaining -= used;
             if (random.percent(70)) {
                 loan.kept += used;
+                held[sender] += used;
                 budget.hold(used);
             }
-            if (random.percent(1))
-                budget.release(random.below(budget.held() + 1));
+            if (random.percent(10)) {
+                const uint64_t received = random.below(held[sender] + 1);
+                held[sender] -= received;
+                budget.release(received);
+            }
             EXPECT(budget.held() <= limit + loans.size() * smallest);
         }
     }
