@@ -1,4 +1,5 @@
-// A link's rings.
+#include "prov/shm/link.hpp"
+
 #include "prov/shm/copy_out.hpp"
 #include "prov/shm/transport.hpp"
 
@@ -24,6 +25,79 @@ size_t piece_size(size_t total, size_t under_way) noexcept {
 
 } // namespace
 
+ShmLink::ShmLink(ShmTransport& transport, Fd socket, Role role)
+    : Link(link_traits), transport_(transport), events_(transport.events()), cma_(*this, transport, check_peer(socket)),
+      control_(std::make_unique<ControlSocket>(static_cast<Owner&>(*this), events_.reactor(), transport.pool(),
+                                               std::move(socket))) {
+    remote_memory = &cma_;
+    set_state(cold, true);
+    set_state(sleeps, transport.may_sleep());
+    number = transport.next_number();
+    if (role == Role::dialler) {
+        bootstrap_.create_rings();
+        attach_rings(role);
+        bootstrap_.introduce_dialler(transport, control_->socket, number);
+    }
+    transport.add(*this);
+}
+
+ShmLink::~ShmLink() {
+    if (!transport_.inherited())
+        set_state(gone, true);
+    transport_.remove(*this);
+    control_->cells.reclaim();
+    if (!hung_up_ && !control_->cells.empty())
+        transport_.keep_until_hang_up(std::move(control_));
+}
+
+void ShmLink::attach_rings(Role role) noexcept {
+    const Mapping& rings = bootstrap_.rings();
+    auto& shared = *reinterpret_cast<LinkMemory*>(rings.data());
+    const size_t own = role == Role::dialler ? 0 : 1;
+    ours_ = &shared.sides[own];
+    theirs_ = &shared.sides[1 - own];
+    out_ = shared.rings[own].data();
+    in_ = shared.rings[1 - own].data();
+    // A ring is polled far more often than it is written, so it goes on its reader's NUMA node.
+    rings.prefer_local_node(static_cast<size_t>(reinterpret_cast<const std::byte*>(in_) - rings.data()),
+                            sizeof shared.rings[0]);
+    cma_.attach(shared, own);
+    ours_->state.store(state_, std::memory_order_release);
+    control_->cells.follow(&theirs_->consumed);
+}
+
+// Returns false if the peer's introduction has yet to come.
+bool ShmLink::continue_bootstrap() {
+    if (!owes_introduction() && !bootstrap_.receive_introduction(control_->socket))
+        return false;
+    if (!ours_)
+        attach_rings(Role::acceptor);
+    if (owes_introduction())
+        bootstrap_.introduce_acceptor(transport_, control_->socket, number);
+    if (!owes_introduction()) {
+        cma_.meet(bootstrap_.peer());
+        peer_bell_ = bootstrap_.peer_bell();
+    }
+    return true;
+}
+
+void ShmLink::on_socket_ready() noexcept {
+    try {
+        if (!introduced() && !continue_bootstrap())
+            return;
+    } catch (const Error& error) {
+        return events_.on_down(*this, error.code(), error.what());
+    } catch (const std::bad_alloc&) {
+        return events_.on_down(*this, FI_ENOMEM, "out of memory");
+    }
+    std::array<char, 256> wake_ups; // NOLINT(*-member-init)
+    const ssize_t size = recv(control_->socket.get(), wake_ups.data(), wake_ups.size(), 0);
+    if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR))
+        hung_up_ = true;
+    if (inspect())
+        transport_.note_activity(*this);
+}
+
 bool ShmLink::find_slots() noexcept {
     if ((theirs_->state.load(std::memory_order_relaxed) & closed) != 0) {
         transport_.inspect_soon(*this);
@@ -38,6 +112,10 @@ bool ShmLink::find_slots() noexcept {
     full_at_ = written_ - ring_slots;
     transport_.note_full(*this);
     return false;
+}
+
+bool ShmLink::has_free_slots(uint32_t count) noexcept {
+    return written_ - theirs_->consumed.load(std::memory_order_relaxed) <= ring_slots - count && has_slot();
 }
 
 void ShmLink::note_full() noexcept {
@@ -69,7 +147,7 @@ void ShmLink::commit_frame(size_t size) noexcept {
     if (copier.streams(size))
         copier.copy(frame, transport_.staging(), size);
     publish_cell(Content::frame, size);
-    backoff_.note_cells(size);
+    cma_.note_sent_in_cells(size);
     // In a dialogue the next frame's place is made ready while this one travels. It lies some way off, or the reader's
     // hardware prefetch would take it back.
     constexpr size_t prefetch_reach = 1024;
@@ -81,9 +159,9 @@ void ShmLink::commit_frame(size_t size) noexcept {
 size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool /*stable*/) noexcept {
     if (std::exchange(read_at_last_frame_, read_) != read_)
         bulk_since_input_ = 0;
-    if (const size_t taken = has_slot() ? hand_over(stream, bytes, total) : 0) {
-        bulk_since_input_ += taken;
-        return taken;
+    if (const size_t copied = has_slot() ? cma_.hand_over(stream, bytes, total, bulk_since_input_ != 0) : 0) {
+        bulk_since_input_ += copied;
+        return copied;
     }
     const size_t size = std::min(bytes.size(), piece_size(total, bulk_since_input_));
     std::byte* out = has_slot() ? reserve_in_cell(size) : nullptr;
@@ -91,9 +169,19 @@ size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool /
         return 0;
     control_->cells.copier().copy(out, bytes.data(), size);
     bulk_since_input_ += size;
-    backoff_.note_cells(size);
+    cma_.note_sent_in_cells(size);
     publish_cell(Content::bulk, size, stream);
     return size;
+}
+
+// Input since the last frame suggests a ping-pong, whose peer is polling and so would accept a handover.
+bool ShmLink::answers_by_handover(size_t size) const noexcept {
+    return read_ != read_at_last_frame_ && cma_.wants_handover(size);
+}
+
+void ShmLink::send_handover(const Source& source, size_t size) noexcept {
+    write_slot(Content::handover, size, [&](std::byte* out) { put(out, source); });
+    push(Urgency::now);
 }
 
 void ShmLink::acknowledge(uint32_t count) noexcept {
@@ -105,7 +193,7 @@ void ShmLink::notify() noexcept {
     full_fence();
     const uint32_t state = theirs_->state.load(std::memory_order_relaxed);
     if (peer_bell_ && (state & cold) != 0) {
-        const size_t bit = peer_.link_number % Bell::bits;
+        const size_t bit = bootstrap_.peer().link_number % Bell::bits;
         peer_bell_->links[bit / 64].fetch_or(uint64_t{1} << (bit % 64));
         peer_bell_->words.fetch_or(uint64_t{1} << (bit / 64));
     }
@@ -133,7 +221,7 @@ inline bool ShmLink::deliver(const Slot& slot, uint64_t word) noexcept {
     constexpr auto last_stream = static_cast<uint64_t>(wire::Stream::reply);
     Bytes payload = slot.payload;
     if (Source source{}; content == Content::handover && take(payload, source) && source.stream <= last_stream)
-        return take_over(static_cast<wire::Stream>(source.stream), source.address, size);
+        return cma_.take_over(read_ + 1, static_cast<wire::Stream>(source.stream), source.address, size);
 
     Place place{};
     if (!take(payload, place) || content < Content::frame || content > Content::bulk || place.stream > last_stream ||
@@ -141,9 +229,12 @@ inline bool ShmLink::deliver(const Slot& slot, uint64_t word) noexcept {
         events_.on_down(*this, FI_ECONNABORTED, "its shared ring is corrupt");
         return false;
     }
-    if (place.offset + size > peer_cells_.size() && !map_more_cells(place.offset + size)) [[unlikely]]
+    const Mapping& peer_cells = bootstrap_.peer_cells();
+    if (place.offset + size > peer_cells.size() && !bootstrap_.map_peer_cells(place.offset + size)) [[unlikely]] {
+        events_.on_down(*this, FI_ENOMEM, "its shared memory can't be mapped (see ulimit -v)");
         return false;
-    const Bytes bytes(peer_cells_.data() + place.offset, size);
+    }
+    const Bytes bytes(peer_cells.data() + place.offset, size);
     if (content != Content::frame)
         return deliver_bulk(static_cast<wire::Stream>(place.stream), bytes, place.streamed != 0);
     prefetch(bytes);
@@ -218,9 +309,9 @@ bool ShmLink::drain_from(uint32_t start) noexcept {
     const bool consumed = read_ != start;
     if (consumed)
         publish_consumed();
-    const bool fetching = !fetches_.empty();
+    const bool fetching = cma_.has_fetches();
     if (fetching)
-        run_fetches();
+        cma_.run_fetches();
     return take_acknowledgement() || consumed || fetching;
 }
 

@@ -1,45 +1,23 @@
-// Two single-producer rings between two endpoints, and the socket that keeps them company.
+// A link within the host: one single-producer ring of slots in each direction. A small frame travels in its slot, and
+// anything larger in cells of the sender's pool, or by the CmaCopier.
 #pragma once
 
-#include "prov/shm/cells.hpp"
-#include "prov/shm/handover_backoff.hpp"
-#include "prov/shm/peer_memory.hpp"
-#include "prov/shm/socket.hpp"
+#include "prov/shm/bootstrap.hpp"
+#include "prov/shm/cma_copier.hpp"
+#include "prov/shm/control_socket.hpp"
 #include "prov/util/engine/link_events.hpp"
-#include "prov/util/os/mapping.hpp"
 
 namespace weft::shm {
-
-class ShmLink;
-class ShmTransport;
-
-// The part of a link that outlives it for as long as the peer might still read its cells.
-class ControlSocket final : public ListNode<>, Reactor::Handler {
-public:
-    ControlSocket(ShmLink& link, Reactor& reactor, CellPool& pool, Fd connected);
-
-    // It destroys itself once the peer has hung up.
-    void linger() noexcept;
-
-    Fd socket;
-    CellChain cells;
-
-private:
-    void on_ready(uint32_t events) noexcept override;
-
-    ShmLink* link_;
-    Reactor::Watch watch_;
-};
 
 struct InspectTag;
 struct CoolingTag;
 struct FullTag;
 
 class ShmLink final : public Link,
-                      RemoteMemory,
                       public ListNode<InspectTag>,
                       public ListNode<CoolingTag>,
-                      public ListNode<FullTag> {
+                      public ListNode<FullTag>,
+                      ControlSocket::Owner {
 public:
     static constexpr Traits link_traits{
         .route = "shm", .inline_limit = 8 << 10, .eager_limit = 64 << 10, .commit_delivers = true};
@@ -49,7 +27,7 @@ public:
     ShmLink(ShmTransport& transport, Fd socket, Role role);
     ~ShmLink() override;
 
-    Ends ends() const noexcept override { return {.process = peer_memory_.pid()}; }
+    Ends ends() const noexcept override { return {.process = cma_.peer_pid()}; }
 
     [[gnu::always_inline]] std::byte* reserve(size_t size) noexcept override {
         if (!has_slot())
@@ -82,16 +60,12 @@ public:
     }
 
     [[gnu::always_inline]] bool sends_whole(size_t size) noexcept override {
-        return size <= longest_copied || (size <= link_traits.inline_limit && !answers_directly(size));
+        return size <= CmaCopier::longest_copied || (size <= link_traits.inline_limit && !answers_by_handover(size));
     }
 
     size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept override;
     void acknowledge(uint32_t count) noexcept override;
     void say_goodbye() noexcept override;
-    bool prefers_rendezvous(size_t size, bool continues) noexcept override;
-    std::unique_ptr<SendRegistration> register_send(const Buffers& buffers) noexcept override;
-    bool fetch(const wire::RmaIov& from, const Buffers& to) noexcept override;
-    bool fetch_now(const fi_rma_iov& from, MutableBytes to) noexcept override;
 
     // These need the peer's introduction.
     [[gnu::always_inline]] bool has_input() const noexcept {
@@ -105,8 +79,8 @@ public:
     bool inspect() noexcept;
 
     bool introduced() const noexcept { return peer_bell_ != nullptr; }
-    bool owes_introduction() const noexcept { return owes_introduction_; }
-    void on_socket_ready() noexcept;
+    bool owes_introduction() const noexcept { return bootstrap_.owes_introduction(); }
+    void on_socket_ready() noexcept override;
     void set_state(uint32_t bits, bool on) noexcept;
     void note_full() noexcept;
     bool lacks_cells() const noexcept { return control_->cells.empty(); }
@@ -114,27 +88,24 @@ public:
     void ask_for_room() noexcept { set_state(wants_room, true); }
     bool has_new_room() const noexcept;
 
-    // The transport's own.
+    // For the CmaCopier.
+    CellChain& cells() const noexcept { return control_->cells; }
+    [[gnu::always_inline]] bool has_frame() const noexcept {
+        return static_cast<uint32_t>(in_[read_ % ring_slots].word.load(std::memory_order_relaxed)) == read_ + 1;
+    }
+
+    bool has_free_slots(uint32_t count) noexcept;
+    uint32_t next_stamp() const noexcept { return written_ + 1; }
+    // Needs a free slot.
+    void send_handover(const Source& source, size_t size) noexcept;
+
+    // Kept by the transport.
     size_t number = 0;
     unsigned active_at = 0;
     unsigned cooling_ticks = 0;
     bool hot = false;
 
 private:
-    // Up to here, cells beat any system call.
-    static constexpr size_t longest_copied = 6 << 10;
-
-    struct Taken {
-        size_t size;
-        Clock::duration copying;
-    };
-
-    struct Fetch {
-        Piece piece;
-        // Of its payload.
-        bool last;
-    };
-
     Slot& next_slot() const noexcept { return out_[written_ % ring_slots]; }
 
     [[gnu::always_inline]] bool has_slot() noexcept {
@@ -164,20 +135,14 @@ private:
         slot.word.store(word, std::memory_order_release);
     }
 
-    [[gnu::always_inline]] bool has_frame() const noexcept {
-        return static_cast<uint32_t>(in_[read_ % ring_slots].word.load(std::memory_order_relaxed)) == read_ + 1;
-    }
-
     bool find_slots() noexcept;
     std::byte* reserve_frame(size_t size) noexcept;
     void commit_frame(size_t size) noexcept;
     std::byte* reserve_in_cell(size_t size) noexcept;
     void notify() noexcept;
     void wake_peer() noexcept;
-    void map_rings(const Fd& memory, Role role);
-    bool map_more_cells(size_t end) noexcept;
-    bool hear_introduction();
-    void meet_peer();
+    void attach_rings(Role role) noexcept;
+    bool continue_bootstrap();
     void prefetch_slots(uint32_t position) const noexcept;
     bool drain_from(uint32_t start) noexcept;
     bool deliver(const Slot& slot, uint64_t word) noexcept;
@@ -185,16 +150,7 @@ private:
     void publish_consumed() noexcept;
     bool take_acknowledgement() noexcept;
     bool apply_acknowledgement(uint64_t latest) noexcept;
-
-    bool goes_directly(size_t total) noexcept;
-    bool answers_directly(size_t size) noexcept;
-    bool read_peer(std::span<const Piece> pieces, bool verify) noexcept;
-    bool peer_is_there() const noexcept;
-    void run_fetches() noexcept;
-    // Returns how much the peer has copied.
-    size_t hand_over(wire::Stream stream, Bytes bytes, size_t total) noexcept;
-    Taken await_take_over(size_t size) noexcept;
-    bool take_over(wire::Stream stream, uint64_t address, size_t size) noexcept;
+    bool answers_by_handover(size_t size) const noexcept;
 
     Slot* out_ = nullptr;
     uint32_t written_ = 0;
@@ -212,34 +168,19 @@ private:
     // An acknowledgement that waits for the slots before it.
     std::optional<uint64_t> pending_ack_;
     Side* ours_ = nullptr;
-    // Where the payload goes on that is landing past the caches.
+    // Where the next bytes go of a payload that is being received with streaming stores.
     const std::byte* streaming_to_ = nullptr;
 
     ShmTransport& transport_;
     LinkEvents& events_;
-    PeerMemory peer_memory_;
+    CmaCopier cma_;
     std::unique_ptr<ControlSocket> control_;
-    // A dialler keeps it until the answer comes, so that there is a number free for the descriptor which that brings.
-    Fd rings_memory_;
-    Mapping rings_;
-    Mapping peer_bell_page_;
-    // As much of the start of its pool as the peer has used for this link.
-    Mapping peer_cells_;
-    Introduction peer_{};
+    Bootstrap bootstrap_;
     uint32_t woken_for_ = 0;
     // The reader's count when a frame was last refused.
     uint32_t full_at_ = 0;
     uint32_t state_ = 0;
     bool hung_up_ = false;
-    bool owes_introduction_ = false;
-
-    Fifo<Fetch> fetches_;
-    Handover* outgoing_ = nullptr;
-    Handover* incoming_ = nullptr;
-    HandoverBackoff backoff_;
-    // The bytes of long messages since the last poll.
-    size_t burst_ = 0;
-    unsigned burst_poll_ = 0;
 };
 
 } // namespace weft::shm

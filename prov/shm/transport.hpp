@@ -3,6 +3,7 @@
 
 #include "prov/shm/congestion.hpp"
 #include "prov/shm/link.hpp"
+#include "prov/shm/socket.hpp"
 #include "prov/util/os/listener.hpp"
 
 namespace weft::shm {

@@ -1,5 +1,5 @@
-// Payloads that go straight from the sender's memory to the receiver's. An offer is fetched. Bulk data is handed over
-// inside send_bulk(), so that it still leaves through cells if the reader isn't polling.
+#include "prov/shm/cma_copier.hpp"
+
 #include "prov/shm/transport.hpp"
 
 namespace weft::shm {
@@ -16,46 +16,51 @@ constexpr size_t cells_hold = CellChain::max_cells * cell_size;
 
 } // namespace
 
-bool ShmLink::goes_directly(size_t total) noexcept {
+void CmaCopier::attach(LinkMemory& shared, size_t own) noexcept {
+    ours_ = &shared.sides[own];
+    theirs_ = &shared.sides[1 - own];
+    outgoing_ = &shared.handovers[own];
+    incoming_ = &shared.handovers[1 - own];
+    ours_->reads_memory.store(transport_.uses_cma() && !peer_memory_.forbidden(), std::memory_order_relaxed);
+}
+
+bool CmaCopier::is_worthwhile(size_t total) const noexcept {
     return theirs_->reads_memory.load(std::memory_order_relaxed) != 0 && transport_.copies_directly(total);
 }
 
-bool ShmLink::answers_directly(size_t size) noexcept {
-    return read_ != read_at_last_frame_ && backoff_.allows() && goes_directly(size);
-}
-
-bool ShmLink::read_peer(std::span<const Piece> pieces, bool verify) noexcept {
+bool CmaCopier::read_peer(std::span<const Piece> pieces, bool verify) noexcept {
     const bool done = peer_memory_.read(pieces, verify);
     if (peer_memory_.forbidden())
         ours_->reads_memory.store(0, std::memory_order_relaxed);
     return done;
 }
 
-// Whether what has been read was still the peer's payload.
-bool ShmLink::peer_is_there() const noexcept {
+// Asked after a read. A peer that has dropped the link may have reused its buffers, so the bytes can't be trusted.
+bool CmaCopier::peer_still_has_link() const noexcept {
     full_fence();
     return (theirs_->state.load(std::memory_order_relaxed) & (closed | gone)) == 0;
 }
 
-// Only what the cells would not have held either, so no send waits for a receiver that it would not have waited for.
-bool ShmLink::prefers_rendezvous(size_t size, bool continues) noexcept {
+// A rendezvous waits for the receiver. So it is chosen only once a burst exceeds the link's cells, when an eager send
+// would have to wait too.
+bool CmaCopier::prefers_rendezvous(size_t size, bool continues) noexcept {
     if (std::exchange(burst_poll_, transport_.polls()) != transport_.polls())
         burst_ = 0;
     burst_ += size;
-    return (burst_ > cells_hold || continues) && size >= shortest_chosen_rendezvous && goes_directly(size);
+    return (burst_ > cells_hold || continues) && size >= shortest_chosen_rendezvous && is_worthwhile(size);
 }
 
-std::unique_ptr<SendRegistration> ShmLink::register_send(const Buffers& buffers) noexcept {
+std::unique_ptr<SendRegistration> CmaCopier::register_send(const Buffers& buffers) noexcept {
     if (!transport_.uses_cma())
         return nullptr;
-    control_->cells.reclaim();
+    link_.cells().reclaim();
     std::unique_ptr<SendRegistration> registration = describe_addresses(buffers);
     if (registration)
-        registration->prefers_fetch = goes_directly(buffers.size());
+        registration->prefers_fetch = is_worthwhile(buffers.size());
     return registration;
 }
 
-bool ShmLink::fetch(const wire::RmaIov& from, const Buffers& to) noexcept {
+bool CmaCopier::fetch(const wire::RmaIov& from, const Buffers& to) noexcept {
     if (!transport_.uses_cma() || peer_memory_.forbidden() || !fetches_.reserve(from.count() + to.pieces().size()))
         return false;
     for (size_t at = 0, size = 0; at != to.size(); at += size) {
@@ -64,12 +69,12 @@ bool ShmLink::fetch(const wire::RmaIov& from, const Buffers& to) noexcept {
         size = std::min(segment.len, run.size());
         fetches_.push() = {{segment.addr, run.data(), size}, at + size == to.size()};
     }
-    transport_.inspect_soon(*this);
-    events_.wake_sleepers();
+    transport_.inspect_soon(link_);
+    transport_.events().wake_sleepers();
     return true;
 }
 
-void ShmLink::run_fetches() noexcept {
+void CmaCopier::run_fetches() noexcept {
     std::array<Piece, PeerMemory::max_pieces> batch; // NOLINT(*-member-init)
     size_t count = 0;
     size_t ended = 0;
@@ -80,58 +85,54 @@ void ShmLink::run_fetches() noexcept {
         room -= size;
         next = {next.from + size, next.to + size, next.size - size};
         if (next.size == 0) {
-            ended += fetches_.front().last ? 1 : 0;
+            ended += fetches_.front().ends_payload ? 1 : 0;
             fetches_.pop();
         }
     }
 
-    // A receive must not complete unless the sender can be told at once, since this program may not call again.
-    const uint32_t unread = written_ - theirs_->consumed.load(std::memory_order_relaxed);
-    const bool done = unread <= ring_slots - 3 * PeerMemory::max_pieces && has_slot() &&
-                      read_peer({batch.data(), count}, true) && peer_is_there();
+    // A receive may complete only if its FIN fits in the ring now, since this program may never call again.
+    const bool done = link_.has_free_slots(3 * PeerMemory::max_pieces) && read_peer({batch.data(), count}, true) &&
+                      peer_still_has_link();
     for (; !done && !fetches_.empty(); fetches_.pop())
-        ended += fetches_.front().last ? 1 : 0;
+        ended += fetches_.front().ends_payload ? 1 : 0;
     while (ended-- != 0)
-        events_.on_fetched(*this, done);
+        transport_.events().on_fetched(link_, done);
     if (!fetches_.empty())
-        transport_.inspect_soon(*this);
+        transport_.inspect_soon(link_);
 }
 
-bool ShmLink::fetch_now(const fi_rma_iov& from, MutableBytes to) noexcept {
+bool CmaCopier::fetch_now(const fi_rma_iov& from, MutableBytes to) noexcept {
     const Piece piece{from.addr, to.data(), to.size()};
-    return transport_.uses_cma() && read_peer({&piece, 1}, true) && peer_is_there() && !has_frame();
+    return transport_.uses_cma() && read_peer({&piece, 1}, true) && peer_still_has_link() && !link_.has_frame();
 }
 
-size_t ShmLink::hand_over(wire::Stream stream, Bytes bytes, size_t total) noexcept {
+size_t CmaCopier::hand_over(wire::Stream stream, Bytes bytes, size_t total, bool streaming) noexcept {
     const size_t size = std::min(bytes.size(), largest_copy);
-    if (size <= longest_copied || (size < shortest_streamed_handover && bulk_since_input_ != 0) || !backoff_.allows() ||
-        !goes_directly(total))
+    if (size <= longest_copied || (size < shortest_streamed_handover && streaming) || !wants_handover(total))
         return 0;
-    control_->cells.reclaim();
-    outgoing_->word.store(Handover::make_word(written_ + 1, Handover::open), std::memory_order_relaxed);
-    write_slot(Content::handover, size, [&](std::byte* out) {
-        put(out, Source{reinterpret_cast<uint64_t>(bytes.data()), static_cast<uint64_t>(stream)});
-    });
-    push(Urgency::now);
+    link_.cells().reclaim();
+    const uint32_t stamp = link_.next_stamp();
+    outgoing_->word.store(Handover::make_word(stamp, Handover::open), std::memory_order_relaxed);
+    link_.send_handover({reinterpret_cast<uint64_t>(bytes.data()), static_cast<uint64_t>(stream)}, size);
 
-    const Taken taken = await_take_over(size);
-    if (taken.size == 0)
+    const HandoverResult result = await_take_over(stamp, size);
+    if (result.copied == 0)
         backoff_.note_refused(std::min(size, cells_hold));
-    else if (transport_.cells_would_beat(size, taken.copying))
+    else if (transport_.cells_would_beat(size, result.copying))
         backoff_.note_slow(size);
     else
         backoff_.note_quick();
-    return std::min(taken.size, size);
+    return std::min(result.copied, size);
 }
 
-// The reader gets a fraction of the copy's time to start, counted from the last slot that it has read, and then long
-// enough for pages that it has yet to touch.
-ShmLink::Taken ShmLink::await_take_over(size_t size) noexcept {
+// Spins until the receiver has copied, or withdraws the handover at one of two time limits. The receiver must start
+// within `to_start` of consuming its last slot, and finish by `deadline`, which allows for page faults.
+CmaCopier::HandoverResult CmaCopier::await_take_over(uint32_t stamp, size_t size) noexcept {
     std::atomic<uint64_t>& word = outgoing_->word;
-    const auto to_start = (control_->cells.empty() ? 1us : 5us) + std::chrono::nanoseconds(size / 32);
+    const auto to_start = (link_.cells().empty() ? 1us : 5us) + std::chrono::nanoseconds(size / 32);
     Time moved = Clock::now();
     const Time deadline = moved + 50us + std::chrono::nanoseconds(size);
-    uint32_t consumed = control_->cells.copier().last_count();
+    uint32_t consumed = link_.cells().copier().last_count();
     Time last_open = moved;
     Time now = moved;
     uint64_t seen = 0;
@@ -144,7 +145,7 @@ ShmLink::Taken ShmLink::await_take_over(size_t size) noexcept {
             if (const uint32_t count = theirs_->consumed.load(); std::exchange(consumed, count) != count)
                 moved = now;
         if (now > deadline || (!started && now - moved > to_start)) {
-            seen = word.exchange(Handover::make_word(written_, Handover::ended));
+            seen = word.exchange(Handover::make_word(stamp, Handover::ended));
             break;
         }
     }
@@ -152,19 +153,18 @@ ShmLink::Taken ShmLink::await_take_over(size_t size) noexcept {
 }
 
 // The sender may withdraw at any time. What has been copied by then is overwritten by the cells that follow.
-bool ShmLink::take_over(wire::Stream stream, uint64_t address, size_t size) noexcept {
+bool CmaCopier::take_over(uint32_t stamp, wire::Stream stream, uint64_t address, size_t size) noexcept {
     std::atomic<uint64_t>& word = incoming_->word;
-    const uint32_t stamp = read_ + 1;
     uint64_t expected = Handover::make_word(stamp, Handover::open);
     if (!word.compare_exchange_strong(expected, Handover::make_word(stamp, Handover::reading)))
         return true;
-    const MutableBytes room = events_.rx_buffer(*this, stream);
+    const MutableBytes room = transport_.events().rx_buffer(link_, stream);
     const Piece piece{address, room.data(), std::min({room.size(), size, largest_copy})};
     const bool done = piece.size != 0 && transport_.uses_cma() && read_peer({&piece, 1}, false);
     expected = Handover::make_word(stamp, Handover::reading);
     if (!word.compare_exchange_strong(expected, Handover::make_word(stamp, Handover::ended, done ? piece.size : 0)))
         return true;
-    return !done || events_.on_bulk(*this, stream, room.first(piece.size));
+    return !done || transport_.events().on_bulk(link_, stream, room.first(piece.size));
 }
 
 } // namespace weft::shm

@@ -1,0 +1,78 @@
+// Copies a link's large payloads straight from the sender's memory to the receiver's, by cross-memory attach (CMA).
+// The receiver always makes the copy, in one of two ways:
+// - A fetch reads a rendezvous payload, at the addresses in its RTS.
+// - A handover reads bulk data while the sender waits in send_bulk(). If the receiver isn't polling, the sender
+//   withdraws it and uses cells.
+#pragma once
+
+#include "prov/shm/handover_backoff.hpp"
+#include "prov/shm/peer_memory.hpp"
+#include "prov/util/base/fifo.hpp"
+#include "prov/util/engine/remote_memory.hpp"
+
+namespace weft::shm {
+
+class ShmLink;
+class ShmTransport;
+
+class CmaCopier final : public RemoteMemory {
+public:
+    // Up to this size, copying through cells is faster than any system call.
+    static constexpr size_t longest_copied = 6 << 10;
+
+    CmaCopier(ShmLink& link, ShmTransport& transport, pid_t peer) noexcept
+        : link_(link), transport_(transport), peer_memory_(peer) {}
+
+    // `own` is this end's index in `shared`. Everything below needs this first.
+    void attach(LinkMemory& shared, size_t own) noexcept;
+    void meet(const Introduction& peer) noexcept { peer_memory_.meet(peer); }
+    pid_t peer_pid() const noexcept { return peer_memory_.pid(); }
+
+    bool prefers_rendezvous(size_t size, bool continues) noexcept override;
+    std::unique_ptr<SendRegistration> register_send(const Buffers& buffers) noexcept override;
+    bool fetch(const wire::RmaIov& from, const Buffers& to) noexcept override;
+    bool fetch_now(const fi_rma_iov& from, MutableBytes to) noexcept override;
+    bool has_fetches() const noexcept { return !fetches_.empty(); }
+    // Copies one batch, and has the link inspected again if more is left.
+    void run_fetches() noexcept;
+
+    // Whether a payload of `total` bytes should be handed over now.
+    bool wants_handover(size_t total) const noexcept { return backoff_.allows() && is_worthwhile(total); }
+    // Needs a free slot. `streaming` says that bulk data has been sent since the last input. Returns how much of
+    // `bytes` the peer has copied.
+    size_t hand_over(wire::Stream stream, Bytes bytes, size_t total, bool streaming) noexcept;
+    // The receiver's side of the handover in the slot with this stamp. Returns false if the engine refuses the data.
+    bool take_over(uint32_t stamp, wire::Stream stream, uint64_t address, size_t size) noexcept;
+    void note_sent_in_cells(size_t size) noexcept { backoff_.note_cells(size); }
+
+private:
+    struct HandoverResult {
+        size_t copied;
+        Clock::duration copying;
+    };
+
+    struct Fetch {
+        Piece piece;
+        bool ends_payload;
+    };
+
+    bool is_worthwhile(size_t total) const noexcept;
+    bool read_peer(std::span<const Piece> pieces, bool verify) noexcept;
+    bool peer_still_has_link() const noexcept;
+    HandoverResult await_take_over(uint32_t stamp, size_t size) noexcept;
+
+    ShmLink& link_;
+    ShmTransport& transport_;
+    PeerMemory peer_memory_;
+    Side* ours_ = nullptr;
+    const Side* theirs_ = nullptr;
+    Handover* outgoing_ = nullptr;
+    Handover* incoming_ = nullptr;
+    Fifo<Fetch> fetches_;
+    HandoverBackoff backoff_;
+    // The bytes of long messages since the last poll.
+    size_t burst_ = 0;
+    unsigned burst_poll_ = 0;
+};
+
+} // namespace weft::shm

@@ -1,0 +1,27 @@
+#include "prov/shm/control_socket.hpp"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+namespace weft::shm {
+
+ControlSocket::ControlSocket(Owner& owner, Reactor& reactor, CellPool& pool, Fd connected)
+    : socket(std::move(connected)), cells(pool), owner_(&owner), watch_(reactor, *this) {
+    watch_.set(socket, EPOLLIN);
+}
+
+void ControlSocket::linger() noexcept {
+    owner_ = nullptr;
+    cells.follow(nullptr);
+    shutdown(socket.get(), SHUT_WR);
+    watch_.set(socket, EPOLLRDHUP);
+}
+
+void ControlSocket::on_ready(uint32_t /*events*/) noexcept {
+    if (owner_)
+        return owner_->on_socket_ready();
+    List<ControlSocket>::remove(*this);
+    delete this;
+}
+
+} // namespace weft::shm
