@@ -229,15 +229,15 @@ CASE(counter_of_region_counts_fetching_atomics) {
         {{.op = FI_CSWAP, .operand = one, .compare = two, .result = old}, 2},
         {{.op = FI_ATOMIC_READ, .operand = one, .result = old}, 2},
     };
-    for (const auto& [atomic, count] : steps) {
+    for (const auto& step : steps) {
         Op op;
         meet();
         if (initiator()) {
-            POST(n.try_atomic(&op, atomic, window.peer));
+            POST(n.try_atomic(&op, step.first, window.peer));
             success(&op);
         }
         meet();
-        check_count(changes, initiator() ? 0 : count);
+        check_count(changes, initiator() ? 0 : step.second);
     }
     CHECK_EQ(initiator() ? old.word() : window.word(), 1);
 }

@@ -58,7 +58,7 @@ void run_openshmem(bool single_endpoint) {
     OK(fi_compare_atomicvalid(context, FI_UINT64, FI_CSWAP, &count));
     n.join();
 
-    const auto [address, key] = region.peer;
+    const uint64_t address = region.peer.addr, key = region.peer.key;
     const uint64_t one = 1, two = 2, nine = 9;
     uint64_t old[2] = {7, 7};
     POST(fi_inject_write(context, &nine, 8, n.peer, address + 8, key));
