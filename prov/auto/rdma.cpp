@@ -24,7 +24,7 @@ std::unique_ptr<Transport> open_rdma_route(LinkEvents& events, const Name& name)
 }
 
 void finish_rdma_routes() noexcept {
-    verbs::VerbsLink::finish_all();
+    verbs::ExitFlush::run_all();
 }
 
 #else

@@ -75,7 +75,7 @@ private:
     Owned<rdma_cm_id> id_;
 };
 
-class VerbsConnection final : public Connection, VerbsLink::CmListener {
+class VerbsConnection final : public Connection, CmListener {
 public:
     VerbsConnection(Domain& domain, const fi_info& info, void* context) : Connection(domain, info, context) {
         refuse_key(engine().identity().key);
@@ -97,13 +97,13 @@ private:
     Name dial(const Name& source, const Name& peer, std::string_view data) override {
         Name name = bound_ ? name_of(*bound_) : bind_name(source);
         link_ = std::make_unique<VerbsLink>(transport(), std::move(bound_), to_sockaddr(peer),
-                                            VerbsLink::CmParams{this, ConnectionData::of(data)});
+                                            CmParams{this, ConnectionData::of(data)});
         return name;
     }
 
     void send_acceptance(ConnectionRequest& request, std::string_view data) override {
         link_ = std::make_unique<VerbsLink>(transport(), static_cast<VerbsRequest&>(request).event(),
-                                            VerbsLink::CmParams{this, ConnectionData::of(data)});
+                                            CmParams{this, ConnectionData::of(data)});
     }
 
     void hang_up() noexcept override { link_.reset(); }

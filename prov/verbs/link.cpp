@@ -1,7 +1,132 @@
-// Packets out and in, and their credits.
+#include "prov/verbs/link.hpp"
+
 #include "prov/verbs/transport.hpp"
 
+#include <thread>
+
 namespace weft::verbs {
+namespace {
+
+// How long the destructor waits for a last frame or a goodbye to arrive.
+constexpr milliseconds linger(50);
+// The same for FI_EP_MSG, where fi_shutdown must deliver what was sent as fi_close does.
+constexpr milliseconds linger_of_connection(950);
+
+} // namespace
+
+VerbsLink::VerbsLink(VerbsTransport& transport, Owned<rdma_cm_id> id, const SockAddr& peer, const CmParams& cm_params)
+    : Link(link_traits), transport_(transport), cm_(*this, transport.channel(), transport.service(), cm_params) {
+    remote_memory = this;
+    cm_.dial(std::move(id), peer);
+    transport.add(*this);
+}
+
+VerbsLink::VerbsLink(VerbsTransport& transport, CmEvent& request, const CmParams& cm_params)
+    : Link(link_traits), transport_(transport), cm_(*this, transport.channel(), transport.service(), cm_params) {
+    remote_memory = this;
+    try {
+        cm_.accept(request);
+    } catch (...) {
+        if (group_)
+            destroy_queue_pair(*request.request);
+        transport.remove(*this);
+        throw;
+    }
+    transport.add(*this);
+    if (!cm_.has_listener())
+        set_peer(request.data_as<ConnectInfo>());
+}
+
+VerbsLink::~VerbsLink() {
+    if (group_ && !fork_guard_.inherited()) {
+        const Time deadline =
+            Clock::now() + (transport_.service() == Service::connection ? linger_of_connection : linger);
+        while (!transport_.draining() && !is_drained() && Clock::now() < deadline)
+            std::this_thread::yield();
+        // This also stops the queue pair.
+        cm.disconnect(&cm_.id());
+    }
+    if (group_)
+        destroy_queue_pair(cm_.id());
+    transport_.remove(*this);
+}
+
+const Device& VerbsLink::create_queue_pair(rdma_cm_id& id) {
+    SrqGroup& group = transport_.group_for(id.verbs);
+    const size_t max_rdma = std::min<size_t>(group.device().port(id.port_num).max_msg_sz, size_t{1} << 30);
+    lease_ = group.join(id, *this);
+    group_ = &group;
+    sends_.emplace(group.device(), *id.qp, group.outgoing());
+    rdma_reader_.emplace(group.device(), *sends_, max_rdma);
+    rma_.emplace(*this, transport_, group, id, max_rdma);
+    return group.device();
+}
+
+void VerbsLink::destroy_queue_pair(rdma_cm_id& id) noexcept {
+    rma_.reset();
+    exit_flush_.disable();
+    if (fork_guard_.inherited())
+        return;
+    while (!received_.empty())
+        group_->recycle(received_.pop_front());
+    group_->leave(id, lease_, heard_goodbye_ || !knows_peer());
+    group_->unbook(answers_booked_ - SrqGroup::standing_answers);
+    if (open_)
+        group_->outgoing().give(*open_);
+    rdma_reader_.reset();
+    sends_.reset();
+}
+
+ConnectInfo VerbsLink::connect_info() const noexcept {
+    ConnectInfo own{.service = transport_.service(), .window = static_cast<uint16_t>(lease_.window)};
+    own.grants = transport_.grants() && !group_->device().is_iwarp() ? 1 : 0;
+    group_->describe_flush_word(own);
+    return own;
+}
+
+void VerbsLink::set_peer(const ConnectInfo& peer) noexcept {
+    peer_ = peer;
+    credits_ = peer.window;
+    if (transport_.grants() && peer.grants != 0)
+        rma_->enable();
+    exit_flush_.enable(*sends_, group_->flush_buffer(), peer);
+}
+
+void VerbsLink::on_answer(const ConnectInfo& peer) {
+    set_peer(peer);
+    // An FI_EP_MSG request had no room for the ConnectInfo, so it is the first packet. That packet spends no credit:
+    // SrqGroup::overhead includes a receive for it.
+    if (cm_.has_listener()) {
+        Packet* packet = group_->take_packet();
+        require(packet, FI_ENOMEM, "out of registered memory");
+        packet->size = static_cast<uint32_t>(put(packet->data, connect_info()) - packet->data);
+        sends_->send(*packet);
+        sends_->post();
+    }
+    cm_.set_state(State::open);
+    transport_.activate(*this);
+    if (!cm_.has_listener())
+        transport_.events().on_connected(*this);
+}
+
+void VerbsLink::on_ended() noexcept {
+    transport_.activate(*this);
+}
+
+void VerbsLink::report_to_listener() noexcept {
+    if (!knows_peer() && !received_.empty() && connected()) {
+        ConnectInfo peer;
+        if (Bytes first(received_.front().data, received_.front().size);
+            take(first, peer) && peer.suits(Service::connection))
+            set_peer(peer);
+        else
+            cm_.end(FI_ECONNABORTED, CmConnection::not_weft);
+        group_->recycle(received_.pop_front());
+    }
+    if (knows_peer())
+        transport_.activate(*this);
+    cm_.report_to_listener(knows_peer());
+}
 
 bool VerbsLink::book_answer() noexcept {
     if (uncredited_ == answers_booked_ && group_->book())
@@ -11,7 +136,7 @@ bool VerbsLink::book_answer() noexcept {
 
 bool VerbsLink::open_packet() noexcept {
     seal();
-    if (stage_ != Stage::open || credits_ == 0 || sends_->room() <= kept_requests || !book_answer())
+    if (!is_open() || credits_ == 0 || sends_->room() <= kept_requests || !book_answer())
         return false;
     open_ = group_->take_packet();
     if (!open_)
@@ -22,7 +147,8 @@ bool VerbsLink::open_packet() noexcept {
     return true;
 }
 
-// One credit stays in hand, for the acknowledgement that the packets so far may yet cause.
+// Sends the open packet. It holds back one owed credit, because a later acknowledgement goes in a bare packet, and a
+// bare packet must return a credit.
 void VerbsLink::seal() noexcept {
     if (open_)
         send(*std::exchange(open_, nullptr), credits_ == 0 || book_answer() ? 0 : PacketHeader::starved,
@@ -34,7 +160,7 @@ void VerbsLink::send(Packet& packet, uint16_t flags, unsigned credits) noexcept 
     acks_sent_ = acks_;
     credits_owed_ -= credits;
     peer_starved_ &= credits == 0;
-    has_sent_.store(true, std::memory_order_relaxed);
+    exit_flush_.note_sent();
     sends_->send(packet);
 }
 
@@ -56,8 +182,37 @@ size_t VerbsLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/, 
     return size;
 }
 
+void VerbsLink::send_if_room(Record::Type type, Bytes body) noexcept {
+    if (room_for(body.size())) {
+        std::memcpy(begin(type, body.size()), body.data(), body.size());
+        commit(body.size());
+    }
+    flush();
+}
+
+bool VerbsLink::fetch(const wire::RmaIov& from, const Buffers& to) noexcept {
+    if (!is_open() || !rdma_reader_->add(from, to))
+        return false;
+    start_reads();
+    return true;
+}
+
+void VerbsLink::start_reads() noexcept {
+    seal();
+    if (is_open())
+        rdma_reader_->stage_reads(kept_requests);
+    flush();
+}
+
+void VerbsLink::finish_fetches() noexcept {
+    while (rdma_reader_->take_finished())
+        transport_.events().on_fetched(*this, true);
+    if (rdma_reader_->has_unstaged())
+        start_reads();
+}
+
 bool VerbsLink::flush() noexcept {
-    if (stage_ != Stage::open)
+    if (!is_open())
         return true;
     seal();
     const bool acknowledging = acks_ != acks_sent_;
@@ -69,10 +224,10 @@ bool VerbsLink::flush() noexcept {
         sent = sends_->room() > kept_requests / 2 && send_bare(0, credits_owed_ - (acknowledging ? 0 : 1));
     }
     sends_->post();
-    if (rma_qp_)
-        rma_qp_->post();
+    if (rma_->is_initiating())
+        rma_->post();
     if (sends_->error() != 0) [[unlikely]]
-        end(FI_EIO, "the device refused a work request");
+        cm_.end(FI_EIO, "the device refused a work request");
     if (!sent) [[unlikely]]
         transport_.retry_later(*this);
     return sent;
@@ -85,33 +240,42 @@ void VerbsLink::on_received(Packet& packet) noexcept {
 
 void VerbsLink::on_sent(uint64_t number) noexcept {
     sends_->complete(number);
-    if (!fetches_.empty())
+    if (!rdma_reader_->empty())
         transport_.activate(*this);
 }
 
+void VerbsLink::on_failed(ibv_wc_status status, uint64_t /*number*/) noexcept {
+    if (status == IBV_WC_WR_FLUSH_ERR)
+        cm_.end(FI_ECONNRESET, "it has died, or its connection has broken");
+    else if (status == IBV_WC_RETRY_EXC_ERR)
+        cm_.end(FI_ETIMEDOUT, "its adapter has stopped answering");
+    else
+        cm_.end(FI_ECONNABORTED, ibv.wc_status_str(status));
+}
+
 bool VerbsLink::deliver() noexcept {
-    if (error_ != 0 && group_) [[unlikely]]
+    if (cm_.error() != 0 && group_) [[unlikely]]
         group_->reap_all();
-    if (stage_ == Stage::dialling && error_ == 0) [[unlikely]]
+    if (!connected() && cm_.error() == 0) [[unlikely]]
         return true;
-    if (stage_ == Stage::accepted && !received_.empty()) [[unlikely]]
-        stage_ = Stage::open;
-    if (cm_params_.listener) [[unlikely]] {
+    if (cm_.state() == State::accepted && !received_.empty()) [[unlikely]]
+        cm_.set_state(State::open);
+    if (cm_.has_listener()) [[unlikely]] {
         report_to_listener();
         return true;
     }
-    if (!fetches_.empty())
+    if (rdma_reader_ && !rdma_reader_->empty())
         finish_fetches();
-    if (rma_qp_)
-        finish_accesses();
+    if (rma_ && rma_->is_initiating())
+        rma_->report_finished(cm_.error() != 0);
     while (!received_.empty()) {
         if (!unpack(received_.front()))
             return false;
         group_->recycle(received_.pop_front());
     }
-    if (error_ != 0) [[unlikely]]
-        transport_.events().on_down(*this, heard_goodbye_ ? FI_ESHUTDOWN : error_,
-                                    heard_goodbye_ ? "it has closed its endpoint" : cause_.data());
+    if (cm_.error() != 0) [[unlikely]]
+        transport_.events().on_down(*this, heard_goodbye_ ? FI_ESHUTDOWN : cm_.error(),
+                                    heard_goodbye_ ? "it has closed its endpoint" : cm_.cause());
     else if (peer_starved_ || credits_owed_ > lease_.window / 2)
         flush();
     return true;
@@ -135,12 +299,12 @@ bool VerbsLink::take_record(const Record& record, Bytes body) noexcept {
 }
 
 bool VerbsLink::take_record(const Ask& ask) noexcept {
-    on_ask(ask);
+    rma_->on_ask(ask);
     return !LinkEvents::is_ending(*this);
 }
 
 bool VerbsLink::take_record(const Grant& grant) noexcept {
-    on_grant(grant);
+    rma_->on_grant(grant);
     return !LinkEvents::is_ending(*this);
 }
 
@@ -156,8 +320,58 @@ void VerbsLink::take_header(const PacketHeader& header) noexcept {
         transport_.events().on_acknowledged(*this, acks_seen_ = header.acknowledged);
     if ((header.flags & PacketHeader::goodbye) != 0) [[unlikely]] {
         heard_goodbye_ = true;
-        end(FI_ESHUTDOWN, "");
+        cm_.end(FI_ESHUTDOWN, "");
     }
+}
+
+void VerbsLink::check() noexcept {
+    if (!group_)
+        return;
+    ibv_qp_attr state{};
+    ibv_qp_init_attr unused{};
+    if (group_->broken())
+        cm_.end(FI_EIO, "the RDMA device has failed");
+    else if (ibv.query_qp(cm_.id().qp, &state, IBV_QP_STATE, &unused) != 0 || state.qp_state == IBV_QPS_ERR)
+        cm_.end(FI_ECONNABORTED, "the device has ended the connection");
+}
+
+void VerbsLink::read_flush_word() noexcept {
+    sends_->rdma(IBV_WR_RDMA_READ, group_->flush_buffer(), peer_.flush_address, peer_.flush_key);
+    sends_->post();
+}
+
+void VerbsLink::send_keepalive() noexcept {
+    if (!std::exchange(heard_, false) && is_open() && sends_->room() > kept_requests)
+        read_flush_word();
+}
+
+void VerbsLink::say_goodbye() noexcept {
+    if (!is_open())
+        return;
+    seal();
+    sends_->signal();
+    send_bare(PacketHeader::goodbye, 0);
+    // On iWARP a send completes before it has arrived, so is_drained() needs a read behind it.
+    if (group_->device().is_iwarp())
+        read_flush_word();
+    sends_->post();
+    cm_.set_state(State::closing);
+}
+
+bool VerbsLink::is_drained() noexcept {
+    if (!group_)
+        return true;
+    group_->reap_all();
+    if (cm_.error() != 0 || sends_->error() != 0 || sends_->completed() == sends_->issued())
+        return true;
+    // A peer that has said goodbye may have gone already.
+    PacketHeader last{};
+    if (Bytes bytes = received_.empty() ? Bytes() : Bytes(received_.back().data, received_.back().size);
+        take(bytes, last) && (last.flags & PacketHeader::goodbye) != 0)
+        return true;
+    if (!sends_->ends_signalled() && sends_->room() != 0)
+        read_flush_word();
+    return false;
 }
 
 } // namespace weft::verbs

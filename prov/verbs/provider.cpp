@@ -47,6 +47,6 @@ constexpr VerbsBackend backend(provider);
 
 } // namespace
 
-constinit fi_provider provider = describe_provider<backend>("verbs", getinfo, VerbsLink::finish_all);
+constinit fi_provider provider = describe_provider<backend>("verbs", getinfo, ExitFlush::run_all);
 
 } // namespace weft::verbs

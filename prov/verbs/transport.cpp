@@ -32,7 +32,7 @@ Name VerbsTransport::listen(const Name& wanted) {
 
 std::unique_ptr<Link> VerbsTransport::dial(const Name& peer, unsigned /*attempt*/) {
     return std::make_unique<VerbsLink>(*this, channel_.bind(nullptr, RDMA_PS_TCP, any_port(address_)),
-                                       to_sockaddr(peer), VerbsLink::CmParams{});
+                                       to_sockaddr(peer), CmParams{});
 }
 
 void VerbsTransport::on_event(CmEvent& event) noexcept {
@@ -41,7 +41,7 @@ void VerbsTransport::on_event(CmEvent& event) noexcept {
     try {
         if (!event.data_as<ConnectInfo>().suits(service_))
             return turn_away(events_.provider(), *event.request);
-        events_.on_accepted(std::make_unique<VerbsLink>(*this, event, VerbsLink::CmParams{}));
+        events_.on_accepted(std::make_unique<VerbsLink>(*this, event, CmParams{}));
     } catch (const std::exception&) {
         log_exception(events_.provider(), FI_LOG_EP_CTRL);
         if (event.request)
