@@ -21,6 +21,31 @@ void get_grant(const Node& n, Remote remote) {
     meet();
 }
 
+Span described(Span span, const Region& region) {
+    return {span.data, span.size, fi_mr_desc(region.mr)};
+}
+
+// Sends from rank 0 to rank 1, by rendezvous. Returns how many registrations this rank made for it.
+size_t registrations_to_transfer(const Node& n, Span span, uint64_t seed) {
+    if (initiator())
+        span.fill(seed);
+    const Tap before = tap;
+    Op op;
+    if (initiator()) {
+        n.send(&op, span), success(&op);
+    } else {
+        n.recv(&op, span), received(&op, span, seed);
+        CHECK(tap.rdma_bytes >= before.rdma_bytes + span.size);
+    }
+    return tap.registrations - before.registrations;
+}
+
+// Without the cache, each use of a buffer that has no region shows as one registration.
+Node without_cache() {
+    set_variable("FI_MR_CACHE_MAX_COUNT", "0");
+    return Node(with_rma);
+}
+
 } // namespace
 
 CASE(device_rma_needs_no_call_by_the_target) {
@@ -118,6 +143,79 @@ CASE(device_rma_leaves_counted_regions_to_the_engine) {
         n.write_and_read_back(Buffer(n, 64), window.peer, seed);
     meet();
     CHECK_EQ(fi_cntr_read(counter), initiator() ? 0U : 3U);
+}
+
+CASE(device_rma_uses_the_registration_of_its_local_region) {
+    const Node n = without_cache();
+    const Window window(n, large);
+    get_grant(n, window.peer);
+    if (initiator()) {
+        const Buffer buffer(n, 2 * large);
+        const Region region(n, buffer);
+        const Span part = buffer.part(4099, large);
+        const Tap before = tap;
+        n.write_and_read_back(described(part, region), window.peer, 1);
+        CHECK_EQ(tap.registrations, before.registrations);
+        CHECK_EQ(tap.rdma_bytes, before.rdma_bytes + 2 * large);
+
+        // The device may not write to this region, so only the read needs a registration.
+        const Region read_only(n, buffer, FI_REMOTE_READ);
+        const size_t registrations = tap.registrations;
+        n.write_and_read_back(described(part, read_only), window.peer, 2);
+        CHECK_EQ(tap.registrations, registrations + 1);
+    }
+    meet();
+}
+
+CASE(device_rendezvous_uses_a_region_unless_its_rkey_would_allow_more) {
+    const Node n = without_cache();
+    n.round_trip();
+    const Buffer buffer(n, 2 * large);
+    const Region exact(n, buffer, initiator() ? FI_REMOTE_READ : remote_access), writable(n, buffer);
+    CHECK_EQ(registrations_to_transfer(n, described(buffer, exact), 1), 0U);
+    // Only the sender's key goes to the peer.
+    const size_t senders_own = initiator() ? 1 : 0;
+    CHECK_EQ(registrations_to_transfer(n, described(buffer.part(4099, large), exact), 2), senders_own);
+    CHECK_EQ(registrations_to_transfer(n, described(buffer, writable), 3), senders_own);
+}
+
+CASE(device_transfers_ignore_junk_and_stale_descriptors) {
+    const Node n = without_cache();
+    n.round_trip();
+    const Buffer buffer(n, large), elsewhere(n, large);
+    const Region other(n, elsewhere), half(n, buffer.first(large / 2));
+    Region closed(n, buffer);
+    void* const stale = fi_mr_desc(closed.mr);
+    closed.mr.close();
+    uint64_t seed = 0;
+    for (void* desc : {stale, reinterpret_cast<void*>(8), fi_mr_desc(other.mr), fi_mr_desc(half.mr)})
+        CHECK_EQ(registrations_to_transfer(n, {buffer.data, large, desc}, ++seed), 1U);
+}
+
+CASE(device_region_closes_unless_the_device_is_using_it) {
+    const Node n = without_cache();
+    const Window window(n, large);
+    get_grant(n, window.peer);
+    const Buffer buffer(n, large, 1);
+    Region region(n, buffer);
+    Op op;
+    if (initiator()) {
+        n.write(&op, described(buffer, region), window.peer);
+        RETURNS(fi_close(&region.mr->fid), -FI_EBUSY);
+        success(&op);
+    } else {
+        // A receive that is only posted doesn't hold its region.
+        buffer.blank();
+        n.recv(&op, described(buffer, region));
+    }
+    region.mr.close();
+    meet();
+    if (initiator()) {
+        n.send(&op, buffer), success(&op);
+    } else {
+        received(&op, buffer, 1);
+        window.verify(1);
+    }
 }
 
 } // namespace weft::suite

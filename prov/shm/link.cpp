@@ -1,6 +1,6 @@
 #include "prov/shm/link.hpp"
 
-#include "prov/shm/copy_out.hpp"
+#include "prov/shm/streaming_copy.hpp"
 #include "prov/shm/transport.hpp"
 
 #include <sys/socket.h>
@@ -156,7 +156,8 @@ void ShmLink::commit_frame(size_t size) noexcept {
             Copier::prepare(transport_.cells() + next, size);
 }
 
-size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool /*stable*/) noexcept {
+size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t total,
+                          bool /*stable*/) noexcept {
     if (std::exchange(read_at_last_frame_, read_) != read_)
         bulk_since_input_ = 0;
     if (const size_t copied = has_slot() ? cma_.hand_over(stream, bytes, total, bulk_since_input_ != 0) : 0) {
@@ -167,7 +168,7 @@ size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool /
     std::byte* out = has_slot() ? reserve_in_cell(size) : nullptr;
     if (!out)
         return 0;
-    control_->cells.copier().copy(out, bytes.data(), size);
+    copy_out(out, bytes.data(), region, size, [&](auto... arguments) { control_->cells.copier().copy(arguments...); });
     bulk_since_input_ += size;
     cma_.note_sent_in_cells(size);
     publish_cell(Content::bulk, size, stream);
@@ -245,10 +246,10 @@ bool ShmLink::deliver_bulk(wire::Stream stream, Bytes bytes, bool streamed) noex
     const MutableBytes room = events_.rx_buffer(*this, stream);
     const bool fits = room.size() >= bytes.size();
     if (fits && (room.size() >= too_large_to_cache || room.data() == streaming_to_)) {
-        copy_to_memory(room.data(), bytes);
+        copy_in(room.data(), host_memory, bytes, copy_to_memory);
         streaming_to_ = room.size() != bytes.size() ? room.data() + bytes.size() : nullptr;
     } else if (fits && streamed) {
-        copy_from_memory(room.data(), bytes);
+        copy_in(room.data(), host_memory, bytes, copy_from_memory);
     } else {
         prefetch(bytes);
         return events_.on_bulk(*this, stream, bytes);

@@ -63,7 +63,8 @@ public:
         return size <= CmaCopier::longest_copied || (size <= link_traits.inline_limit && !answers_by_handover(size));
     }
 
-    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept override;
+    size_t send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t total,
+                     bool stable) noexcept override;
     void acknowledge(uint32_t count) noexcept override;
     void say_goodbye() noexcept override;
 

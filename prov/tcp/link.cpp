@@ -72,7 +72,8 @@ bool TcpLink::flush() noexcept {
     return held;
 }
 
-size_t TcpLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/, bool /*stable*/) noexcept {
+size_t TcpLink::send_bulk(wire::Stream stream, Bytes bytes, const Region* /*region*/, size_t /*total*/,
+                          bool /*stable*/) noexcept {
     const std::scoped_lock turn(output_);
     if (waiting_for_room_)
         return 0;

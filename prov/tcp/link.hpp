@@ -6,8 +6,8 @@
 #include "prov/tcp/input.hpp"
 #include "prov/tcp/output.hpp"
 #include "prov/tcp/probe.hpp"
-#include "prov/tcp/uring.hpp"
 #include "prov/tcp/socket.hpp"
+#include "prov/tcp/uring.hpp"
 
 namespace weft::tcp {
 
@@ -25,7 +25,8 @@ class TcpLink final : public Link,
                       Reactor::Handler,
                       Feed::Reader {
 public:
-    static constexpr Traits link_traits{.route = "tcp", .inline_limit = inline_limit, .eager_limit = 1 << 20, .commit_delivers = false};
+    static constexpr Traits link_traits{
+        .route = "tcp", .inline_limit = inline_limit, .eager_limit = 1 << 20, .commit_delivers = false};
 
     enum class Stage : uint8_t { connecting, connected };
 
@@ -53,7 +54,8 @@ public:
         output_.unlock();
     }
 
-    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept override;
+    size_t send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t total,
+                     bool stable) noexcept override;
     void acknowledge(uint32_t count) noexcept override;
     void push(Urgency urgency) noexcept override;
     uint64_t position() const noexcept override { return output_.position(); }

@@ -29,6 +29,8 @@ inline constexpr size_t max_msg_size = size_t{1} << 47;
 inline constexpr size_t max_order_war_size = 4096;
 inline constexpr size_t inject_size = 4096;
 inline constexpr size_t atomic_size = 4096;
+// Up to this size a payload is copied through the transport's own memory, so its descriptor is not looked up.
+inline constexpr size_t always_copied_size = 8192;
 inline constexpr size_t iov_limit = 4;
 inline constexpr size_t rma_iov_limit = 4;
 inline constexpr size_t mr_iov_limit = 4;

@@ -151,8 +151,8 @@ Time CmConnection::check_reachability(Time now) noexcept {
     try {
         if (now >= probe_due_) {
             probe_due_ = Time::max();
-            probe_ = std::make_unique<ReachabilityProbe>(channel_, local_address(*id_), peer_address(*id_),
-                                                         half_timeout());
+            probe_ =
+                std::make_unique<ReachabilityProbe>(channel_, local_address(*id_), peer_address(*id_), half_timeout());
         }
     } catch (const std::exception&) {
         // The connection manager's own time limit remains.

@@ -111,15 +111,6 @@ RegistrationCache::Pin Device::pin(Bytes buffer, unsigned access) noexcept {
     return pin;
 }
 
-bool Device::pin(const Buffers& buffers, unsigned access, Pins& pins) noexcept {
-    auto* next = pins.begin();
-    return std::ranges::all_of(buffers.pieces(), [&](const iovec& piece) {
-        if (piece.iov_len != 0)
-            *next = pin({static_cast<const std::byte*>(piece.iov_base), piece.iov_len}, access);
-        return *next++ || piece.iov_len == 0;
-    });
-}
-
 Owned<ibv_mr> Device::register_region(Bytes memory, uint64_t address, unsigned access) noexcept {
     return Owned<ibv_mr>(cache_->evicting(memory.size(), [&] {
         return ibv.reg_mr_iova(domain(), const_cast<std::byte*>(memory.data()), memory.size(), address,

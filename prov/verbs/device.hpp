@@ -9,9 +9,6 @@
 
 namespace weft::verbs {
 
-// One for each piece of some Buffers that isn't empty.
-using Pins = std::array<RegistrationCache::Pin, limits::iov_limit>;
-
 class Device final : Registrar {
 public:
     // Throws if it can't create a queue pair.
@@ -39,8 +36,8 @@ public:
         return IBV_ACCESS_LOCAL_WRITE | (is_iwarp() ? IBV_ACCESS_REMOTE_WRITE : 0);
     }
 
-    // For the buffers of a transfer. Returns false if they can't be registered.
-    bool pin(const Buffers& buffers, unsigned access, Pins& pins) noexcept;
+    // For a buffer of one transfer. Empty if it can't be registered.
+    RegistrationCache::Pin pin(Bytes buffer, unsigned access) noexcept;
     // For a region that the program has registered, which peers reach at `address`. Null, with errno set, if it fails.
     Owned<ibv_mr> register_region(Bytes memory, uint64_t address, unsigned access) noexcept;
     // For our own.
@@ -54,7 +51,6 @@ public:
     bool has_failed() const noexcept { return failed_; }
 
 private:
-    RegistrationCache::Pin pin(Bytes buffer, unsigned access) noexcept;
     ibv_mr* enrol(const Range& range, unsigned access) noexcept override;
     void withdraw(ibv_mr* region) noexcept override { Destroy{fork_guard_}(region); }
     uint32_t try_queue_pair() const;

@@ -23,7 +23,7 @@ bool DeviceRma::may_access(const fi_rma_iov& remote, bool read) noexcept {
 }
 
 RemoteMemory::Start DeviceRma::start(const fi_rma_iov& remote, const Buffers& local, bool read) noexcept {
-    return initiator_->start(remote, local, read);
+    return initiator_->start(remote, local, read, transport_.events().use_device_mr(local));
 }
 
 void DeviceRma::on_ask(const Ask& ask) noexcept {

@@ -173,11 +173,12 @@ bool VerbsLink::send_bare(uint16_t flags, unsigned credits) noexcept {
     return true;
 }
 
-size_t VerbsLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/, bool /*stable*/) noexcept {
+size_t VerbsLink::send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t /*total*/,
+                            bool /*stable*/) noexcept {
     if (!room_for(1))
         return 0;
     const size_t size = std::min(bytes.size(), packet_size - open_->size - sizeof(Record));
-    std::memcpy(begin(Record::type_of(stream), size), bytes.data(), size);
+    copy_out(begin(Record::type_of(stream), size), bytes.data(), region, size);
     commit(size);
     return size;
 }
@@ -190,8 +191,12 @@ void VerbsLink::send_if_room(Record::Type type, Bytes body) noexcept {
     flush();
 }
 
+std::unique_ptr<SendRegistration> VerbsLink::register_send(const Buffers& buffers) noexcept {
+    return rdma_reader_->register_send(buffers, transport_.events().use_device_mr(buffers));
+}
+
 bool VerbsLink::fetch(const wire::RmaIov& from, const Buffers& to) noexcept {
-    if (!is_open() || !rdma_reader_->add(from, to))
+    if (!is_open() || !rdma_reader_->add(from, to, transport_.events().use_device_mr(to)))
         return false;
     start_reads();
     return true;

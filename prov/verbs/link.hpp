@@ -48,7 +48,8 @@ public:
         return room_for(size) ? begin(Record::Type::frame, size) : nullptr;
     }
     void commit(size_t size) noexcept override { open_->size += static_cast<uint32_t>(sizeof(Record) + size); }
-    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept override;
+    size_t send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t total,
+                     bool stable) noexcept override;
     void acknowledge(uint32_t count) noexcept override { acks_ = count; }
     void watch_departure() noexcept override { sends_->signal(); }
     // Nothing is held back, because no thread would send it.
@@ -57,9 +58,7 @@ public:
     uint64_t departed() const noexcept override { return sends_ ? sends_->completed() : 0; }
     void say_goodbye() noexcept override;
 
-    std::unique_ptr<SendRegistration> register_send(const Buffers& buffers) noexcept override {
-        return rdma_reader_->register_send(buffers);
-    }
+    std::unique_ptr<SendRegistration> register_send(const Buffers& buffers) noexcept override;
     bool fetch(const wire::RmaIov& from, const Buffers& to) noexcept override;
     bool may_access(const fi_rma_iov& remote, bool read) noexcept override {
         return is_open() && rma_->may_access(remote, read);

@@ -4,7 +4,7 @@ namespace weft::verbs {
 namespace {
 
 struct PinnedSend final : SendRegistration {
-    Pins pins;
+    PinnedBuffers pins;
 };
 
 size_t piece_at(const Buffers& buffers, size_t offset) noexcept {
@@ -21,23 +21,21 @@ RdmaReader::~RdmaReader() {
         forget_oldest();
 }
 
-std::unique_ptr<SendRegistration> RdmaReader::register_send(const Buffers& buffers) noexcept {
+std::unique_ptr<SendRegistration> RdmaReader::register_send(const Buffers& buffers, Use<DeviceMr> region_mr) noexcept {
     std::unique_ptr<PinnedSend> registration(new (std::nothrow) PinnedSend);
-    if (!registration || !device_.pin(buffers, IBV_ACCESS_REMOTE_READ, registration->pins))
+    if (!registration || !registration->pins.pin(device_, buffers, IBV_ACCESS_REMOTE_READ, std::move(region_mr)))
         return nullptr;
-    const auto* pin = registration->pins.begin();
-    for (const iovec& piece : buffers.pieces()) {
-        const auto address = reinterpret_cast<uintptr_t>(piece.iov_base);
-        if (*pin && !registration->iov.append({address, piece.iov_len, pin->region()->rkey}))
+    for (size_t index = 0; index != buffers.pieces().size(); ++index) {
+        const auto [data, size] = buffers.pieces()[index];
+        if (size != 0 && !registration->iov.append(registration->pins.remote(index, data, size)))
             return nullptr;
-        ++pin;
     }
     return registration;
 }
 
-bool RdmaReader::add(const wire::RmaIov& from, const Buffers& to) noexcept {
+bool RdmaReader::add(const wire::RmaIov& from, const Buffers& to, Use<DeviceMr> region_mr) noexcept {
     std::unique_ptr<Fetch> fetch(new (std::nothrow) Fetch{{}, from, to});
-    if (!fetch || !device_.pin(to, device_.read_target_access(), fetch->pins))
+    if (!fetch || !fetch->pins.pin(device_, to, device_.read_target_access(), std::move(region_mr)))
         return false;
     if (!unstaged_)
         unstaged_ = fetch.get();
@@ -52,9 +50,8 @@ void RdmaReader::stage_reads(unsigned reserved) noexcept {
         const fi_rma_iov from = fetch.from.at(fetch.staged);
         const MutableBytes to = fetch.to.at(fetch.staged);
         const size_t size = std::min({from.len, to.size(), max_read_});
-        const uint32_t key = fetch.pins[piece_at(fetch.to, fetch.staged)].region()->lkey;
-        sends_.rdma(IBV_WR_RDMA_READ, {reinterpret_cast<uintptr_t>(to.data()), static_cast<uint32_t>(size), key},
-                     from.addr, static_cast<uint32_t>(from.key));
+        sends_.rdma(IBV_WR_RDMA_READ, fetch.pins.local(piece_at(fetch.to, fetch.staged), to.data(), size), from.addr,
+                    static_cast<uint32_t>(from.key));
         fetch.staged += size;
         if (fetch.staged == fetch.to.size()) {
             fetch.last = sends_.issued();

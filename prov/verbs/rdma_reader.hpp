@@ -3,6 +3,7 @@
 #pragma once
 
 #include "prov/util/engine/remote_memory.hpp"
+#include "prov/verbs/pinned_buffers.hpp"
 #include "prov/verbs/send_queue.hpp"
 
 namespace weft::verbs {
@@ -17,11 +18,11 @@ public:
     // The queue pair must have stopped.
     ~RdmaReader();
 
-    // The sender's side. Null if the buffers can't be registered.
-    std::unique_ptr<SendRegistration> register_send(const Buffers& buffers) noexcept;
+    // The sender's side. Null if the buffers can't be registered. `region_mr` is as in PinnedBuffers.
+    std::unique_ptr<SendRegistration> register_send(const Buffers& buffers, Use<DeviceMr> region_mr) noexcept;
 
     // Queues a fetch for stage_reads(). Returns false if `to` can't be registered.
-    bool add(const wire::RmaIov& from, const Buffers& to) noexcept;
+    bool add(const wire::RmaIov& from, const Buffers& to, Use<DeviceMr> region_mr) noexcept;
     bool empty() const noexcept { return fetches_.empty(); }
     bool has_unstaged() const noexcept { return unstaged_ != nullptr; }
     // Stages reads until the send queue has room for only `reserved` more requests.
@@ -33,7 +34,7 @@ private:
     struct Fetch : ListNode<> {
         wire::RmaIov from;
         Buffers to;
-        Pins pins;
+        PinnedBuffers pins;
         size_t staged = 0;
         // The number of its last read, once that is staged.
         uint64_t last = UINT64_MAX;

@@ -20,7 +20,7 @@ public:
         constexpr uint64_t random_bits = 0x3fff'ffff'c000'0000;
         const uint64_t address = reinterpret_cast<uintptr_t>(memory.data()) + (random_value<uint64_t>() & random_bits);
         if (Owned<ibv_mr> region = device_->register_region(memory, address, remote | local))
-            return std::make_unique<VerbsMr>(*device_, std::move(region), address, remote);
+            return std::make_unique<VerbsMr>(*device_, std::move(region), memory, address, remote | local);
         if (lacks_locked_memory())
             throw_verbs_errno("register a region");
         WEFT_LOG(&provider, FI_LOG_WARN, FI_LOG_MR, "RMA to a region of %zu bytes will be copied: %s", memory.size(),

@@ -9,20 +9,31 @@ namespace weft::verbs {
 
 class VerbsMr final : public DeviceMr {
 public:
-    VerbsMr(const Device& device, Owned<ibv_mr> region, uint64_t address, unsigned access) noexcept
-        : device_(device), region_(std::move(region)), address_(address), access_(access) {}
+    // The device knows the first byte of `memory` as `address`. `access` has IBV_ACCESS_... flags.
+    VerbsMr(const Device& device, Owned<ibv_mr> registration, Bytes memory, uint64_t address, unsigned access) noexcept
+        : device_(device), registration_(std::move(registration)), memory_(memory), address_(address), access_(access) {
+    }
 
     const Device& device() const noexcept { return device_; }
+    const ibv_mr& registration() const noexcept { return *registration_; }
+    Bytes memory() const noexcept { return memory_; }
+    unsigned access() const noexcept { return access_; }
+
+    // Local work requests need this address too, not only the peer's.
+    uint64_t device_address(const void* data) const noexcept {
+        return address_ + static_cast<uint64_t>(static_cast<const std::byte*>(data) - memory_.data());
+    }
 
     void describe(Grant& grant) const noexcept {
         grant.address = address_;
-        grant.rkey = region_->rkey;
-        grant.access = access_;
+        grant.rkey = registration_->rkey;
+        grant.access = access_ & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
     }
 
 private:
     const Device& device_;
-    Owned<ibv_mr> region_;
+    Owned<ibv_mr> registration_;
+    Bytes memory_;
     uint64_t address_;
     unsigned access_;
 };

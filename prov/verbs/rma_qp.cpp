@@ -74,7 +74,8 @@ const Grant* RmaQp::find(const fi_rma_iov& remote) const noexcept {
                : nullptr;
 }
 
-RemoteMemory::Start RmaQp::start(const fi_rma_iov& remote, const Buffers& local, bool read) noexcept {
+RemoteMemory::Start RmaQp::start(const fi_rma_iov& remote, const Buffers& local, bool read,
+                                 Use<DeviceMr> region_mr) noexcept {
     if (local.size() > max_size_)
         return RemoteMemory::Start::refused;
     if (failure_ != IBV_WC_SUCCESS || sends_.room() < local.pieces().size() || started_ - finished_ == accesses_.size())
@@ -88,7 +89,8 @@ RemoteMemory::Start RmaQp::start(const fi_rma_iov& remote, const Buffers& local,
         if (!packet)
             return RemoteMemory::Start::busy;
         start_small(access, *packet, address, grant.rkey, read);
-    } else if (group_.device().pin(local, read ? group_.device().read_target_access() : 0, access.pins)) {
+    } else if (access.pins.pin(group_.device(), local, read ? group_.device().read_target_access() : 0,
+                               std::move(region_mr))) {
         start_large(access, address, grant.rkey, read);
     } else {
         access.pins = {};
@@ -114,15 +116,12 @@ void RmaQp::start_small(Access& access, Packet& packet, uint64_t address, uint32
 }
 
 void RmaQp::start_large(const Access& access, uint64_t address, uint32_t key, bool read) noexcept {
-    const auto* pin = access.pins.begin();
-    for (const iovec& piece : access.local.pieces()) {
-        if (piece.iov_len != 0) {
-            const ibv_sge local{reinterpret_cast<uintptr_t>(piece.iov_base), static_cast<uint32_t>(piece.iov_len),
-                                pin->region()->lkey};
-            keep_order(sends_.rdma(read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, local, address, key));
-        }
-        address += piece.iov_len;
-        ++pin;
+    for (size_t index = 0; index != access.local.pieces().size(); ++index) {
+        const auto [data, size] = access.local.pieces()[index];
+        if (size != 0)
+            keep_order(sends_.rdma(read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, access.pins.local(index, data, size),
+                                   address, key));
+        address += size;
     }
 }
 

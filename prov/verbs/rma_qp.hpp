@@ -3,6 +3,7 @@
 #pragma once
 
 #include "prov/util/engine/transport.hpp"
+#include "prov/verbs/pinned_buffers.hpp"
 #include "prov/verbs/srq_group.hpp"
 
 #include <functional>
@@ -36,8 +37,9 @@ public:
     // Null if the range is in no region that it has heard of.
     const Grant* find(const fi_rma_iov& remote) const noexcept;
 
-    // Needs a grant that allows it. post() must follow.
-    RemoteMemory::Start start(const fi_rma_iov& remote, const Buffers& local, bool read) noexcept;
+    // Needs a grant that allows it. post() must follow. `region_mr` is as in PinnedBuffers.
+    RemoteMemory::Start start(const fi_rma_iov& remote, const Buffers& local, bool read,
+                              Use<DeviceMr> region_mr) noexcept;
     void post() noexcept;
     // Returns whether the oldest access has succeeded, and then forgets it.
     bool take_finished() noexcept;
@@ -47,7 +49,7 @@ public:
 private:
     struct Access {
         uint64_t last_request = 0;
-        Pins pins;
+        PinnedBuffers pins;
         // A small read lands in a packet, which is cheaper than a registration.
         Packet* bounce = nullptr;
         Buffers local;

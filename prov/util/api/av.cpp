@@ -143,7 +143,7 @@ int Av::remove(fi_addr_t* addresses, size_t count, uint64_t flags) {
 int Av::look_up(fi_addr_t address, void* buffer, size_t* size) {
     const Name name = table_.name_of(without_context(address));
     require(!name.empty(), FI_EINVAL, "the address is not in the address vector");
-    copy_out(name, buffer, size);
+    copy_result(name, buffer, size);
     return 0;
 }
 

@@ -1,6 +1,6 @@
 // The calls of fi_collective(3). A `count` is the number of elements in one member's slice.
-#include "prov/util/api/requests.hpp"
 #include "prov/util/api/membership.hpp"
+#include "prov/util/api/requests.hpp"
 
 namespace weft {
 namespace {
@@ -50,6 +50,12 @@ Buffers buffers_of(const fi_ioc* pieces, size_t count, size_t element) {
     return buffers;
 }
 
+void resolve(fid_ep* handle, Call& call, void* const* input_desc, void* const* output_desc) noexcept {
+    Domain& domain = object_of<Endpoint>(handle).domain();
+    domain.resolve(call.input, input_desc);
+    domain.resolve(call.output, output_desc);
+}
+
 // `fill` gives the call its slice and its buffers. `flags` are nothing for a call that takes none.
 template <class Fill>
 ssize_t start(fid_ep* handle, const fi_msg_collective& message, std::optional<uint64_t> flags, Fill fill) noexcept {
@@ -78,14 +84,15 @@ ssize_t start(fid_ep* handle, const fi_msg_collective& message, std::optional<ui
 }
 
 template <fi_collective_op Kind>
-ssize_t rooted_reduction(fid_ep* endpoint, const void* input, size_t count, void* /*desc*/, void* output,
-                         void* /*output_desc*/, fi_addr_t group, fi_addr_t root, fi_datatype datatype, fi_op op,
-                         uint64_t flags, void* context) noexcept {
+ssize_t rooted_reduction(fid_ep* endpoint, const void* input, size_t count, void* desc, void* output, void* output_desc,
+                         fi_addr_t group, fi_addr_t root, fi_datatype datatype, fi_op op, uint64_t flags,
+                         void* context) noexcept {
     const fi_msg_collective message{nullptr, nullptr, 0, group, root, Kind, datatype, op, context};
     return start(endpoint, message, flags, [&](Call& call, size_t element) {
         set_slice(call.shape, count, element);
         assign(call.input, input, call.shape.input_size());
         assign(call.output, output, call.shape.output_size());
+        resolve(endpoint, call, &desc, &output_desc);
     });
 }
 
@@ -116,7 +123,7 @@ ssize_t barrier(fid_ep* endpoint, fi_addr_t group, std::optional<uint64_t> flags
 }
 
 // The lists give whole buffers, so the slice follows from their sizes.
-ssize_t from_message(fid_ep* endpoint, const fi_msg_collective* message, fi_ioc* results, void** /*result_desc*/,
+ssize_t from_message(fid_ep* endpoint, const fi_msg_collective* message, fi_ioc* results, void** result_desc,
                      size_t result_count, uint64_t flags) noexcept {
     if (!message)
         return -FI_EINVAL;
@@ -137,6 +144,7 @@ ssize_t from_message(fid_ep* endpoint, const fi_msg_collective* message, fi_ioc*
         require(call.input.size() == shape.input_size() && call.output.size() >= shape.output_size(), FI_EINVAL,
                 "the buffers don't hold one slice for each member");
         call.output = call.output.slice(0, shape.output_size());
+        resolve(endpoint, call, message->desc, broadcast ? message->desc : result_desc);
     });
 }
 

@@ -68,13 +68,13 @@ int Connection::get_name(void* address, size_t* size) {
     const Engine::Entry entry(engine());
     if (name_.empty())
         name_ = bind_name(wanted_name());
-    return copy_out(name_, address, size);
+    return copy_result(name_, address, size);
 }
 
 int Connection::get_peer(void* address, size_t* size) {
     const Engine::Entry entry(engine());
     require(!peer_.empty(), FI_ENOTCONN, "the endpoint has no peer");
-    return copy_out(peer_, address, size);
+    return copy_result(peer_, address, size);
 }
 
 void Connection::aim_at(const Name& peer) {

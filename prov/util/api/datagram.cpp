@@ -121,7 +121,7 @@ int DatagramEndpoint::set_name(void* address, size_t size) {
 int DatagramEndpoint::get_name(void* address, size_t* size) {
     const std::scoped_lock lock(mutex());
     ensure_name();
-    return copy_out(name_, address, size);
+    return copy_result(name_, address, size);
 }
 
 void DatagramEndpoint::enable() {

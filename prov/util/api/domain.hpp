@@ -1,8 +1,8 @@
 #pragma once
 
 #include "prov/util/api/fabric.hpp"
-#include "prov/util/state/region_table.hpp"
 #include "prov/util/state/progress_set.hpp"
+#include "prov/util/state/region_table.hpp"
 
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_collective.h>
@@ -34,6 +34,13 @@ public:
     RegionTable& regions() noexcept { return regions_; }
     // Null unless regions are registered with a device.
     MrBackend* mr_backend() const noexcept { return mr_backend_.get(); }
+    // Whether a payload of this size has its descriptor looked up.
+    bool resolves_descriptors(size_t size) const noexcept { return size > limits::always_copied_size && mr_backend_; }
+    // Gives the buffers their region. `descriptors` is a data call's `desc`, of which only the first counts.
+    void resolve(Buffers& buffers, void* const* descriptors) noexcept {
+        if (resolves_descriptors(buffers.size()) && descriptors && *descriptors)
+            buffers.set_region(regions_.resolve(*descriptors, buffers));
+    }
     ProgressSet& progress_set() noexcept { return progress_set_; }
     Triggers& triggers() noexcept { return triggers_; }
     // Where registrations are announced, if anywhere.

@@ -107,7 +107,8 @@ void Endpoint::open_on(Engine& engine, DataPath path, std::optional<size_t> tran
             path.rx = &engine.rx(*receive);
             bindings_.fill(*path.rx);
             path.rx->source_errors = (caps & FI_SOURCE_ERR) != 0;
-            path.direct_receives = !engine.mutex().needed() && path.rx->reports_plainly(FI_COMPLETION);
+            if (!engine.mutex().needed() && path.rx->reports_plainly(FI_COMPLETION))
+                path.direct_receive_limit = domain().mr_backend() ? limits::always_copied_size + 1 : SIZE_MAX;
             path.needed_receive_flags = path.rx->selective ? FI_COMPLETION : 0;
         }
         if (transmit) {
@@ -212,7 +213,7 @@ int Endpoint::get_option(int level, int name, void* value, size_t* size) {
         found = domain().fabric().backend().cm_data_size();
     if (level != FI_OPT_ENDPOINT || !found)
         return -FI_ENOPROTOOPT;
-    return copy_out({reinterpret_cast<const char*>(&*found), sizeof *found}, value, size);
+    return copy_result({reinterpret_cast<const char*>(&*found), sizeof *found}, value, size);
 }
 
 int Endpoint::set_option(int level, int name, const void* value, size_t size) {

@@ -32,8 +32,9 @@ struct DataPath {
     unsigned context_bits = 0;
     // Whether sends need no lock and no counter.
     bool direct_sends = false;
-    // Whether receives need no lock and are plain, given FI_COMPLETION if `needed_receive_flags` has it.
-    bool direct_receives = false;
+    // Receives shorter than this need no lock and no descriptor, and are plain, given FI_COMPLETION if
+    // `needed_receive_flags` has it.
+    size_t direct_receive_limit = 0;
     uint64_t needed_receive_flags = 0;
     // The rest is empty, because the endpoint belongs to the parent of this process.
     bool inherited = false;

@@ -19,10 +19,9 @@ EngineEndpoint::EngineEndpoint(Domain& domain, const fi_info& info, size_t fclas
     require((info.caps & FI_HMEM) == 0, FI_EINVAL, "device memory is not supported");
     // Under FI_THREAD_DOMAIN threads may still have a context each, or drive a group through its event queue.
     const bool locked = domain.locked() || scalable() || (info.caps & FI_COLLECTIVE) != 0;
-    engine_ =
-        domain.fabric().backend().make_engine({provider(), domain.addressing(), domain.regions(), domain.triggers(),
-                                               domain.auth_key(info), queue_size, locked},
-                                              info);
+    engine_ = domain.fabric().backend().make_engine({provider(), domain.addressing(), domain.regions(),
+                                                     domain.triggers(), domain.auth_key(info), queue_size, locked},
+                                                    info);
 }
 
 EngineEndpoint::~EngineEndpoint() {
@@ -64,7 +63,7 @@ int EngineEndpoint::set_name(void* address, size_t size) {
 int EngineEndpoint::get_name(void* address, size_t* size) {
     const std::scoped_lock lock(contexts_mutex_);
     listen();
-    return copy_out(engine_->name(), address, size);
+    return copy_result(engine_->name(), address, size);
 }
 
 DataPath EngineEndpoint::start() {
@@ -96,14 +95,16 @@ void EngineEndpoint::enable() {
 
 int EngineEndpoint::open_transmit_context(int index, fi_tx_attr* attr, fid_ep** result, void* context) {
     require(scalable(), FI_ENOSYS, "only a scalable endpoint has contexts");
-    return open_object<ScalableContext>(result, *this, FI_CLASS_TX_CTX, index, attr && attr->caps != 0 ? attr->caps : caps_,
-                                attr ? attr->op_flags : transmit_flags(), context);
+    return open_object<ScalableContext>(result, *this, FI_CLASS_TX_CTX, index,
+                                        attr && attr->caps != 0 ? attr->caps : caps_,
+                                        attr ? attr->op_flags : transmit_flags(), context);
 }
 
 int EngineEndpoint::open_receive_context(int index, fi_rx_attr* attr, fid_ep** result, void* context) {
     require(scalable(), FI_ENOSYS, "only a scalable endpoint has contexts");
-    return open_object<ScalableContext>(result, *this, FI_CLASS_RX_CTX, index, attr && attr->caps != 0 ? attr->caps : caps_,
-                                attr ? attr->op_flags : receive_flags(), context);
+    return open_object<ScalableContext>(result, *this, FI_CLASS_RX_CTX, index,
+                                        attr && attr->caps != 0 ? attr->caps : caps_,
+                                        attr ? attr->op_flags : receive_flags(), context);
 }
 
 } // namespace weft

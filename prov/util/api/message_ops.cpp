@@ -39,10 +39,10 @@ ssize_t send(fid_ep* handle, const fi_msg_tagged* message, uint64_t kind, std::o
 }
 
 template <uint64_t Kind>
-[[gnu::noinline]] ssize_t receive_any(fid_ep* handle, void* buffer, size_t size, void* /*desc*/, fi_addr_t source,
+[[gnu::noinline]] ssize_t receive_any(fid_ep* handle, void* buffer, size_t size, void* desc, fi_addr_t source,
                                       uint64_t tag, uint64_t ignore, void* context) noexcept {
     Endpoint& endpoint = object_of<Endpoint>(handle);
-    if (const DataPath& path = endpoint.path(); path.rx) {
+    if (const DataPath& path = endpoint.path(); path.rx && !(desc && endpoint.domain().resolves_descriptors(size))) {
         path.mutex->lock();
         const bool posted = try_post(endpoint, buffer, size, {tag, ignore, source}, Kind, context,
                                      path.rx->reports_plainly(endpoint.receive_flags()));
@@ -53,7 +53,7 @@ template <uint64_t Kind>
         }
     }
     const iovec piece{buffer, size};
-    const fi_msg_tagged message{&piece, nullptr, 1, source, tag, ignore, context, 0};
+    const fi_msg_tagged message{&piece, &desc, 1, source, tag, ignore, context, 0};
     return receive(handle, &message, Kind, {});
 }
 
@@ -63,7 +63,7 @@ template <uint64_t Kind>
                                                   void* context) noexcept {
     const Endpoint& endpoint = object_of<Endpoint>(handle);
     const DataPath& path = endpoint.path();
-    if (path.direct_receives && (path.needed_receive_flags & ~endpoint.receive_flags()) == 0 &&
+    if (size < path.direct_receive_limit && (path.needed_receive_flags & ~endpoint.receive_flags()) == 0 &&
         try_post(endpoint, buffer, size, {tag, ignore, source}, Kind, context, true)) [[likely]]
         return 0;
     return receive_any<Kind>(handle, buffer, size, desc, source, tag, ignore, context);
@@ -72,10 +72,10 @@ template <uint64_t Kind>
 } // namespace
 
 ssize_t send_slowly(fid_ep* endpoint, const void* buffer, size_t size, fi_addr_t address, uint64_t tag, uint64_t data,
-                    uint64_t flags, void* context) noexcept {
+                    uint64_t flags, void* context, void* desc) noexcept {
     const iovec piece{const_cast<void*>(buffer), size};
     return transmit(endpoint, [&](const Endpoint& self) {
-        return send_request(self, {&piece, nullptr, 1, address, tag, 0, context, data}, 0, flags);
+        return send_request(self, {&piece, &desc, 1, address, tag, 0, context, data}, 0, flags);
     });
 }
 

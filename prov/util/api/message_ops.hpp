@@ -9,7 +9,7 @@ namespace weft::message_ops {
 
 // `flags` are complete, with FI_MSG or FI_TAGGED among them.
 ssize_t send_slowly(fid_ep* endpoint, const void* buffer, size_t size, fi_addr_t address, uint64_t tag, uint64_t data,
-                    uint64_t flags, void* context) noexcept;
+                    uint64_t flags, void* context, void* desc) noexcept;
 
 ssize_t recv(fid_ep* endpoint, void* buffer, size_t size, void* desc, fi_addr_t source, void* context) noexcept;
 ssize_t recvv(fid_ep* endpoint, const iovec* pieces, void** desc, size_t count, fi_addr_t source,
@@ -37,7 +37,8 @@ template <class EngineType>
 struct Tables {
     // `flags` are complete.
     [[gnu::noinline]] static ssize_t send_any(fid_ep* handle, const void* buffer, size_t size, fi_addr_t address,
-                                              uint64_t tag, uint64_t data, uint64_t flags, void* context) noexcept {
+                                              uint64_t tag, uint64_t data, uint64_t flags, void* context,
+                                              void* desc) noexcept {
         const Endpoint& endpoint = object_of<Endpoint>(handle);
         const DataPath& path = endpoint.path();
         if (path.tx && (flags & unusual_send_flags) == 0 && (buffer || size == 0) &&
@@ -52,7 +53,7 @@ struct Tables {
                 return 0;
             }
         }
-        return send_slowly(handle, buffer, size, address, tag, data, flags, context);
+        return send_slowly(handle, buffer, size, address, tag, data, flags, context, desc);
     }
 
     // A call's arguments, whichever of them it has. `Flags` are FI_MSG or FI_TAGGED, FI_INJECT and FI_REMOTE_CQ_DATA.
@@ -61,6 +62,7 @@ struct Tables {
         uint64_t tag = 0;
         uint64_t data = 0;
         void* context = nullptr;
+        void* desc = nullptr;
     };
 
     // The general case has the call's own signature, so that the tiny one need save nothing to fall back on it.
@@ -72,7 +74,8 @@ struct Tables {
         const Call call = ToCall(arguments...);
         const uint64_t flags =
             injects(Flags) ? endpoint.inject_flags(tx ? tx->sends : nullptr) : endpoint.transmit_flags();
-        return send_any(handle, buffer, size, call.address, call.tag, call.data, Flags | FI_SEND | flags, call.context);
+        return send_any(handle, buffer, size, call.address, call.tag, call.data, Flags | FI_SEND | flags, call.context,
+                        call.desc);
     }
 
     template <uint64_t Flags, auto ToCall, class... Arguments>
@@ -98,23 +101,27 @@ struct Tables {
         uint64_t tag = 0;
         if constexpr (Kind == FI_TAGGED)
             tag = message->tag;
-        flags = (flags & transmit_call_mask) | object_of<Endpoint>(handle).path().always_reported | Kind | FI_SEND;
-        return send_any(handle, message->msg_iov->iov_base, message->msg_iov->iov_len, message->addr, tag,
-                        (flags & FI_REMOTE_CQ_DATA) != 0 ? message->data : 0, flags, message->context);
+        const Endpoint& endpoint = object_of<Endpoint>(handle);
+        const size_t size = message->msg_iov->iov_len;
+        if (endpoint.domain().resolves_descriptors(size)) [[unlikely]]
+            return Slowly(handle, message, flags);
+        flags = (flags & transmit_call_mask) | endpoint.path().always_reported | Kind | FI_SEND;
+        return send_any(handle, message->msg_iov->iov_base, size, message->addr, tag,
+                        (flags & FI_REMOTE_CQ_DATA) != 0 ? message->data : 0, flags, message->context, nullptr);
     }
 
-    static Call of_send(void* /*desc*/, fi_addr_t to, void* context) noexcept { return {to, 0, 0, context}; }
+    static Call of_send(void* desc, fi_addr_t to, void* context) noexcept { return {to, 0, 0, context, desc}; }
     static Call of_inject(fi_addr_t to) noexcept { return {to}; }
-    static Call of_senddata(void* /*desc*/, uint64_t data, fi_addr_t to, void* context) noexcept {
-        return {to, 0, data, context};
+    static Call of_senddata(void* desc, uint64_t data, fi_addr_t to, void* context) noexcept {
+        return {to, 0, data, context, desc};
     }
     static Call of_injectdata(uint64_t data, fi_addr_t to) noexcept { return {to, 0, data}; }
-    static Call of_tsend(void* /*desc*/, fi_addr_t to, uint64_t tag, void* context) noexcept {
-        return {to, tag, 0, context};
+    static Call of_tsend(void* desc, fi_addr_t to, uint64_t tag, void* context) noexcept {
+        return {to, tag, 0, context, desc};
     }
     static Call of_tinject(fi_addr_t to, uint64_t tag) noexcept { return {to, tag}; }
-    static Call of_tsenddata(void* /*desc*/, uint64_t data, fi_addr_t to, uint64_t tag, void* context) noexcept {
-        return {to, tag, data, context};
+    static Call of_tsenddata(void* desc, uint64_t data, fi_addr_t to, uint64_t tag, void* context) noexcept {
+        return {to, tag, data, context, desc};
     }
     static Call of_tinjectdata(uint64_t data, fi_addr_t to, uint64_t tag) noexcept { return {to, tag, data}; }
 

@@ -41,7 +41,7 @@ constexpr fi_ops_mr registration_ops{
 };
 
 Mr::Mr(Domain& domain, const fi_mr_attr& attr, uint64_t flags)
-    : fid_mr{make_fid<Mr>(FI_CLASS_MR, attr.context), this, attr.requested_key}, InDomain(domain) {
+    : fid_mr{make_fid<Mr>(FI_CLASS_MR, attr.context), &region_, attr.requested_key}, InDomain(domain) {
     // Older programs pass shorter attributes.
     const uint32_t version = domain.fabric().api_version;
     require((flags & ~(FI_RMA_EVENT | FI_HMEM_HOST_ALLOC)) == 0, FI_EBADFLAGS, "unsupported flags for a region");
@@ -58,19 +58,39 @@ Mr::Mr(Domain& domain, const fi_mr_attr& attr, uint64_t flags)
         region_.auth_key.assign(reinterpret_cast<const char*>(attr.auth_key), attr.auth_key_size);
     }
 
-    if (MrBackend* mr_backend = domain.mr_backend(); mr_backend && remote() && attr.iov_count == 1 && region_.memory.size() != 0)
+    if (MrBackend* mr_backend = domain.mr_backend();
+        mr_backend && remote() && attr.iov_count == 1 && region_.memory.size() != 0)
         region_.device_mr = mr_backend->register_memory(region_.memory.at(0), attr.access);
 
-    if (remote() && domain.chooses_keys()) {
-        do
-            key = random_value<uint64_t>();
-        while (key == FI_KEY_NOTAVAIL || !domain.regions().insert(key, region_));
-    } else if (remote()) {
-        require(key != FI_KEY_NOTAVAIL, FI_EKEYREJECTED, "FI_KEY_NOTAVAIL is not a key");
-        require(domain.regions().insert(key, region_), FI_ENOKEY, "another region has the requested key");
+    if (region_.device_mr)
+        domain.regions().add_descriptor(region_);
+    try {
+        if (remote())
+            add_key();
+    } catch (...) {
+        remove_descriptor();
+        throw;
     }
     if (Eq* queue = domain.registration_queue())
         queue->push(FI_MR_COMPLETE, {&this->fid, attr.context, 0});
+}
+
+void Mr::add_key() {
+    if (domain().chooses_keys()) {
+        do
+            key = random_value<uint64_t>();
+        while (key == FI_KEY_NOTAVAIL || !domain().regions().insert(key, region_));
+    } else {
+        require(key != FI_KEY_NOTAVAIL, FI_EKEYREJECTED, "FI_KEY_NOTAVAIL is not a key");
+        require(domain().regions().insert(key, region_), FI_ENOKEY, "another region has the requested key");
+    }
+}
+
+// Deregistering would fail the device's transfer, and its queue pair with it. Putting that off would leave peers
+// their access after the call had returned.
+void Mr::remove_descriptor() {
+    require(!region_.device_mr || domain().regions().try_remove_descriptor(region_), FI_EBUSY,
+            "the device is moving the data of an operation that was given this region's descriptor");
 }
 
 Mr::~Mr() {
@@ -88,9 +108,10 @@ int Mr::bind(::fid& other, uint64_t flags) {
     Cntr& counter = required(sibling<Cntr>(&other), "only a counter or an endpoint can be bound to a region");
     require(flags != 0 && (flags & ~(FI_REMOTE_WRITE | FI_REMOTE_READ)) == 0, FI_EBADFLAGS,
             "a region's counter counts FI_REMOTE_WRITE or FI_REMOTE_READ");
+    remove_descriptor();
     domain().progress_set().add_counter(counter);
     const std::scoped_lock lock(domain().regions().mutex());
-    // A device counts nothing.
+    // The device can't count accesses, so from now on the engine serves them.
     region_.device_mr.reset();
     if ((flags & FI_REMOTE_WRITE) != 0)
         region_.write_counter = Use<Counter>(&counter);
@@ -110,7 +131,7 @@ int Mr::control(int command, void* argument) {
     require(raw.flags == 0, FI_EBADFLAGS, "fi_mr_raw_attr takes no flags");
     if (raw.base_addr)
         *raw.base_addr = region_.base;
-    return copy_out({reinterpret_cast<const char*>(&key), sizeof key}, raw.raw_key, raw.key_size);
+    return copy_result({reinterpret_cast<const char*>(&key), sizeof key}, raw.raw_key, raw.key_size);
 }
 
 int map_raw_key(const struct fi_mr_map_raw& raw) {

@@ -16,9 +16,13 @@ public:
 
     int bind(::fid& other, uint64_t flags);
     int control(int command, void* argument);
+    void prepare_to_close() { remove_descriptor(); }
 
 private:
     bool remote() const noexcept { return (region_.access & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0; }
+    void add_key();
+    // Must come before the device's registration is given up.
+    void remove_descriptor();
 
     Region region_;
 };

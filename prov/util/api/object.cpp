@@ -5,7 +5,7 @@
 
 namespace weft {
 
-int copy_out(std::string_view bytes, void* buffer, size_t* size) {
+int copy_result(std::string_view bytes, void* buffer, size_t* size) {
     const size_t room = std::exchange(required(size, "no place for the size"), bytes.size());
     if (buffer)
         bytes.copy(static_cast<char*>(buffer), room);

@@ -21,7 +21,8 @@ inline constexpr struct Unsupported {
 } unsupported;
 
 // An object class T derives from its fid_... structure, which it names T::Fid, and has provider() and T::subsys for
-// the log. It may have bind(fid&, flags), control(command, argument) and in_use().
+// the log. It may have bind(fid&, flags), control(command, argument), in_use() and prepare_to_close(), which
+// throws to refuse.
 template <class T>
 T& object_of(typename T::Fid* handle) noexcept {
     return static_cast<T&>(*handle);
@@ -58,6 +59,8 @@ inline constexpr fi_ops fid_ops{
             return call_on(object_of<T>(handle), [](T& object) {
                 if constexpr (requires { object.in_use(); })
                     require(!object.in_use(), FI_EBUSY, "can't close an object that others still use");
+                if constexpr (requires { object.prepare_to_close(); })
+                    object.prepare_to_close();
                 delete &object;
                 return 0;
             });
@@ -112,7 +115,7 @@ T& required(T* argument, const char* complaint) {
 }
 
 // fi_getname's rule: copies what fits, and reports the whole size.
-int copy_out(std::string_view bytes, void* buffer, size_t* size);
+int copy_result(std::string_view bytes, void* buffer, size_t* size);
 
 // fi_cq_strerror and fi_eq_strerror, where err_data is text that explains the error.
 const char* describe_error(int error, const void* detail, char* buffer, size_t size) noexcept;

@@ -192,7 +192,7 @@ int PassiveEndpoint::get_option(int level, int name, void* value, size_t* size) 
     if (level != FI_OPT_ENDPOINT || name != FI_OPT_CM_DATA_SIZE)
         return -FI_ENOPROTOOPT;
     const size_t limit = fabric_->backend().cm_data_size();
-    return copy_out({reinterpret_cast<const char*>(&limit), sizeof limit}, value, size);
+    return copy_result({reinterpret_cast<const char*>(&limit), sizeof limit}, value, size);
 }
 
 void PassiveEndpoint::ensure_name() {
@@ -212,7 +212,7 @@ int PassiveEndpoint::set_name(void* address, size_t size) {
 int PassiveEndpoint::get_name(void* address, size_t* size) {
     const std::scoped_lock lock(mutex());
     ensure_name();
-    return copy_out(name_, address, size);
+    return copy_result(name_, address, size);
 }
 
 Name PassiveEndpoint::surrender_name() {

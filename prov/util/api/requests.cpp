@@ -68,6 +68,7 @@ Request send_request(const Endpoint& endpoint, const fi_msg_tagged& message, uin
     begin(request, endpoint, wire::Kind::message, flags | kind | FI_SEND, message.addr, message.context, message.data);
     request.tag = message.tag;
     fill(request.local, message.msg_iov, message.iov_count);
+    endpoint.domain().resolve(request.local, message.desc);
     check_size(request);
     return request;
 }
@@ -91,6 +92,7 @@ ReceiveRequest receive_request(const Endpoint& endpoint, const fi_msg_tagged& me
         path.null_buffer_is_empty && message.iov_count == 1 && message.msg_iov && !message.msg_iov->iov_base;
     if ((flags & (FI_PEEK | FI_DISCARD)) == 0 && !empty)
         fill(request.buffers, message.msg_iov, message.iov_count);
+    endpoint.domain().resolve(request.buffers, message.desc);
     return request;
 }
 
@@ -101,12 +103,15 @@ Request rma_request(const Endpoint& endpoint, const fi_msg_rma& message, uint64_
           (flags & ~(reading ? FI_INJECT | FI_REMOTE_CQ_DATA : 0)) | FI_RMA | direction, message.addr, message.context,
           message.data);
     fill(request.local, message.msg_iov, message.iov_count);
+    endpoint.domain().resolve(request.local, message.desc);
     check_size(request);
     for (const fi_rma_iov& segment : remote_segments(message.rma_iov, message.rma_iov_count))
         static_cast<void>(request.remote.append(segment));
     require(request.remote.hold(request.size()), FI_EINVAL, "the remote buffers are shorter than the local ones");
     return request;
 }
+
+static_assert(limits::atomic_size <= limits::always_copied_size, "an atomic's descriptors would have to be resolved");
 
 Request atomic_request(const Endpoint& endpoint, const fi_msg_atomic& message, atomic::Kind family,
                        const AtomicArrays& arrays, uint64_t flags) {

@@ -15,13 +15,13 @@ uint64_t all_flags(const Endpoint& endpoint) noexcept {
 }
 
 template <uint64_t Flags>
-ssize_t access_vector(fid_ep* handle, const iovec* pieces, size_t count, fi_addr_t address, uint64_t remote,
-                      uint64_t key, void* context, uint64_t data = 0) noexcept {
+ssize_t access_vector(fid_ep* handle, const iovec* pieces, void** desc, size_t count, fi_addr_t address,
+                      uint64_t remote, uint64_t key, void* context, uint64_t data = 0) noexcept {
     return transmit(handle, [&](const Endpoint& endpoint) {
         fi_rma_iov segment{remote, 0, key};
         for (size_t i = 0; pieces && i < std::min(count, limits::iov_limit); ++i)
             segment.len += pieces[i].iov_len;
-        return rma_request(endpoint, {pieces, nullptr, count, address, &segment, 1, context, data},
+        return rma_request(endpoint, {pieces, desc, count, address, &segment, 1, context, data},
                            has(Flags, FI_READ) ? FI_READ : FI_WRITE, all_flags<Flags>(endpoint));
     });
 }
@@ -37,8 +37,8 @@ ssize_t access_vector(fid_ep* handle, const iovec* pieces, size_t count, fi_addr
 }
 
 template <uint64_t Flags>
-ssize_t access_buffer(fid_ep* handle, const void* buffer, size_t size, fi_addr_t address, uint64_t remote, uint64_t key,
-                      void* context, uint64_t data = 0) noexcept {
+ssize_t access_buffer(fid_ep* handle, const void* buffer, size_t size, void* desc, fi_addr_t address, uint64_t remote,
+                      uint64_t key, void* context, uint64_t data = 0) noexcept {
     if constexpr (has(Flags, FI_WRITE)) {
         const Endpoint& endpoint = object_of<Endpoint>(handle);
         const uint64_t flags = all_flags<Flags | FI_RMA>(endpoint);
@@ -47,7 +47,7 @@ ssize_t access_buffer(fid_ep* handle, const void* buffer, size_t size, fi_addr_t
             return 0;
     }
     const iovec piece{const_cast<void*>(buffer), size};
-    return access_vector<Flags>(handle, &piece, 1, address, remote, key, context, data);
+    return access_vector<Flags>(handle, &piece, &desc, 1, address, remote, key, context, data);
 }
 
 template <uint64_t Direction>
@@ -69,31 +69,31 @@ ssize_t access_message(fid_ep* handle, const fi_msg_rma* message, uint64_t flags
 }
 
 template <uint64_t Direction>
-ssize_t access_pieces(fid_ep* handle, const iovec* pieces, void** /*desc*/, size_t count, fi_addr_t address,
+ssize_t access_pieces(fid_ep* handle, const iovec* pieces, void** desc, size_t count, fi_addr_t address,
                       uint64_t remote, uint64_t key, void* context) noexcept {
-    return access_vector<Direction>(handle, pieces, count, address, remote, key, context);
+    return access_vector<Direction>(handle, pieces, desc, count, address, remote, key, context);
 }
 
 template <uint64_t Direction, class Buffer>
-ssize_t access_one(fid_ep* handle, Buffer* buffer, size_t size, void* /*desc*/, fi_addr_t address, uint64_t remote,
+ssize_t access_one(fid_ep* handle, Buffer* buffer, size_t size, void* desc, fi_addr_t address, uint64_t remote,
                    uint64_t key, void* context) noexcept {
-    return access_buffer<Direction>(handle, buffer, size, address, remote, key, context);
+    return access_buffer<Direction>(handle, buffer, size, desc, address, remote, key, context);
 }
 
 ssize_t inject(fid_ep* handle, const void* buffer, size_t size, fi_addr_t address, uint64_t remote,
                uint64_t key) noexcept {
-    return access_buffer<FI_WRITE | FI_INJECT>(handle, buffer, size, address, remote, key, nullptr);
+    return access_buffer<FI_WRITE | FI_INJECT>(handle, buffer, size, nullptr, address, remote, key, nullptr);
 }
 
-ssize_t write_data(fid_ep* handle, const void* buffer, size_t size, void* /*desc*/, uint64_t data, fi_addr_t address,
+ssize_t write_data(fid_ep* handle, const void* buffer, size_t size, void* desc, uint64_t data, fi_addr_t address,
                    uint64_t remote, uint64_t key, void* context) noexcept {
-    return access_buffer<FI_WRITE | FI_REMOTE_CQ_DATA>(handle, buffer, size, address, remote, key, context, data);
+    return access_buffer<FI_WRITE | FI_REMOTE_CQ_DATA>(handle, buffer, size, desc, address, remote, key, context, data);
 }
 
 ssize_t inject_data(fid_ep* handle, const void* buffer, size_t size, uint64_t data, fi_addr_t address, uint64_t remote,
                     uint64_t key) noexcept {
-    return access_buffer<FI_WRITE | FI_INJECT | FI_REMOTE_CQ_DATA>(handle, buffer, size, address, remote, key, nullptr,
-                                                                   data);
+    return access_buffer<FI_WRITE | FI_INJECT | FI_REMOTE_CQ_DATA>(handle, buffer, size, nullptr, address, remote, key,
+                                                                   nullptr, data);
 }
 
 } // namespace

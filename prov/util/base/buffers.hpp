@@ -1,7 +1,7 @@
 // A short scatter-gather list of the program's memory.
 #pragma once
 
-#include "prov/util/base/bytes.hpp"
+#include "prov/util/base/copy.hpp"
 #include "prov/util/limits.hpp"
 
 #include <algorithm>
@@ -20,6 +20,7 @@ public:
         pieces_[0] = {const_cast<void*>(data), size};
         count_ = 1;
         size_ = size;
+        region_ = host_memory;
     }
 
     // Returns false if there are too many pieces, or their sum wraps.
@@ -36,6 +37,22 @@ public:
     void* first() const noexcept { return pieces_[0].iov_base; }
     void* start() const noexcept { return count_ != 0 ? pieces_[0].iov_base : nullptr; }
 
+    // The region that held all the pieces when the operation was posted, or null for plain host memory. The program
+    // may have closed it since, so only RegionTable may follow this pointer.
+    const Region* region() const noexcept { return region_; }
+    void set_region(const Region* region) noexcept { region_ = region; }
+
+    // Whether each piece of `other` lies within one of these.
+    bool holds(const Buffers& other) const noexcept {
+        return std::ranges::all_of(other.pieces(), [&](const iovec& inner) {
+            return inner.iov_len == 0 || std::ranges::any_of(pieces(), [&](const iovec& outer) {
+                       const uintptr_t offset =
+                           reinterpret_cast<uintptr_t>(inner.iov_base) - reinterpret_cast<uintptr_t>(outer.iov_base);
+                       return offset <= outer.iov_len && inner.iov_len <= outer.iov_len - offset;
+                   });
+        });
+    }
+
     // The contiguous memory from `offset` on. It is empty only past the end.
     MutableBytes at(size_t offset) const noexcept {
         for (const iovec& piece : pieces()) {
@@ -49,11 +66,12 @@ public:
     // At most `size` bytes from `offset` on.
     Buffers slice(size_t offset, size_t size) const noexcept {
         Buffers part;
+        part.region_ = region_;
         for (MutableBytes run; size != 0 && !(run = at(offset + part.size_)).empty();) {
-            const size_t taken = std::min(size, run.size());
-            part.pieces_[part.count_++] = {run.data(), taken};
-            part.size_ += taken;
-            size -= taken;
+            const size_t length = std::min(size, run.size());
+            part.pieces_[part.count_++] = {run.data(), length};
+            part.size_ += length;
+            size -= length;
         }
         return part;
     }
@@ -61,7 +79,7 @@ public:
     // Returns where the next thing goes.
     std::byte* gather(std::byte* out) const noexcept {
         for (const iovec& piece : pieces()) {
-            copy_bytes(out, piece.iov_base, piece.iov_len);
+            copy_out(out, piece.iov_base, region_, piece.iov_len);
             out += piece.iov_len;
         }
         return out;
@@ -72,7 +90,7 @@ public:
         for (MutableBytes run; !bytes.empty() && !(run = at(offset)).empty();) {
             const size_t size = std::min(run.size(), bytes.size());
             if (run.data() != bytes.data())
-                copy_bytes(run.data(), bytes.data(), size);
+                copy_in(run.data(), region_, bytes.first(size));
             bytes = bytes.subspan(size);
             offset += size;
         }
@@ -81,6 +99,7 @@ public:
 private:
     size_t size_ = 0;
     size_t count_ = 0;
+    const Region* region_ = host_memory;
     std::array<iovec, limits::iov_limit> pieces_;
 };
 

@@ -28,6 +28,28 @@ uint64_t join_tag(const AddressTable& table, const std::vector<fi_addr_t>& membe
     return digest[0] | join_bit;
 }
 
+// A step's memory is in the program's input or output, or else is the library's own.
+const Region* region_of(const Call& call, const void* data, size_t size) noexcept {
+    for (const Buffers* given : {&call.input, &call.output})
+        if (given->region() && given->holds({data, size}))
+            return given->region();
+    return host_memory;
+}
+
+Buffers step_buffers(const Call& call, const void* data, size_t size) noexcept {
+    Buffers buffers(data, size);
+    buffers.set_region(region_of(call, data, size));
+    return buffers;
+}
+
+// Either end may be the program's.
+void copy_step(const Call& call, const Step& step) noexcept {
+    if (const Region* source = region_of(call, step.from, step.size))
+        copy_out(step.to, step.from, source, step.size);
+    else
+        copy_in(step.to, region_of(call, step.to, step.size), {step.from, step.size});
+}
+
 bool overlap(const Buffers& a, const Buffers& b) noexcept {
     const auto first = reinterpret_cast<uintptr_t>(a.start());
     const auto second = reinterpret_cast<uintptr_t>(b.start());
@@ -139,7 +161,7 @@ void Collectives::advance(Run& run) noexcept {
         else if (step.kind == Step::Kind::wait && run.unfinished != 0)
             return;
         else if (step.kind == Step::Kind::copy && run.error == 0)
-            copy_bytes(step.to, step.from, step.size);
+            copy_step(run.call, step);
         else if (step.kind == Step::Kind::reduce && run.error == 0)
             atomic::reduce(run.call.datatype, run.call.op, step.to, step.from,
                            step.size / atomic::datatype_size(run.call.datatype));
@@ -203,7 +225,7 @@ void Collectives::send(Transfer& transfer) {
     Request request = request_to(member, wire::Kind::message, flags, &transfer);
     request.tag = run.tag;
     request.data = run.group->joined ? run.group->cards[step.member].incarnation : 0;
-    request.local.assign(step.from, run.error != 0 ? 0 : step.size);
+    request.local = step_buffers(run.call, step.from, run.error != 0 ? 0 : step.size);
     engine_.submit_to(peer, tx_, request);
 }
 
@@ -216,7 +238,8 @@ void Collectives::receive(Transfer& transfer) {
         ask_for_link(peer, member);
     else if (run.group->joined && !is_linked(peer, run.group->cards[step.member]))
         run.group->lost[step.member] = true;
-    rx_.match_queues->post(rx_, {{run.tag, 0, member}, FI_TAGGED, &transfer, 0, {}, Buffers(step.to, step.size)});
+    rx_.match_queues->post(
+        rx_, {{run.tag, 0, member}, FI_TAGGED, &transfer, 0, {}, step_buffers(run.call, step.to, step.size)});
     // What it sent before it left still counts.
     if (run.group->lost[step.member] && rx_.match_queues->cancel(&transfer))
         fail(run, FI_ECONNRESET, Explanation(peer, has_left));

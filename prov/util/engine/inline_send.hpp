@@ -33,7 +33,7 @@ template <SlottedLink LinkType>
     --channel.sending.credit.messages;
     link.send_in_slot(sizeof(wire::Message) + send.size, [&](std::byte* out) {
         const wire::Header header = message_header(channel, wire_flags(send.flags), send.to.context);
-        copy_tiny(wire::put_message(out, header, send.tag, send.data), send.buffer, send.size);
+        copy_out(wire::put_message(out, header, send.tag, send.data), send.buffer, host_memory, send.size, TinyCopy());
     });
     return true;
 }
@@ -77,7 +77,7 @@ template <class LinkType, wire::Kind Kind>
                         wire::put_access(out, {Kind, flags, send.to.context, 1}, send.data, send.size), remote);
                 else
                     out = wire::put_message(out, message_header(channel, flags, send.to.context), send.tag, send.data);
-                copy_bytes(out, send.buffer, send.size);
+                copy_out(out, send.buffer, host_memory, send.size);
             }))
         return false;
     if (tracked && !acknowledged)

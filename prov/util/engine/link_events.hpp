@@ -76,7 +76,8 @@ public:
         return true;
     }
 
-    // Where the next bytes of a stream may be put before on_bulk() is called with them. It may be short or empty.
+    // Where the next bytes of a stream may be put before on_bulk() is called with them. It is host memory, and
+    // may be short or empty.
     MutableBytes rx_buffer(Link& link, wire::Stream stream) const noexcept;
     bool on_bulk(Link& link, wire::Stream stream, Bytes bytes) const noexcept;
     void on_acknowledged(Link& link, uint32_t count) const noexcept;
@@ -87,6 +88,9 @@ public:
     void on_accesses_undone(Link& link) const noexcept { parts_.transmitter.on_accesses_undone(*link.channel_); }
     // Its region is null if there is none, or the link has yet to be established.
     Grantable find_region(const Link& link, uint64_t key) const noexcept;
+    // The registration of the region that holds an operation's buffers, or empty. Let go of it before the operation
+    // completes, because the region can't be closed meanwhile.
+    Use<DeviceMr> use_device_mr(const Buffers& buffers) const noexcept { return parts_.regions.use_device_mr(buffers); }
 
     // Everything that had come has been read. FI_ESHUTDOWN follows the peer's goodbye, FI_ECONNRESET a hang-up.
     // FI_EAGAIN ends a dial that the peer was too busy to accept, and has it repeated however often that happens.

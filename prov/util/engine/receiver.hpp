@@ -32,7 +32,7 @@ public:
         Receive* receive = posted.find(tag, peer.entry.address);
         if (!receive || !receive->plain || payload.size() > receive->buffers.size())
             return false;
-        copy_bytes(receive->buffers.first(), payload.data(), payload.size());
+        copy_in(receive->buffers.first(), receive->buffers.region(), payload);
         posted.remove(*receive);
         contexts_.first_queues().finish_plain(*receive, envelope);
         --receiving.message_loan.remaining;

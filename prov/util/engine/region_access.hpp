@@ -8,6 +8,10 @@
 
 namespace weft {
 
+struct RegionBytes : MutableBytes {
+    const Region* region = nullptr;
+};
+
 class RegionAccess {
 public:
     // Look-ups are allowed, and their results valid, only while one exists.
@@ -51,14 +55,17 @@ public:
     }
 
     // The contiguous memory at an offset into the segments. It is empty if the region has gone.
-    MutableBytes memory_at(const wire::RmaIov& iov, uint64_t offset, uint64_t access) noexcept {
+    RegionBytes memory_at(const wire::RmaIov& iov, uint64_t offset, uint64_t access) noexcept {
         const fi_rma_iov segment = iov.at(offset);
         const Region* region = find(segment.key);
         if (!region || !allows(*region, segment, access))
             return {};
         const MutableBytes run = region->at(segment.addr);
-        return run.first(std::min<size_t>(run.size(), segment.len));
+        return {run.first(std::min<size_t>(run.size(), segment.len)), region};
     }
+
+    // It needs no Scope.
+    Use<DeviceMr> use_device_mr(const Buffers& buffers) const noexcept { return regions_.use_device_mr(buffers); }
 
 private:
     static bool allows(const Region& region, const fi_rma_iov& segment, uint64_t access) noexcept {

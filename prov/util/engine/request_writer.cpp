@@ -33,7 +33,8 @@ WriteStep send_payload(Link& link, Operation& operation, wire::Stream stream, si
     Bytes bytes = operation.local.at(operation.transferred);
     bytes = bytes.first(std::min<size_t>(bytes.size(), operation.to_transfer - operation.transferred));
     // A FIN would complete a registered send, and with it free its buffers, before they had departed.
-    const size_t sent = link.send_bulk(stream, bytes, operation.to_transfer, !operation.registration);
+    const size_t sent =
+        link.send_bulk(stream, bytes, operation.local.region(), operation.to_transfer, !operation.registration);
     operation.transferred += sent;
     written += sent;
     return sent != 0 ? WriteStep::wrote : WriteStep::link_full;

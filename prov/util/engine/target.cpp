@@ -22,7 +22,7 @@ namespace weft {
 MutableBytes Target::rx_buffer(Channel& channel) noexcept {
     const TargetState::Write& write = channel.serving.write;
     const MutableBytes run =
-        write.error == 0 ? regions_.memory_at(write.iov, write.done, FI_REMOTE_WRITE) : MutableBytes();
+        write.error == 0 ? regions_.memory_at(write.iov, write.done, FI_REMOTE_WRITE) : RegionBytes();
     return run.first(std::min<size_t>(run.size(), write.access.size - write.done));
 }
 
@@ -37,12 +37,12 @@ void Target::on_bulk(Channel& channel, Bytes bytes) noexcept {
 
 void Target::store(TargetState::Write& write, Bytes bytes) noexcept {
     while (!bytes.empty() && write.error == 0) {
-        const MutableBytes run = regions_.memory_at(write.iov, write.done, FI_REMOTE_WRITE);
+        const RegionBytes run = regions_.memory_at(write.iov, write.done, FI_REMOTE_WRITE);
         const size_t size = std::min(run.size(), bytes.size());
         if (size == 0)
             write.error = FI_ENOKEY;
         else if (run.data() != bytes.data())
-            copy_bytes(run.data(), bytes.data(), size);
+            copy_in(run.data(), run.region, bytes.first(size));
         write.done += size;
         bytes = bytes.subspan(size);
     }
@@ -97,7 +97,7 @@ WriteStep Target::write_reply(Channel& channel, size_t& written) noexcept {
     Link& link = *channel.link;
     Reply& reply = channel.serving.replies.front();
     if (reply.state == Reply::State::from_region) {
-        const Bytes bytes = regions_.memory_at(reply.iov, reply.sent, FI_REMOTE_READ);
+        const RegionBytes bytes = regions_.memory_at(reply.iov, reply.sent, FI_REMOTE_READ);
         // The region may have been closed since the read began.
         if (bytes.empty()) {
             reply.state = Reply::State::failed;
@@ -106,7 +106,7 @@ WriteStep Target::write_reply(Channel& channel, size_t& written) noexcept {
         }
         const size_t sent =
             link.send_bulk(wire::Stream::reply, bytes.first(std::min<size_t>(bytes.size(), reply.size - reply.sent)),
-                           reply.size, false);
+                           bytes.region, reply.size, false);
         written += sent;
         reply.sent += sent;
         if (reply.sent != reply.size)
@@ -146,9 +146,9 @@ void Target::on_read(Channel& channel, const wire::Access& access, Bytes rest) {
     } else {
         reply_at_once(channel, access.size, [&](std::byte* out) {
             for (size_t done = 0, size = 0; done != access.size; done += size) {
-                const MutableBytes run = regions_.memory_at(iov, done, FI_REMOTE_READ);
+                const RegionBytes run = regions_.memory_at(iov, done, FI_REMOTE_READ);
                 size = std::min<size_t>(run.size(), access.size - done);
-                copy_bytes(out + done, run.data(), size);
+                copy_out(out + done, run.data(), run.region, size);
             }
         });
         count(access.header.context, iov, access.size, {.counts_as_read = true, .reads_region = true});

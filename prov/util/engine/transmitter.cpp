@@ -186,6 +186,8 @@ void Transmitter::on_written(Channel& channel, Operation& operation) noexcept {
 
 void Transmitter::complete(Channel& channel, Operation& operation, const Failure* failure) noexcept {
     unlist(channel, operation);
+    // Once it has the completion, another thread may close the region whose registration this uses.
+    operation.registration.reset();
     report(operation, failure);
     operations_.free(operation);
 }

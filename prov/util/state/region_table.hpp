@@ -1,4 +1,4 @@
-// The memory that a domain lets peers reach, by key.
+// The memory that a domain has registered: by key for peers, and by descriptor for local operations.
 #pragma once
 
 #include "prov/util/base/buffers.hpp"
@@ -6,11 +6,13 @@
 
 #include <shared_mutex>
 #include <unordered_map>
+#include <unordered_set>
 
 namespace weft {
 
-// A region's registration with an adapter, through which peers' devices can reach it.
-struct DeviceMr {
+// A region's registration with a device, through which peers' devices can reach it. It is in use while a local
+// operation relies on it too.
+struct DeviceMr : Usable {
     virtual ~DeviceMr() = default;
 };
 
@@ -60,7 +62,7 @@ class RegionTable {
 public:
     std::shared_mutex& mutex() noexcept { return mutex_; }
 
-    // Returns false if the key is taken.
+    // Returns false if the key is in use.
     bool insert(uint64_t key, const Region& region) {
         const std::scoped_lock lock(mutex_);
         return regions_.try_emplace(key, &region).second;
@@ -77,9 +79,24 @@ public:
         return found != regions_.end() ? found->second : nullptr;
     }
 
+    // A descriptor is the address of a Region. Only those that have a DeviceMr are listed.
+    void add_descriptor(const Region& region);
+    // Returns false, having done nothing, while its DeviceMr is in use.
+    bool try_remove_descriptor(const Region& region) noexcept;
+    // Null unless `descriptor`, which may be junk or stale, is that of a listed region which holds the buffers.
+    const Region* resolve(const void* descriptor, const Buffers& buffers) noexcept;
+    // Empty if the buffers have no region, or it has been closed since they were posted.
+    Use<DeviceMr> use_device_mr(const Buffers& buffers) noexcept;
+
 private:
+    // Needs `descriptors_mutex_`.
+    const Region* find_holder(const void* descriptor, const Buffers& buffers) const noexcept;
+
     std::shared_mutex mutex_;
     std::unordered_map<uint64_t, const Region*> regions_;
+    // No other lock is taken under it.
+    std::mutex descriptors_mutex_;
+    std::unordered_set<const void*> descriptors_;
 };
 
 } // namespace weft

@@ -1,4 +1,4 @@
-#include "prov/shm/copy_out.hpp"
+#include "prov/shm/streaming_copy.hpp"
 
 #include <algorithm>
 #include <cstdint>
@@ -54,7 +54,8 @@ void copy_rest(std::byte* to, Bytes from, size_t done) noexcept {
 
 } // namespace
 
-void copy_from_memory(std::byte* to, Bytes from) noexcept {
+void copy_from_memory(std::byte* to, const std::byte* source, size_t size) noexcept {
+    const Bytes from(source, size);
     size_t done = 0;
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx2"))
@@ -63,7 +64,8 @@ void copy_from_memory(std::byte* to, Bytes from) noexcept {
     copy_rest(to, from, done);
 }
 
-void copy_to_memory(std::byte* to, Bytes from) noexcept {
+void copy_to_memory(std::byte* to, const std::byte* source, size_t size) noexcept {
+    const Bytes from(source, size);
     size_t done = std::min(from.size(), -reinterpret_cast<uintptr_t>(to) % line);
     copy_bytes(to, from.data(), done);
 #ifdef __x86_64__
