@@ -63,7 +63,7 @@ std::unique_ptr<Link> AutoTransport::dial_on(const Route& route, const Name& pee
                "using the network to reach %s: it is on this host, but keeps hanging up on shared memory",
                to_sockaddr(peer).str().c_str());
     } catch (const Error& error) {
-        // The link would stay on the network for good, so congestion gets time to pass.
+        // A link never changes its route, so wait for shm's congestion to pass before falling back to the network.
         if (local && error.code() == FI_EAGAIN &&
             shm_.congestion().length() < milliseconds(settings::peer_timeout_ms.get()))
             throw;

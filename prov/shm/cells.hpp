@@ -14,7 +14,7 @@ class CellPool;
 // The cells that one link has filled, oldest first. Each goes back once the last slot that refers to it is consumed.
 class CellChain : public ListNode<> {
 public:
-    // Enough to keep both sides copying.
+    // Enough for the writer and the reader to copy at the same time.
     static constexpr uint32_t max_cells = 8;
     static constexpr uint32_t no_room = UINT32_MAX;
 
@@ -44,7 +44,7 @@ public:
         return filled_ + size <= cell_size ? static_cast<uint32_t>(cell * cell_size + filled_) : no_room;
     }
 
-    // It also keeps the Copier's sense of distance fresh.
+    // Frees the cells that have been consumed. It reads the count through the Copier, which times such reads.
     void reclaim() noexcept;
     const Copier& copier() const noexcept { return copier_; }
     bool empty() const noexcept { return count_ == 0; }

@@ -7,13 +7,13 @@
 
 namespace weft::shm {
 
-// A spell in which the kernel passes none of an endpoint's descriptors. It refuses while the user, in all processes
+// A period in which the kernel passes none of an endpoint's descriptors. It refuses while the user, in all processes
 // together, has more than RLIMIT_NOFILE in flight; and those of a dial stay in flight until the peer polls.
 class Congestion {
 public:
     void note_pass() noexcept { *this = {}; }
 
-    // True once in a spell, when it is time to tell the user.
+    // True once in such a period, when it is time to tell the user.
     bool note_refusal(Time now) noexcept {
         first_ = std::min(first_, now);
         last_ = now;

@@ -37,7 +37,7 @@ private:
     static constexpr size_t shortest_stream = 256;
 
     bool far_ = false;
-    // Slow misses raise it, and quick ones lower it.
+    // That the reader is far away: slow cache misses raise it, and quick ones lower it.
     unsigned evidence_ = 0;
     unsigned until_timing_ = 0;
     uint32_t last_count_ = 0;

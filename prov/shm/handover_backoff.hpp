@@ -18,10 +18,10 @@ public:
         warmed_ = false;
     }
 
-    // The reader didn't take it.
+    // The reader didn't start its copy in time.
     void note_refused(size_t size) noexcept { put_off(size); }
 
-    // One slow copy says nothing: it is what brings a buffer that never changes into the reader's cache.
+    // Only a second slow copy is a setback: the first may bring a buffer that never changes into the reader's cache.
     void note_slow(size_t size) noexcept {
         if (std::exchange(warmed_, true))
             put_off(4 * size);

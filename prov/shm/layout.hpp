@@ -51,15 +51,15 @@ struct alignas(64) Slot {
 inline constexpr uint32_t ring_slots = 256;
 
 enum State : uint32_t {
-    // Its goodbye.
+    // This end has closed in good order.
     closed = 1,
-    // It doesn't poll this link: ring its bell.
+    // This end doesn't poll the link, so a writer must set the link's bit in its Bell.
     cold = 2,
-    // It may sleep: fence, and look at its sleep number.
+    // This end may sleep, so a writer must fence and then check Bell::sleep_number.
     sleeps = 4,
     // It is asleep until slots are consumed.
     wants_room = 8,
-    // It has dropped the link, and its program may be reusing the buffers that it had offered.
+    // It has dropped the link, and its program may be reusing the buffers that its RTSs named.
     gone = 16,
 };
 
@@ -69,19 +69,19 @@ struct Side {
     // Not 0 while it will read the other's memory when asked to.
     std::atomic<uint32_t> reads_memory;
     alignas(isolated) std::atomic<uint32_t> consumed;
-    // The count, above the number of slots that were written before it.
+    // The engine's count in the high half. The low half is the number of slots written before it, which are read first.
     alignas(isolated) std::atomic<uint64_t> acknowledged;
 };
 
-// The fate of the latest handover. Whichever side ends it first decides how much was taken.
+// The state of the latest handover (see CmaCopier). Whichever side ends it first decides how much was copied.
 struct Handover {
     enum Phase : uint8_t { open = 1, reading, ended };
 
     // Laid out as a slot's word, with the stamp of the handover's slot.
     alignas(isolated) std::atomic<uint64_t> word;
 
-    static uint64_t make_word(uint32_t stamp, Phase phase, size_t taken = 0) noexcept {
-        return taken << 40 | uint64_t{phase} << 32 | stamp;
+    static uint64_t make_word(uint32_t stamp, Phase phase, size_t copied = 0) noexcept {
+        return copied << 40 | uint64_t{phase} << 32 | stamp;
     }
     static uint8_t phase_of(uint64_t word) noexcept { return static_cast<uint8_t>(word >> 32); }
     static size_t size_of(uint64_t word) noexcept { return word >> 40; }

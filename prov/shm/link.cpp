@@ -127,7 +127,8 @@ std::byte* ShmLink::reserve_in_cell(size_t size) noexcept {
     const CellChain& cells = control_->cells;
     const uint32_t offset = control_->cells.allocate(size, written_);
     if (offset == CellChain::no_room) [[unlikely]] {
-        // Reading the count again could miss the move that frees a cell.
+        // Use the count that the allocation saw. A newer one may already free a cell, and has_new_room() would miss
+        // that.
         full_at_ = cells.empty() ? theirs_->consumed.load(std::memory_order_relaxed) : cells.copier().last_count();
         transport_.note_full(*this);
         return nullptr;
@@ -148,8 +149,8 @@ void ShmLink::commit_frame(size_t size) noexcept {
         copier.copy(frame, transport_.staging(), size);
     publish_cell(Content::frame, size);
     cma_.note_sent_in_cells(size);
-    // In a dialogue the next frame's place is made ready while this one travels. It lies some way off, or the reader's
-    // hardware prefetch would take it back.
+    // In a ping-pong, claim the next frame's cache lines while this one travels. They lie some way off, or the reader's
+    // hardware prefetcher would take them back.
     constexpr size_t prefetch_reach = 1024;
     if (std::exchange(read_at_last_frame_, read_) != read_ && !copier.streams(size))
         if (const uint32_t next = control_->cells.skip(prefetch_reach, size); next != CellChain::no_room)
@@ -257,7 +258,8 @@ bool ShmLink::deliver_bulk(wire::Stream stream, Bytes bytes, bool streamed) noex
     return events_.on_bulk(*this, stream, room.first(bytes.size()));
 }
 
-// In a burst this overlaps the misses. Otherwise these lines are in cache from the last lap, and nothing moves.
+// In a burst, prefetching overlaps the cache misses. Otherwise these lines are in cache from the last lap, and nothing
+// moves.
 inline void ShmLink::prefetch_slots(uint32_t position) const noexcept {
     __builtin_prefetch(&in_[(position + 2) % ring_slots]);
     __builtin_prefetch(&in_[(position + 4) % ring_slots]);
@@ -331,7 +333,8 @@ inline bool ShmLink::take_acknowledgement() noexcept {
 }
 
 bool ShmLink::apply_acknowledgement(uint64_t latest) noexcept {
-    // One that must wait for its slots is kept as it is, or a fast peer's would be forever out of reach.
+    // An acknowledgement applies only after the slots before it. One that is waiting is not replaced by a newer one,
+    // or with a fast peer none would ever apply.
     const uint64_t ack = std::exchange(pending_ack_, std::nullopt).value_or(latest);
     const uint32_t ahead = static_cast<uint32_t>(ack) - read_;
     const bool early = ahead != 0 && ahead <= ring_slots;

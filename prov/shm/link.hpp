@@ -40,7 +40,7 @@ public:
             write_slot(Content::frame_in_slot, size, [&](std::byte* out) { copy_draft(out); });
         else
             commit_frame(size);
-        // In a burst, the stores to that slot would fill the store buffer while its line was on its way.
+        // Claim a later slot's line early. In a burst, stores that wait for it would otherwise fill the store buffer.
         prefetch_for_write(&out_[(written_ + 8) % ring_slots]);
     }
 

@@ -14,7 +14,7 @@ namespace {
 
 constexpr size_t measured_size = 64 << 10;
 
-// Yama, seccomp and pid namespaces don't relent, but one buffer may just have been out of reach.
+// A refusal by Yama, seccomp or a pid namespace is permanent. Other errors may concern only one buffer.
 bool is_for_good(ssize_t result) noexcept {
     return result < 0 && errno != EFAULT && errno != ENOMEM;
 }
@@ -50,7 +50,7 @@ Clock::duration measure_kernel() noexcept {
 
 // Zero if the kernel is slow.
 Clock::duration measured_time() noexcept {
-    // A static's guard could be left locked by a fork.
+    // This is no function-local static with an initialiser, whose guard a fork could leave locked.
     static std::atomic<Clock::rep> ticks = -1;
     if (ticks.load(std::memory_order_relaxed) < 0)
         ticks.store(measure_kernel().count(), std::memory_order_relaxed);

@@ -8,10 +8,10 @@
 namespace weft::shm {
 namespace {
 
-// Polling so few costs less than the bell would.
+// This many links stay hot even when idle: polling them costs less than having their peers ring the Bell.
 constexpr size_t always_hot = 3;
 constexpr unsigned idle_polls = 8192;
-// An endpoint that has polled for this long spares its peers the fence again.
+// After polling for this long without a sleep, an endpoint clears `sleeps`, so that its peers stop fencing.
 constexpr unsigned ticks_until_awake = 4;
 
 } // namespace
@@ -67,7 +67,7 @@ std::unique_ptr<Link> ShmTransport::dial(const Name& peer, unsigned /*attempt*/)
 }
 
 std::unique_ptr<Link> ShmTransport::dial_text(const std::string& text) {
-    // A dial in vain costs both sides many system calls, so one for each tick is enough.
+    // A dial that congestion refuses costs both sides many system calls, so only one is tried in each tick.
     require(!congestion_.refused_at(coarse_now()), FI_EAGAIN, congested);
     return std::make_unique<ShmLink>(*this, SocketAddress(directory_, text).connect(), ShmLink::Role::dialler);
 }
@@ -84,7 +84,7 @@ bool ShmTransport::introduce(const Fd& socket, size_t link_number, std::span<con
 }
 
 void ShmTransport::answer_later() noexcept {
-    // A sleeper must set its alarm.
+    // A sleeping thread must arm again, with a deadline for the retry.
     if (!std::exchange(answers_due_, true))
         events_.wake_sleepers();
 }
@@ -93,7 +93,7 @@ bool ShmTransport::copies_directly(size_t size) const noexcept {
     return uses_cma() && (cma_threshold_ != 0 ? size >= cma_threshold_ : kernel_copies_quickly());
 }
 
-// The kernel fetches lines from another core, or from memory, at half the speed of a pipeline of cells.
+// A kernel copy that took longer than a cached one has read from another core or from memory, at half cells' speed.
 bool ShmTransport::cells_would_beat(size_t size, Clock::duration copying) const noexcept {
     return cma_threshold_ == 0 && copying > cached_copy_time(size);
 }
@@ -181,7 +181,7 @@ void ShmTransport::tick(Time /*now*/) noexcept {
         for (size_t i = 0; i != links_.size(); ++i) // NOLINT(*-loop-convert): a link may add another
             if (links_[i] && links_[i]->owes_introduction())
                 links_[i]->on_socket_ready();
-    // A whole tick is time enough for any store to have become visible.
+    // A peer that has yet to see `cold` writes without ringing. Its store is surely visible after one whole tick.
     for (ShmLink& link : cooling_) {
         inspect_soon(link);
         if (++link.cooling_ticks == 2)

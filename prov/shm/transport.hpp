@@ -1,4 +1,5 @@
-// The shm transport of one endpoint. A few hot links are polled; the others ring a bell.
+// The shm transport of one endpoint. A few hot links are polled. The peers of the other, cold ones announce input in
+// the endpoint's Bell.
 #pragma once
 
 #include "prov/shm/congestion.hpp"
@@ -70,7 +71,7 @@ public:
     // Whether it would have been quicker to use cells than this copy by the kernel.
     bool cells_would_beat(size_t size, Clock::duration copying) const noexcept;
     unsigned polls() const noexcept { return polls_; }
-    // False during congestion.
+    // Sends an Introduction. Returns false if the kernel refuses the descriptors (see Congestion).
     bool introduce(const Fd& socket, size_t link_number, std::span<const int> descriptors);
     // Has the links that owe an introduction try again at the next tick.
     void answer_later() noexcept;
@@ -96,7 +97,7 @@ private:
     unsigned polls_ = 0;
     List<ShmLink, InspectTag> to_inspect_;
     std::array<ShmLink*, max_hot> hot_{};
-    // Lately hot: a peer that didn't yet know may have written without ringing.
+    // These have just turned cold, so their peers may have written without ringing the Bell.
     List<ShmLink, CoolingTag> cooling_;
     // These have refused a frame since the last sleep.
     List<ShmLink, FullTag> full_;

@@ -31,7 +31,7 @@ bool RegistrationCache::is_monitored() noexcept {
 RegistrationCache::Pin RegistrationCache::pin(Registrar& registrar, Bytes buffer, unsigned access) noexcept try {
     const Range range = pages_of(buffer);
     const auto held = lock();
-    const bool trusted = is_monitored() && monitor_->settled();
+    const bool trusted = is_monitored() && monitor_->is_current();
     drop_changed();
     Entry* entry = trusted ? find({&registrar, access, range.start}, range) : nullptr;
     if (!entry)
@@ -66,7 +66,7 @@ RegistrationCache::Entry* RegistrationCache::make(Registrar& registrar, const Ra
     }
     while (!idle_.empty() && (entries_.size() > limits_.count || cached_bytes_ > limits_.bytes))
         drop(idle_.front());
-    entry->region = enrol_or_evict(range.size(), [&] { return registrar.enrol(range, access); });
+    entry->region = register_or_evict(range.size(), [&] { return registrar.register_pages(range, access); });
     if (entry->cached && (!entry->region || entries_.size() > limits_.count || cached_bytes_ > limits_.bytes))
         drop(*entry);
     return entry->region ? entry.release() : nullptr;
@@ -131,7 +131,7 @@ void RegistrationCache::release(Entry& entry) noexcept {
 
 void RegistrationCache::destroy(Entry& entry) noexcept {
     const std::unique_ptr<Entry> owned(&entry);
-    entry.registrar->withdraw(entry.region);
+    entry.registrar->deregister(entry.region);
 }
 
 } // namespace weft::verbs

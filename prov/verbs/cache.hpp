@@ -18,8 +18,8 @@ namespace weft::verbs {
 class Registrar {
 public:
     // Null, with errno set, if it fails.
-    virtual ibv_mr* enrol(const Range& range, unsigned access) noexcept = 0;
-    virtual void withdraw(ibv_mr* region) noexcept = 0;
+    virtual ibv_mr* register_pages(const Range& range, unsigned access) noexcept = 0;
+    virtual void deregister(ibv_mr* region) noexcept = 0;
 
 protected:
     ~Registrar() = default;
@@ -59,11 +59,11 @@ public:
 
     // Empty, with errno set, if the buffer can't be registered even with all idle entries evicted.
     Pin pin(Registrar& registrar, Bytes buffer, unsigned access) noexcept;
-    // Calls `enrol` to register `size` bytes for the caller to keep, evicting as pin() does.
-    template <class Enrol>
-    ibv_mr* evicting(size_t size, Enrol enrol) noexcept {
+    // Calls `attempt` to register `size` bytes for the caller to keep, evicting as pin() does.
+    template <class Attempt>
+    ibv_mr* evicting(size_t size, Attempt attempt) noexcept {
         const auto held = lock();
-        return enrol_or_evict(size, enrol);
+        return register_or_evict(size, attempt);
     }
 
     // Lets go of pages that the program has unmapped.
@@ -96,11 +96,11 @@ private:
     Entry* find(const Key& key, const Range& range) noexcept;
     Entry* make(Registrar& registrar, const Range& range, unsigned access, bool keep);
 
-    template <class Enrol>
-    ibv_mr* enrol_or_evict(size_t size, Enrol enrol) noexcept {
-        ibv_mr* region = enrol();
+    template <class Attempt>
+    ibv_mr* register_or_evict(size_t size, Attempt attempt) noexcept {
+        ibv_mr* region = attempt();
         while (!region && evict(size))
-            region = enrol();
+            region = attempt();
         return region;
     }
 

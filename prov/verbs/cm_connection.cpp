@@ -102,7 +102,7 @@ void CmConnection::continue_dial(const CmEvent& event) {
             throw_verbs_errno("connect");
     } else {
         const auto answer = event.data_as<Answer>();
-        require(answer.connect_info.suits(service_), FI_ECONNABORTED, not_weft);
+        require(answer.connect_info.is_for(service_), FI_ECONNABORTED, not_weft);
         probe_.reset();
         params_.data = answer.data;
         owner_.on_answer(answer.connect_info);

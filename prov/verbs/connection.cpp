@@ -8,7 +8,7 @@
 namespace weft::verbs {
 namespace {
 
-// A request has no room for a proof, and a key must never be ignored.
+// A connection request has no room to prove a key, and ignoring one would let any peer in.
 void refuse_key(const std::string& key) {
     require(key.empty(), FI_EINVAL, "FI_EP_MSG on verbs can't check an authorization key (FI_AUTH_KEY)");
 }

@@ -46,8 +46,8 @@ public:
     Name name() const { return name_of(nameplate_->id()); }
     Completions& completions() noexcept { return completions_; }
     bool is_asking() const noexcept { return directory_.is_asking(); }
-    const Packet* first_arrival() const noexcept { return arrivals_.empty() ? nullptr : &arrivals_.front(); }
-    void drop_arrival() noexcept { recycle(arrivals_.pop_front()); }
+    const Packet* first_received() const noexcept { return received_.empty() ? nullptr : &received_.front(); }
+    void drop_received() noexcept { recycle(received_.pop_front()); }
 
     bool send_to(const Name& destination, const Buffers& payload) {
         require(payload.size() <= mtu_, FI_EMSGSIZE, "the datagram is longer than the port's MTU");
@@ -62,7 +62,7 @@ public:
         Packet& packet = outgoing_.take();
         packet.size = static_cast<uint32_t>(payload.gather(packet.data) - packet.data);
         sends_->send(packet).wr.ud = {route->handle, route->queue_pair, route->key};
-        // Closing waits for it, and an unreliable queue pair has nothing else to ask with.
+        // Each send is signalled: closing waits for the last, and a datagram queue pair has no RDMA read to flush with.
         sends_->signal();
         sends_->post();
         return true;
@@ -77,7 +77,7 @@ public:
             if (!packet)
                 sends_->complete(completion.wr_id);
             else if (completion.status == IBV_WC_SUCCESS)
-                arrivals_.push_back(*packet);
+                received_.push_back(*packet);
         }
         return !completions.empty();
     }
@@ -102,7 +102,7 @@ private:
             failed_ |= !incoming_.post_spares(*nameplate_->id().qp);
     }
 
-    // First to be made, since it tells the device, and first to go, since its queue pair uses all the rest.
+    // It is made first, because it determines the device, and destroyed first, because its queue pair uses the rest.
     std::optional<Nameplate> nameplate_;
     std::shared_ptr<Device> device_;
     size_t mtu_;
@@ -112,7 +112,7 @@ private:
     Completions completions_;
     Directory directory_;
     std::optional<SendQueue> sends_;
-    List<Packet> arrivals_;
+    List<Packet> received_;
     ForkGuard fork_guard_;
     bool failed_ = false;
 };
@@ -156,7 +156,7 @@ private:
         if ((may_sleep_ || outlet_->is_asking()) && reactor().dispatch() && may_sleep_)
             outlet_->completions().arm();
         bool worked = outlet_->reap();
-        for (; const Packet* packet = outlet_->first_arrival(); outlet_->drop_arrival()) {
+        for (; const Packet* packet = outlet_->first_received(); outlet_->drop_received()) {
             const std::optional<Buffers> room = rx_buffer();
             if (!room)
                 break;
@@ -169,7 +169,7 @@ private:
     }
 
     void listen(bool wanted) noexcept override {
-        if (wanted && outlet_->first_arrival())
+        if (wanted && outlet_->first_received())
             wake_watchers();
     }
 

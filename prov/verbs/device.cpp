@@ -95,7 +95,7 @@ ibv_port_attr Device::port(uint8_t number) const {
     return attributes;
 }
 
-ibv_mr* Device::enrol(const Range& range, unsigned access) noexcept {
+ibv_mr* Device::register_pages(const Range& range, unsigned access) noexcept {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     return ibv.reg_mr(domain(), reinterpret_cast<void*>(range.start), range.size(), static_cast<int>(access));
 }
@@ -121,7 +121,7 @@ Owned<ibv_mr> Device::register_region(Bytes memory, uint64_t address, unsigned a
 Owned<ibv_mr> Device::register_memory(Bytes memory, unsigned access) {
     const Range range = pages_of(memory);
     return Owned<ibv_mr>(
-        created(cache_->evicting(range.size(), [&] { return enrol(range, access); }), "register memory"));
+        created(cache_->evicting(range.size(), [&] { return register_pages(range, access); }), "register memory"));
 }
 
 void Device::read_events() noexcept {

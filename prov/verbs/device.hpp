@@ -1,4 +1,4 @@
-// An RDMA adapter that is known to work: its limits, its protection domain and its asynchronous events.
+// An RDMA device that is known to work: its limits, its protection domain and its asynchronous events.
 // The endpoints of a process share it, from any thread.
 #pragma once
 
@@ -40,7 +40,7 @@ public:
     RegistrationCache::Pin pin(Bytes buffer, unsigned access) noexcept;
     // For a region that the program has registered, which peers reach at `address`. Null, with errno set, if it fails.
     Owned<ibv_mr> register_region(Bytes memory, uint64_t address, unsigned access) noexcept;
-    // For our own.
+    // For the library's own memory. Throws if it fails.
     Owned<ibv_mr> register_memory(Bytes memory, unsigned access);
     void sweep() noexcept { cache_->sweep(); }
 
@@ -51,8 +51,8 @@ public:
     bool has_failed() const noexcept { return failed_; }
 
 private:
-    ibv_mr* enrol(const Range& range, unsigned access) noexcept override;
-    void withdraw(ibv_mr* region) noexcept override { Destroy{fork_guard_}(region); }
+    ibv_mr* register_pages(const Range& range, unsigned access) noexcept override;
+    void deregister(ibv_mr* region) noexcept override { Destroy{fork_guard_}(region); }
     uint32_t try_queue_pair() const;
 
     // Not librdmacm's context: the host may be reading that one's events, or it may have come through a fork.

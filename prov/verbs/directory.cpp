@@ -16,7 +16,7 @@ bool same_path(const ibv_ah_attr& a, const ibv_ah_attr& b) noexcept {
 
 // Whether a question went unanswered because one side lacked resources, and not because nobody is there.
 bool is_breakdown(const CmEvent& event) noexcept {
-    // IB_SIDR_REJECT: an endpoint had the question, and let go of it.
+    // IB_SIDR_REJECT: an endpoint got the look-up, and dropped it unanswered.
     constexpr int rejected = 2;
     // librdmacm gives a failed call's result for a status.
     constexpr int library_failed = -1;

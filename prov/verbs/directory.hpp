@@ -26,7 +26,7 @@ private:
 
     CmChannel channel_;
     Owned<rdma_cm_id> id_;
-    std::optional<Reader> reader_;
+    std::optional<ReaderThread> reader_;
 };
 
 class Directory {
@@ -40,7 +40,7 @@ public:
     Directory(Device& device, Reactor& reactor, const SockAddr& source)
         : device_(device), channel_(reactor), source_(source) {}
 
-    // Nothing while the first look-up is under way. After one that nobody answered, a route with no handle, once.
+    // Nothing while the first look-up is under way. If nobody answers it, the next call gives a route with no handle.
     std::optional<Route> find(const Name& name);
     // Whether the Reactor will have answers.
     bool is_asking() const noexcept { return !asking_.empty(); }

@@ -17,11 +17,11 @@ namespace {
 // In bits per second.
 size_t speed_of(const ibv_port_attr& port) noexcept {
     // Both are indexed by the position of the attribute's one bit.
-    constexpr std::array<size_t, 5> lanes{1, 4, 8, 12, 2};
+    constexpr std::array<size_t, 5> widths{1, 4, 8, 12, 2};
     constexpr std::array<size_t, 8> megabits{2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000};
     const auto width = static_cast<size_t>(std::countr_zero(port.active_width));
     const auto speed = static_cast<size_t>(std::countr_zero(port.active_speed));
-    return width < lanes.size() && speed < megabits.size() ? lanes[width] * megabits[speed] * 1000000 : 0;
+    return width < widths.size() && speed < megabits.size() ? widths[width] * megabits[speed] * 1000000 : 0;
 }
 
 const ibv_gid& gid_of(const rdma_cm_id& id) noexcept {

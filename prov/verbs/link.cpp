@@ -117,7 +117,7 @@ void VerbsLink::report_to_listener() noexcept {
     if (!knows_peer() && !received_.empty() && connected()) {
         ConnectInfo peer;
         if (Bytes first(received_.front().data, received_.front().size);
-            take(first, peer) && peer.suits(Service::connection))
+            take(first, peer) && peer.is_for(Service::connection))
             set_peer(peer);
         else
             cm_.end(FI_ECONNABORTED, CmConnection::not_weft);

@@ -71,7 +71,7 @@ Monitor::Monitor()
           [this] { dup3(reader_.placeholder(), events_.get(), O_CLOEXEC); }) {}
 
 // No page is ever protected, so this mode brings events and no faults.
-bool Monitor::enrol(const Range& range) const noexcept {
+bool Monitor::register_with_kernel(const Range& range) const noexcept {
     uffdio_register request{{range.start, range.size()}, UFFDIO_REGISTER_MODE_WP};
     return ioctl(events_.get(), UFFDIO_REGISTER, &request) == 0;
 }
@@ -80,19 +80,19 @@ bool Monitor::watch(const Range& range) {
     if (std::ranges::none_of(known_, [&](const Range& known) { return known.covers(range); })) {
         // To watch a part would split the mapping, and mremap refuses to move one that is split.
         const std::optional<Range> whole = anonymous_mappings(range);
-        if (!whole || !enrol(*whole))
+        if (!whole || !register_with_kernel(*whole))
             return false;
         if (known_.size() == max_known)
             known_.clear();
         known_.push_back(*whole);
     }
-    // Another thread may have made a hole in a known mapping just before it was enrolled.
-    return enrol(range);
+    // Another thread may have made a hole in a known mapping just before it was registered.
+    return register_with_kernel(range);
 }
 
 // An unmapped address can be mapped again before its event has been read. For that long the kernel answers this
 // request with EAGAIN, and otherwise with EINVAL.
-bool Monitor::settled() const noexcept {
+bool Monitor::is_current() const noexcept {
     uffdio_writeprotect nothing{};
     return ioctl(events_.get(), UFFDIO_WRITEPROTECT, &nothing) == 0 || errno != EAGAIN;
 }
@@ -103,8 +103,8 @@ std::span<const Range> Monitor::changes() noexcept {
         const std::scoped_lock lock(mutex_);
         if (const unsigned now = forks; std::exchange(forks_seen_, now) != now)
             note(all_memory);
-        std::copy_n(log_.begin(), logged_, taken_.begin());
-        changed = {taken_.data(), std::exchange(logged_, 0)};
+        std::copy_n(log_.begin(), logged_, reported_.begin());
+        changed = {reported_.data(), std::exchange(logged_, 0)};
         has_changes_.store(false, std::memory_order_relaxed);
     }
     for (const Range& range : changed)
@@ -121,7 +121,7 @@ void Monitor::note(const Range& range) noexcept {
 }
 
 void Monitor::read_event() noexcept {
-    // Reading lets the other thread go on, so the lock comes first.
+    // Reading an event unblocks the thread that caused it. The lock keeps that thread out until the event is logged.
     const std::scoped_lock lock(mutex_);
     uffd_msg event{};
     if (read(events_.get(), &event, sizeof event) != sizeof event)

@@ -2,7 +2,7 @@
 // userfaultfd holds such a call until its event has been read, so a thread does nothing but read them.
 #pragma once
 
-#include "prov/verbs/reader.hpp"
+#include "prov/verbs/reader_thread.hpp"
 
 #include <array>
 #include <atomic>
@@ -28,10 +28,10 @@ public:
     // Throws where userfaultfd is missing or forbidden.
     Monitor();
 
-    // Only private anonymous memory can be watched: a file's pages can go without a word, when it is truncated.
+    // Only private anonymous memory can be watched: a file's pages vanish without an event when it is truncated.
     bool watch(const Range& range);
     // False while another thread is in the middle of a change that changes() may lack. Ask this first.
-    bool settled() const noexcept;
+    bool is_current() const noexcept;
     bool has_changes() const noexcept { return has_changes_.load(std::memory_order_relaxed); }
     // What has changed since the last call. It is valid until the next.
     std::span<const Range> changes() noexcept;
@@ -41,20 +41,20 @@ private:
 
     void read_event() noexcept;
     void note(const Range& range) noexcept;
-    bool enrol(const Range& range) const noexcept;
+    bool register_with_kernel(const Range& range) const noexcept;
 
     Fd events_;
     // Mappings that were found fit, and have not changed since.
     std::vector<Range> known_;
     unsigned forks_seen_;
-    Log taken_{};
+    Log reported_{};
 
     // Nothing is allocated or freed under this lock: that could unmap memory, and so wait for the thread.
     std::mutex mutex_;
     Log log_{};
     size_t logged_ = 0;
     std::atomic<bool> has_changes_{false};
-    Reader reader_;
+    ReaderThread reader_;
 };
 
 } // namespace weft::verbs

@@ -57,16 +57,16 @@ private:
 
     template <class Visitor>
     Result dispatch(const Record& record, Bytes body, Visitor& visit) noexcept {
-        bool taken = false;
+        bool accepted = false;
         if (record.type == Record::Type::frame || record.is_bulk())
-            taken = visit(record, body);
+            accepted = visit(record, body);
         else if (Ask ask{}; record.type == ask_record && take(body, ask))
-            taken = visit(ask);
+            accepted = visit(ask);
         else if (Grant grant{}; record.type == grant_record && take(body, grant))
-            taken = visit(grant);
+            accepted = visit(grant);
         else
             return reject("the peer sent a record of an unknown type");
-        return taken ? Result::done : Result::paused;
+        return accepted ? Result::done : Result::paused;
     }
 
     Result reject(const char* cause) noexcept {
@@ -75,7 +75,7 @@ private:
     }
 
     PacketHeader header_{};
-    // How many bytes of records have been taken from the current packet.
+    // How many bytes of records have been read from the current packet.
     size_t offset_ = 0;
     const char* cause_ = "";
 };

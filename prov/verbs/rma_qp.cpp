@@ -6,7 +6,7 @@ namespace weft::verbs {
 namespace {
 
 constexpr uint32_t sequence_mask = 0xffffff;
-// Nothing tells of a region's closing, so grants are forgotten wholesale, and asked for again.
+// A target doesn't announce that it has closed a region. So at this many grants all are dropped, and asked for again.
 constexpr size_t max_grants = 1024;
 
 Owned<ibv_qp> create_pair(SrqGroup& group, unsigned depth) {
@@ -55,7 +55,7 @@ RmaQp::~RmaQp() {
 }
 
 void RmaQp::learn(const Grant& grant) {
-    // It may answer an earlier RMA queue pair's question.
+    // The grant may answer the Ask of a queue pair that has since been replaced.
     if (grant.rma_qp.sequence != sequence_)
         return;
     if (grant.access != 0 && !std::exchange(connected_, true))

@@ -50,7 +50,7 @@ private:
     struct Access {
         uint64_t last_request = 0;
         PinnedBuffers pins;
-        // A small read lands in a packet, which is cheaper than a registration.
+        // A small read goes through a packet, which is cheaper than a registration.
         Packet* bounce = nullptr;
         Buffers local;
     };
@@ -74,7 +74,7 @@ private:
     ibv_wc_status failure_ = IBV_WC_SUCCESS;
     uint64_t last_read_ = 0;
     std::unordered_map<uint64_t, Grant> grants_;
-    // A ring: each has at least one request in the queue until it is taken.
+    // A ring: each has at least one request in the queue until take_finished().
     std::array<Access, SendQueue::rma_depth> accesses_;
     size_t started_ = 0;
     size_t finished_ = 0;

@@ -6,7 +6,7 @@ namespace weft::verbs {
 
 ibv_send_wr& SendQueue::stage(ibv_wr_opcode opcode, const ibv_sge& piece, Packet* packet) noexcept {
     if (staged_ == batch) {
-        // What is due stays due: it is meant for the last request.
+        // A signal() is meant for the last request, so it must outlast this early post.
         const bool due = signal_due_;
         post();
         signal_due_ = due;

@@ -119,7 +119,7 @@ bool SrqGroup::reap() noexcept {
     return !completions.empty();
 }
 
-// It ends, because peers get no credit meanwhile.
+// The loop is bounded: no credits are returned during it, so each peer can send at most its window.
 void SrqGroup::reap_all() noexcept {
     while (reap()) {
     }

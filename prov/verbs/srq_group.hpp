@@ -1,5 +1,6 @@
 // What some of an endpoint's links on one device share: a completion queue, a receive queue, and packets.
-// Links book receives before they let a peer send, and at least that many are always posted or in their hands.
+// Links book receives before they let a peer send. At least that many packets are always either posted, or received
+// and waiting for a link to read them.
 #pragma once
 
 #include "prov/verbs/completions.hpp"
@@ -10,7 +11,7 @@
 
 namespace weft::verbs {
 
-// Never calls the engine, and never polls.
+// Takes a queue pair's completions. It must neither call the engine nor poll.
 class QpHandler {
 public:
     virtual void on_received(Packet& packet) noexcept = 0;
@@ -29,7 +30,7 @@ public:
         unsigned bonus;
     };
 
-    // A link books these besides its window: for an ConnectInfo, the goodbye, and answers to its first packets.
+    // A link books these besides its window: for a ConnectInfo, the goodbye, and answers to its first packets.
     static constexpr unsigned standing_answers = 4;
     static constexpr unsigned overhead = standing_answers + 2;
 
@@ -40,7 +41,7 @@ public:
     Completions& completions() noexcept { return completions_; }
     PacketPool& outgoing() noexcept { return outgoing_; }
     bool has_room() const noexcept;
-    // Whether it has no links, and a new SRQ group would do better.
+    // Whether it should be replaced: it has no links, and has failed or lost receives to destroyed queue pairs.
     bool is_spent() const noexcept { return links_ == 0 && (booked_ != 0 || broken()); }
     bool broken() const noexcept { return post_failed_ || completions_.broken(); }
 
@@ -49,7 +50,7 @@ public:
     // Destroys the queue pair. Unless the peer has said goodbye, it may take a half-filled receive with it.
     void leave(rdma_cm_id& id, Lease lease, bool said_goodbye) noexcept;
 
-    // The same for the queue pair of a link's RMA queue pair, which receives nothing.
+    // The same for an RmaQp's queue pair, which receives nothing.
     void attach(const ibv_qp& pair, QpHandler& handler) { handlers_.emplace(pair.qp_num, &handler); }
     void detach(Owned<ibv_qp> pair) noexcept;
 
@@ -77,7 +78,7 @@ public:
     bool reap() noexcept;
     void reap_all() noexcept;
 
-    // The flush word's first byte is 1, for peers to read. The second is for such reads to land in.
+    // The flush word's first byte is 1, for peers to read. The second is the target of this side's such reads.
     void describe_flush_word(ConnectInfo& connect_info) const noexcept;
     ibv_sge flush_buffer() const noexcept;
 

@@ -39,7 +39,7 @@ void VerbsTransport::on_event(CmEvent& event) noexcept {
     if (!event.request)
         return;
     try {
-        if (!event.data_as<ConnectInfo>().suits(service_))
+        if (!event.data_as<ConnectInfo>().is_for(service_))
             return turn_away(events_.provider(), *event.request);
         events_.on_accepted(std::make_unique<VerbsLink>(*this, event, CmParams{}));
     } catch (const std::exception&) {
@@ -69,7 +69,7 @@ SrqGroup& VerbsTransport::group_for(ibv_context* context) {
     auto group = std::make_unique<SrqGroup>(Device::share(context), events_.reactor(), links);
     require(group->has_room(), FI_ENOSPC,
             "the RDMA device has failed, or its queues are too short for FI_VERBS_RX_SIZE");
-    // A sleeper has yet to arm it.
+    // A sleeping thread has not armed the new completion queue.
     events_.wake_sleepers();
     return *groups_.emplace_back(std::move(group));
 }
@@ -137,7 +137,7 @@ bool VerbsTransport::arm() noexcept {
     check_devices();
     if (!links_.empty())
         events_.reactor().wake_by(std::max(std::min(next_keepalive_, next_reachability_check_), coarse_now()));
-    // What the engine or a link was waiting for may just have completed, and only a poll that works makes them look.
+    // The completions just reaped may unblock the engine or a link, so the caller must poll again instead of sleeping.
     if (!idle)
         events_.wake_sleepers();
     return idle && active_.empty();
@@ -157,7 +157,7 @@ void VerbsTransport::drain() noexcept {
         if (Clock::now() >= deadline)
             return notice(events_.provider(), FI_LOG_EP_CTRL,
                           "closed an endpoint before %zu peers had confirmed the last of what it sent", unsafe);
-        // A peer that closes at the same time answers only here.
+        // A peer that closes at the same time completes nothing, and shows only as a disconnect event.
         channel_.dispatch();
         std::this_thread::sleep_for(pause);
     }

@@ -15,7 +15,7 @@ enum class RejectReason : uint8_t { none, wrong_service, no_resources, by_progra
 struct ConnectionData {
     static constexpr size_t capacity = 55;
 
-    // One more than the size, so that neither zeros nor an ConnectInfo pass for it.
+    // The size plus one, so that neither zeros nor a ConnectInfo are valid ConnectionData.
     uint8_t mark = 1;
     std::array<char, capacity> bytes{};
 
@@ -45,7 +45,7 @@ struct ConnectInfo {
     uint32_t flush_key = 0;
     uint64_t flush_address = 0;
 
-    bool suits(Service wanted) const noexcept { return magic == expected_magic && service == wanted && window != 0; }
+    bool is_for(Service wanted) const noexcept { return magic == expected_magic && service == wanted && window != 0; }
 };
 
 struct Answer {
@@ -73,8 +73,8 @@ using wire::Record;
 inline constexpr auto ask_record = Record::Type::first_private;
 inline constexpr auto grant_record = Record::Type{static_cast<uint8_t>(ask_record) + 1};
 
-// One end of a RMA queue pair: its queue pair, and the first sequence number, which is random and also tells RMA queue
-// pairs apart.
+// One end of a connection for RMA: its queue pair's number, and the first packet sequence number. That is random, and
+// so also tells a replacement from its predecessor.
 struct QpAddress {
     uint32_t pair;
     uint32_t sequence;

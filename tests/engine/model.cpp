@@ -165,7 +165,7 @@ bool Simulation::is_fenced_behind_group(const Life& sender) const noexcept {
            });
 }
 
-void Simulation::check_arrivals(const Life& sender) const {
+void Simulation::check_deliveries(const Life& sender) const {
     if (name_troubled(sender.number))
         return;
     for (const Op& send : ops_) {

@@ -185,7 +185,7 @@ bool MemoryLink::fetch(const wire::RmaIov& from, const Buffers& to) noexcept {
 }
 
 bool MemoryLink::fetch_now(const fi_rma_iov& from, MutableBytes to) noexcept {
-    if (!network_.random.percent(network_.weather.steal) || theirs_.closed || !theirs_.packets.empty())
+    if (!network_.random.percent(network_.weather.fetch_now) || theirs_.closed || !theirs_.packets.empty())
         return false;
     EXPECT(network_.registrations.contains(from.key) && to.size() <= from.len);
     copy_bytes(to.data(), memory_of(from).data(), to.size());

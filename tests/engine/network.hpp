@@ -1,4 +1,4 @@
-// A transport in memory. It takes every liberty that transport.hpp allows, as often as its Weather says, and checks
+// A transport in memory. It takes every liberty that link.hpp allows, as often as its Weather says, and checks
 // that the engine keeps its side of that contract.
 #pragma once
 
@@ -22,7 +22,7 @@ struct Weather {
     unsigned slow_connect = 0;
     unsigned register_send = 0;
     unsigned fetch = 0;
-    unsigned steal = 0;
+    unsigned fetch_now = 0;
     // The device takes an RMA operation, and again that it carries it out.
     unsigned grant = 0;
     // A link that ends without a goodbye loses some of what had departed.

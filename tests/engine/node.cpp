@@ -141,7 +141,7 @@ Engine& Node::engine() const noexcept {
     return static_cast<EngineEndpoint&>(object_of<Endpoint>(ep)).engine();
 }
 
-void settle(std::initializer_list<Node*> nodes) {
+void run_until_idle(std::initializer_list<Node*> nodes) {
     const Network& network = Network::current();
     for (size_t round = 0, quiet = 0; quiet < 2; ++round) {
         EXPECT(round < 100000);

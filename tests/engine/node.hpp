@@ -69,7 +69,7 @@ public:
     fid_eq* eq = nullptr;
     fid_cntr* sends = nullptr;
     fid_ep* ep = nullptr;
-    // What settle() has collected.
+    // What run_until_idle() has collected.
     std::vector<Outcome> outcomes;
 
 private:
@@ -77,6 +77,6 @@ private:
 };
 
 // Polls the nodes, and lets time pass, until nothing moves any more.
-void settle(std::initializer_list<Node*> nodes);
+void run_until_idle(std::initializer_list<Node*> nodes);
 
 } // namespace weft::test

@@ -39,7 +39,7 @@ Errors errors(Node& node) {
 void connect(Node& a, fi_addr_t to, Node& b) {
     send(a, to, 1);
     receive(b, FI_ADDR_UNSPEC);
-    settle({&a, &b});
+    run_until_idle({&a, &b});
     cr_assert(errors(a) == Errors{0} && errors(b) == Errors{0});
 }
 
@@ -62,12 +62,12 @@ Test(credit, keeps_a_flood_within_the_budget_and_lets_a_later_tag_through) {
         send(a, 1, 10000);
     send(a, 1, 10000, 1);
     receive(b, 0, 1);
-    settle({&a, &b});
+    run_until_idle({&a, &b});
     cr_expect(errors(b) == Errors{0});
     cr_expect_lt(b.account.bytes - before, 2 * budget);
     for (int i = 0; i < 200; ++i)
         receive(b, 0);
-    settle({&a, &b});
+    run_until_idle({&a, &b});
     cr_expect(errors(a) == Errors(201) && errors(b) == Errors(200));
 }
 
@@ -78,45 +78,45 @@ Test(credit, holds_senders_back_at_the_message_budget) {
     connect(a, 1, b);
     for (int i = 0; i < 30; ++i)
         send(a, 1, 1);
-    settle({&a, &b});
+    run_until_idle({&a, &b});
     cr_expect(errors(a) == Errors(10));
     cr_expect_eq(a.call(fi_tinject, a.ep, nullptr, 0, 1, 0), -FI_EAGAIN);
     for (int i = 0; i < 30; ++i)
         receive(b, 0);
-    settle({&a, &b});
+    run_until_idle({&a, &b});
     cr_expect(errors(a) == Errors(20) && errors(b) == Errors(30));
 }
 
-Test(credit, offers_a_reported_inject_that_has_none) {
+Test(credit, sends_an_rts_for_a_reported_inject_that_has_none) {
     const Network network(1);
     Node a(0, 2), b(1, 2, {.unexpected_bytes = 0});
     connect(a, 1, b);
     receive(b, 0);
     send(a, 1, 1000, 0, FI_INJECT);
-    settle({&a, &b});
+    run_until_idle({&a, &b});
     cr_expect(errors(a) == Errors{0} && errors(b) == Errors{0});
 }
 
 Test(links, a_stolen_send_completes_before_its_answer) {
     Network network(1);
-    network.weather.register_send = network.weather.steal = 100;
+    network.weather.register_send = network.weather.fetch_now = 100;
     Node a(0, 2), b(1, 2);
     connect(a, 1, b);
     receive(a, 1);
     receive(b, 0);
     send(a, 1, buffer.size());
-    // The sender is busy, and answers no pull.
-    settle({&b});
+    // The sender is busy, and answers no CTS.
+    run_until_idle({&b});
     cr_assert(errors(b) == Errors{0});
     send(b, 0, 1);
-    settle({&a, &b});
+    run_until_idle({&a, &b});
     cr_assert_eq(a.outcomes.size(), 2);
     cr_expect_eq(a.outcomes.front().flags, FI_SEND | FI_TAGGED);
 }
 
 Test(credit, a_payload_pulled_early_can_be_stolen_into_a_short_receive) {
     Network network(1);
-    network.weather.register_send = network.weather.steal = 100;
+    network.weather.register_send = network.weather.fetch_now = 100;
     Node a(0, 2), b(1, 2);
     connect(a, 1, b);
     send(a, 1, buffer.size());
@@ -124,10 +124,10 @@ Test(credit, a_payload_pulled_early_can_be_stolen_into_a_short_receive) {
         continue;
     std::array<std::byte, 100> little{};
     cr_assert_eq(b.call(fi_trecv, b.ep, little.data(), little.size(), nullptr, 0, 0, 0, nullptr), 0);
-    // The sender is busy, and answers no pull.
-    settle({&b});
+    // The sender is busy, and answers no CTS.
+    run_until_idle({&b});
     cr_expect(errors(b) == Errors{FI_ETRUNC});
-    settle({&a, &b});
+    run_until_idle({&a, &b});
     cr_expect(errors(a) == Errors{0});
 }
 
@@ -143,13 +143,13 @@ Test(links, first_messages_arrive_once_without_their_senders_help) {
                 send(b, 0, 1);
             for (int i = 0; i != 4; ++i)
                 receive(b, 0);
-            settle({&b});
+            run_until_idle({&b});
             std::vector<size_t> sizes;
             for (const Outcome& outcome : b.outcomes)
                 if ((outcome.flags & FI_RECV) != 0)
                     sizes.push_back(outcome.len);
             cr_assert((sizes == std::vector<size_t>{1, 2, 3}));
-            settle({&a, &b});
+            run_until_idle({&a, &b});
             cr_expect(errors(a) == Errors(3) && errors(b) == Errors(3 + seed % 2));
         }
     }
@@ -161,9 +161,9 @@ Test(links, the_answer_to_a_first_message_needs_no_dial_and_no_help) {
     send(a, 1, 1);
     receive(a, 1);
     receive(b, 0);
-    settle({&b});
+    run_until_idle({&b});
     send(b, 0, 2);
-    settle({&a});
+    run_until_idle({&a});
     cr_expect(errors(a) == Errors(2) && a.transport().most_links == 1);
 }
 
@@ -173,10 +173,10 @@ Test(links, a_first_message_succeeds_though_its_receiver_has_since_closed) {
     std::optional<Node> b(std::in_place, 1, 2, NodeOptions{.key = "key"});
     send(a, 1, 1);
     receive(*b, 0);
-    settle({&*b});
+    run_until_idle({&*b});
     cr_assert(errors(*b) == Errors{0});
     b.reset();
-    settle({&a});
+    run_until_idle({&a});
     cr_expect(errors(a) == Errors{0});
 }
 
@@ -193,14 +193,14 @@ Test(links, what_had_succeeded_is_delivered_after_a_timeout) {
     std::ranges::move(a.poll(), std::back_inserter(a.outcomes));
     a.transport().links.front().paused = true;
     send(a, 1, 20);
-    settle({&a});
+    run_until_idle({&a});
     cr_assert(errors(a) == (Errors{0, FI_ETIMEDOUT, FI_ETIMEDOUT}));
     far_end.paused = a.transport().links.front().paused = false;
-    settle({&a, &b});
+    run_until_idle({&a, &b});
     send(a, 1, 30);
     receive(b, 0);
     receive(b, 0);
-    settle({&a, &b});
+    run_until_idle({&a, &b});
     cr_expect(errors(a) == Errors{0});
     cr_expect(b.outcomes.size() == 2 && b.outcomes[0].len == 10 && b.outcomes[1].len == 30);
 }
@@ -213,7 +213,7 @@ Test(links, crossed_dials_leave_one) {
         send(b, 0, 1);
         receive(a, 1);
         receive(b, 0);
-        settle({&a, &b});
+        run_until_idle({&a, &b});
         cr_expect(errors(a) == Errors(2) && errors(b) == Errors(2));
         cr_expect(a.transport().link_count == 1 && b.transport().link_count == 1);
     }
@@ -227,13 +227,13 @@ Test(links, a_new_one_overtakes_nothing_on_one_that_was_reset) {
     old.paused = true;
     send(a, 1, 10);
     old.cut();
-    settle({&a});
+    run_until_idle({&a});
     send(a, 1, 20);
-    settle({&a, &b});
+    run_until_idle({&a, &b});
     old.paused = false;
     receive(b, FI_ADDR_UNSPEC);
     receive(b, FI_ADDR_UNSPEC);
-    settle({&a, &b});
+    run_until_idle({&a, &b});
     cr_expect(errors(a) == Errors(2));
     cr_expect(b.outcomes.size() == 2 && b.outcomes[0].len == 10 && b.outcomes[1].len == 20);
 }
@@ -246,18 +246,18 @@ Test(links, a_successor_is_not_taken_for_a_crossed_dial) {
         std::optional<Node> b(std::in_place, 1, 2);
         send(a, 1, 1);
         a.transport().links.front().paused = true;
-        settle({&*b});
+        run_until_idle({&*b});
         send(*b, 0, 10, 7);
-        settle({&*b});
+        run_until_idle({&*b});
         cr_assert(errors(*b) == Errors{0});
         b.reset();
         send(b.emplace(1, 2), 0, 20, 8);
-        settle({&a, &*b});
+        run_until_idle({&a, &*b});
         for (MemoryLink& link : a.transport().links)
             link.paused = false;
         receive(a, 1, 7);
         receive(a, 1, 8);
-        settle({&a, &*b});
+        run_until_idle({&a, &*b});
         cr_expect_eq(std::ranges::count_if(a.outcomes, [](const Outcome& each) { return each.len >= 10; }), 2);
     }
 }
@@ -267,7 +267,7 @@ Test(links, a_dropped_handshake_is_dialled_again_but_not_for_ever) {
     Node a(0, 2), b(1, 2);
     network.weather.drops = 1000;
     send(a, 1, 1);
-    settle({&a, &b});
+    run_until_idle({&a, &b});
     cr_expect(errors(a) == Errors{FI_ECONNRESET});
     network.weather.drops = 5;
     connect(a, 1, b);
@@ -283,11 +283,11 @@ Test(links, a_death_ends_directed_receives_and_a_restart_is_reached) {
     send(a, 1, buffer.size());
     b->transport().kill();
     b.reset();
-    settle({&a});
+    run_until_idle({&a});
     cr_expect(a.outcomes.at(0).cause.find("127.0.0.1:1001") != std::string::npos);
     cr_expect(errors(a) == Errors(2, FI_ECONNRESET));
     send(a, 1, 1);
-    settle({&a});
+    run_until_idle({&a});
     cr_expect(errors(a) == Errors{FI_ECONNREFUSED});
     connect(a, 1, b.emplace(1, 2));
 }
@@ -299,9 +299,9 @@ Test(links, an_orderly_end_leaves_directed_receives_for_the_next_endpoint) {
     connect(a, 1, *b);
     receive(a, 1);
     b.reset();
-    settle({&a});
+    run_until_idle({&a});
     send(b.emplace(1, 2), 0, 1);
-    settle({&a, &*b});
+    run_until_idle({&a, &*b});
     cr_expect(errors(a) == Errors{0});
 }
 
@@ -319,7 +319,7 @@ Test(links, need_the_same_key_and_never_carry_it) {
                         cr_expect_null(memmem(packet.bytes.data(), packet.bytes.size(), secret.data(), secret.size()));
                 std::ranges::move(node->poll(), std::back_inserter(node->outcomes));
             }
-            settle({&a, &b});
+            run_until_idle({&a, &b});
             cr_expect(errors(a) == Errors{ours == theirs ? 0 : FI_EACCES});
         }
     }
@@ -329,10 +329,10 @@ Test(links, a_silent_stranger_is_dropped) {
     Network network(1);
     Node a(0, 1);
     const std::shared_ptr<Connection> connection = network.connect(name_of(0));
-    settle({&a});
+    run_until_idle({&a});
     cr_expect_not((*connection)[1].closed);
     pass_time(std::chrono::seconds(10));
-    settle({&a});
+    run_until_idle({&a});
     cr_expect((*connection)[1].closed);
 }
 
@@ -341,12 +341,12 @@ Test(contexts, a_reopened_one_hears_nothing_of_the_old) {
     Node a(0, 2, {.contexts = 1}), b(1, 2);
     fid_ep* context = open_transmit_context(a, 0);
     send(a, 1, 1, 0, 0, context);
-    settle({&a, &b});
+    run_until_idle({&a, &b});
     cr_assert(errors(a) == Errors{0});
     send(a, 1, 1, 0, FI_DELIVERY_COMPLETE, context);
     cr_assert_eq(a.call(fi_close, &context->fid), 0);
     a.own(open_transmit_context(a, 0)->fid);
-    settle({&a, &b});
+    run_until_idle({&a, &b});
     cr_expect(errors(a).empty());
 }
 
@@ -359,10 +359,10 @@ Test(contexts, closing_one_frees_the_requests_behind_its_own) {
     send(a, 1, 1, 0, FI_MATCH_COMPLETE, staying);
     send(a, 1, 1, 0, FI_FENCE, closing);
     send(a, 1, 1, 0, 0, staying);
-    settle({&a, &b});
+    run_until_idle({&a, &b});
     cr_assert(errors(a).empty());
     cr_assert_eq(a.call(fi_close, &closing->fid), 0);
-    settle({&a, &b});
+    run_until_idle({&a, &b});
     cr_expect(errors(a) == Errors{0});
 }
 
@@ -374,12 +374,13 @@ Test(groups, calls_fail_everywhere_if_a_member_is_replaced) {
     std::array<fid_mc*, members> groups{};
     for (size_t i = 0; i < members; ++i)
         nodes[i].emplace(i, members);
-    const auto settle_all = [&] {
-        settle({&*nodes[0], &*nodes[1], &*nodes[2], &*nodes[3], &*nodes[4], &*nodes[5], &*nodes[6], &*nodes[7]});
+    const auto run_all_until_idle = [&] {
+        run_until_idle(
+            {&*nodes[0], &*nodes[1], &*nodes[2], &*nodes[3], &*nodes[4], &*nodes[5], &*nodes[6], &*nodes[7]});
     };
     for (size_t i = 0; i < members; ++i)
         groups[i] = nodes[i]->join(members);
-    settle_all();
+    run_all_until_idle();
     nodes[0]->transport().kill();
     nodes[0].emplace(0, members);
     for (size_t i = 1; i < members; ++i) {
@@ -390,7 +391,7 @@ Test(groups, calls_fail_everywhere_if_a_member_is_replaced) {
                                fi_mc_addr(groups[i]), FI_UINT8, 0, nullptr),
                      0);
     }
-    settle_all();
+    run_all_until_idle();
     for (size_t i = 1; i < members; ++i) {
         const Errors found = errors(*nodes[i]);
         cr_expect(found.size() == 2 && found[0] != 0 && found[1] != 0, "member %zu", i);

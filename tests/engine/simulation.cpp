@@ -35,7 +35,7 @@ void Simulation::choose_conditions() {
                         .slow_connect = seldom(),
                         .register_send = share(),
                         .fetch = share(),
-                        .steal = share(),
+                        .fetch_now = share(),
                         .grant = share(),
                         .lose = share(),
                         .drops = random_.one_of({0U, 0U, 1U, 5U}),
@@ -191,7 +191,7 @@ void Simulation::step(size_t number_of_step) {
 }
 
 // Runs until every engine would sleep for good, or at least for `quiet_rounds` of polls that are far apart.
-void Simulation::settle(size_t quiet_rounds) {
+void Simulation::run_until_idle(size_t quiet_rounds) {
     for (size_t round = 0, quiet = 0; quiet < quiet_rounds; ++round) {
         EXPECT(round < 20000);
         const uint64_t before = network_.activity;
@@ -249,7 +249,7 @@ void Simulation::pass_marker(Life& sender, Life& receiver) {
         const ssize_t result =
             sender.node->call(fi_tinject, sender.node->ep, bytes, marker.size, marker.peer, marker.tag);
         EXPECT(result == 0 || (result == -FI_EAGAIN && tries < 100));
-        settle();
+        run_until_idle();
         if (result == 0)
             break;
     }
@@ -262,7 +262,7 @@ void Simulation::wait_for_growth() {
     for (int round = 0; std::ranges::any_of(ops_, waits); ++round) {
         trace("operation %zu waits for a budget to grow", std::ranges::find_if(ops_, waits)->id);
         EXPECT(round < 400);
-        settle(20);
+        run_until_idle(20);
     }
 }
 
@@ -284,10 +284,10 @@ void Simulation::wind_down() {
     for (const Life& sender : lives_) {
         receive_from(sender);
         // A collective's messages may fill the sender's own share of the budget, which then has to grow.
-        settle(lives_.front().group && network_.budgets_grow ? 20 : 2);
+        run_until_idle(lives_.front().group && network_.budgets_grow ? 20 : 2);
         if (is_fenced_behind_group(sender))
             continue;
-        check_arrivals(sender);
+        check_deliveries(sender);
         if (Life* living_sender = sender.node ? current_[sender.number] : nullptr)
             pass_marker(*living_sender, *living().front());
     }
@@ -296,7 +296,7 @@ void Simulation::wind_down() {
     // A dial that only asks about a broken link is repeated after a pause.
     for (int round = 0; round != 3 && totals_.faults != faults_before_; ++round) {
         pass_time(std::chrono::minutes(5));
-        settle();
+        run_until_idle();
     }
     // Where names are troubled, one sender's messages may have taken the receives that were meant for another's.
     const auto unreceived = [&] {
@@ -306,7 +306,7 @@ void Simulation::wind_down() {
         before = unreceived();
         for (const Life& sender : lives_)
             receive_from(sender);
-        settle();
+        run_until_idle();
     }
     check_matching();
     check_holes();

@@ -102,7 +102,7 @@ private:
     void close(Life& life);
     void poll(Life& life);
     void try_to_sleep(Life& life);
-    void settle(size_t quiet_rounds = 2);
+    void run_until_idle(size_t quiet_rounds = 2);
     void wait_for_growth();
     void receive_from(const Life& sender);
     void pass_marker(Life& sender, Life& receiver);
@@ -142,7 +142,7 @@ private:
     void check_memory(const Life& life) const;
     bool awaits_growth(const Op& op) const noexcept;
     bool is_fenced_behind_group(const Life& sender) const noexcept;
-    void check_arrivals(const Life& sender) const;
+    void check_deliveries(const Life& sender) const;
     void check_matching() const;
     void check_holes() const;
     void check_totals(Life& life) const;

@@ -155,7 +155,7 @@ void Connection::on_failed(int error, const char* cause) noexcept {
     std::snprintf(text.data(), text.size(), "peer %s: %s", label_.c_str(), cause);
     notice(provider(), subsys, "can't reach %s", text.data());
     end();
-    // With that error the program would take the text for a rejection's data.
+    // FI_ECONNREFUSED gets no text, which the program would take for a rejection's data.
     event_queue()->push_error(fid, fid.context, error, error == FI_ECONNREFUSED ? "" : text.data());
 }
 

@@ -33,7 +33,7 @@ public:
     SharedTransmit(Domain& domain, void* context) noexcept;
 };
 
-// One match queues, and one lock, for the engines of all the endpoints that are bound to it.
+// One set of match queues, and one lock, for the engines of all the endpoints that are bound to it.
 class SharedReceive final : public Endpoint {
 public:
     SharedReceive(Domain& domain, const fi_rx_attr* attr, void* context);

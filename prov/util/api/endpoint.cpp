@@ -119,15 +119,15 @@ void Endpoint::open_on(Engine& engine, DataPath path, std::optional<size_t> tran
     }
     attachments_ = bindings_.attach(domain(), engine);
     domain().progress_set().add_source(engine);
-    enrolled_ = &engine;
+    progress_source_ = &engine;
     set_path(path);
 }
 
 void Endpoint::detach() noexcept {
     domain().triggers().forget_owner(this);
     attachments_.clear();
-    if (enrolled_)
-        domain().progress_set().remove_source(*std::exchange(enrolled_, nullptr));
+    if (progress_source_)
+        domain().progress_set().remove_source(*std::exchange(progress_source_, nullptr));
 }
 
 int Endpoint::bind(::fid& other, uint64_t flags) {

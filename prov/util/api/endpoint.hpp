@@ -1,4 +1,4 @@
-// Every fid_ep that leads to an engine or a match queues: an endpoint, an alias, or a context.
+// Every fid_ep that leads to an engine or to match queues: an endpoint, an alias, or a context.
 #pragma once
 
 #include "prov/util/api/av.hpp"
@@ -38,7 +38,7 @@ struct DataPath {
     uint64_t needed_receive_flags = 0;
     // The rest is empty, because the endpoint belongs to the parent of this process.
     bool inherited = false;
-    // Whether a null receive buffer is taken as one of no size, and not refused. libfabric's fi_shared_ctx posts them.
+    // Whether a null receive buffer counts as one of no size, and not refused. libfabric's fi_shared_ctx posts them.
     bool null_buffer_is_empty = false;
 };
 
@@ -141,7 +141,7 @@ private:
     size_t min_multi_receive_ = limits::inject_size;
     std::vector<Endpoint*> aliases_;
     std::vector<Waitable::Attachment> attachments_;
-    Pollable* enrolled_ = nullptr;
+    Pollable* progress_source_ = nullptr;
     ForkHandler fork_handler_{[](void* path) noexcept { *static_cast<DataPath*>(path) = {.inherited = true}; }, &path_};
 };
 

@@ -145,7 +145,7 @@ ConnectionRequest::ConnectionRequest(const fi_provider* provider, Name local, Na
       local_(std::move(local)), peer_(std::move(peer)), data_(data) {}
 
 bool ConnectionRequest::take() noexcept {
-    if (taken_.exchange(true))
+    if (answered_.exchange(true))
         return false;
     if (const std::shared_ptr<Backlog> backlog = backlog_.lock())
         backlog->remove(*this);

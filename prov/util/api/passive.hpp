@@ -50,7 +50,7 @@ private:
     std::weak_ptr<Backlog> backlog_;
     // Whether an endpoint has been opened for it.
     std::atomic<bool> claimed_{false};
-    std::atomic<bool> taken_{false};
+    std::atomic<bool> answered_{false};
 };
 
 class PassiveEndpoint : public fid_pep, public Pollable {

@@ -240,12 +240,12 @@ void Collectives::receive(Transfer& transfer) {
         run.group->lost[step.member] = true;
     rx_.match_queues->post(
         rx_, {{run.tag, 0, member}, FI_TAGGED, &transfer, 0, {}, step_buffers(run.call, step.to, step.size)});
-    // What it sent before it left still counts.
+    // The receive is posted even for a lost member, whose message may have come before it left.
     if (run.group->lost[step.member] && rx_.match_queues->cancel(&transfer))
         fail(run, FI_ECONNRESET, Explanation(peer, has_left));
 }
 
-// Only a link can tell of a member's death. An empty write makes one, and leaves nothing at the other end.
+// A member's death shows only as a broken link. An empty write sets a link up, and has no effect at the other end.
 void Collectives::ask_for_link(Peer& peer, fi_addr_t member) {
     void* context = std::bit_cast<void*>(static_cast<uintptr_t>(member));
     engine_.submit_to(peer, tx_, request_to(member, wire::Kind::write, FI_RMA | FI_WRITE, context));

@@ -29,7 +29,7 @@ public:
 
     void lock() noexcept;
     void unlock() noexcept;
-    // Needs the lock. It is for good.
+    // Needs the lock. The bias never comes back.
     void remove_bias() noexcept { biased_ = false; }
     // In a forked child: unlocks it, and removes the bias.
     void reset() noexcept;

@@ -51,7 +51,7 @@ void handle_forks() {
     fork_handled = true;
 }
 
-void enrol(int fd) {
+void add_to_registry(int fd) {
     handle_forks();
     if (registry)
         registry->insert(fd);
@@ -65,7 +65,7 @@ Fd::Fd(int result, const char* action) {
     checked(result, action);
     try {
         const std::scoped_lock lock(registry_mutex);
-        enrol(result);
+        add_to_registry(result);
     } catch (...) {
         close(result);
         throw;

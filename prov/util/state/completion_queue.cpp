@@ -85,7 +85,7 @@ void CompletionQueue::push(const Completion& completion, const Failure& failure)
                     details_.emplace_back(failure.detail.substr(0, last_detail_.size() - 1));
                 entry.has_detail = !failure.detail.empty();
             } catch (const std::bad_alloc&) {
-                // The code alone will have to do.
+                // Without memory for the detail, the error is reported by its code alone.
             }
         }
     }

@@ -33,7 +33,7 @@ public:
 
     // Returns whether there was such work.
     bool cancel(const void* handle) noexcept;
-    // Drop work without a word: all that `owner` has, or all that waits for `counter` (any, if null).
+    // Drop work without reporting it: all that `owner` has, or all that waits for `counter` (any, if null).
     void forget_owner(const void* owner) noexcept;
     void flush(const Counter* counter) noexcept;
 

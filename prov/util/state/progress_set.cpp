@@ -7,7 +7,8 @@ namespace {
 
 // Adds `member` and links it to each of `others`, or throws and does nothing.
 template <class Member, class Other, class Link, class Unlink>
-void enrol(std::vector<Member*>& members, Member& member, const std::vector<Other*>& others, Link link, Unlink unlink) {
+void add_and_link(std::vector<Member*>& members, Member& member, const std::vector<Other*>& others, Link link,
+                  Unlink unlink) {
     members.push_back(&member);
     size_t linked = 0;
     try {
@@ -25,7 +26,7 @@ void enrol(std::vector<Member*>& members, Member& member, const std::vector<Othe
 
 void ProgressSet::add_source(Pollable& source) {
     const std::scoped_lock lock(mutex_);
-    enrol(
+    add_and_link(
         sources_, source, counters_, [&](Waitable& counter) { counter.link(source); },
         [&](Waitable& counter) { counter.unlink(source); });
 }
@@ -46,7 +47,7 @@ void ProgressSet::wake_sources() noexcept {
 void ProgressSet::add_counter(Waitable& counter) {
     const std::scoped_lock lock(mutex_);
     if (std::ranges::find(counters_, &counter) == counters_.end())
-        enrol(
+        add_and_link(
             counters_, counter, sources_, [&](Pollable& source) { counter.link(source); },
             [&](Pollable& source) { counter.unlink(source); });
 }

@@ -86,7 +86,7 @@ void SourceSet::add(Pollable& source) {
     active_.push_back(&member);
     forked_ |= source.is_inherited();
     choose_polled();
-    // A sleeper has yet to arm it.
+    // A sleeping thread has not armed the new source.
     owner_.on_source_woken();
 }
 

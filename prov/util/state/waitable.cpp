@@ -141,7 +141,7 @@ void Waitable::sleep(Time deadline, const std::function<bool()>& done, SignalWat
         wait_.descriptors.assign(1, {bell_.get(), POLLIN, 0});
         wait_.deadline = deadline;
         if (arm(&wait_) && !done()) {
-            // Arming may have swallowed a ring that was meant for another waiter.
+            // Arming may have consumed a wake-up that was meant for another waiter.
             end_turn(true);
             signals.poll(wait_.descriptors, wait_.deadline);
         }

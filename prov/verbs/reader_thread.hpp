@@ -9,13 +9,13 @@
 
 namespace weft::verbs {
 
-class Reader {
+class ReaderThread {
 public:
     // The thread calls `read` whenever the descriptor is readable, and `finish`, if there is one, as its last act.
-    Reader(const char* name, const Fd& descriptor, std::function<void()> read, std::function<void()> finish = {});
-    Reader(const Reader&) = delete;
-    Reader& operator=(const Reader&) = delete;
-    ~Reader();
+    ReaderThread(const char* name, const Fd& descriptor, std::function<void()> read, std::function<void()> finish = {});
+    ReaderThread(const ReaderThread&) = delete;
+    ReaderThread& operator=(const ReaderThread&) = delete;
+    ~ReaderThread();
 
     // A descriptor that is good for nothing, and lasts as long as the thread.
     int placeholder() const noexcept { return stop_.get(); }

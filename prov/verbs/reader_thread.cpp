@@ -1,4 +1,4 @@
-#include "prov/verbs/reader.hpp"
+#include "prov/verbs/reader_thread.hpp"
 
 #include "prov/util/os/thread.hpp"
 
@@ -8,7 +8,8 @@
 
 namespace weft::verbs {
 
-Reader::Reader(const char* name, const Fd& descriptor, std::function<void()> read, std::function<void()> finish)
+ReaderThread::ReaderThread(const char* name, const Fd& descriptor, std::function<void()> read,
+                           std::function<void()> finish)
     : stop_(eventfd(0, EFD_CLOEXEC), "create an event descriptor"), thread_(std::make_unique<std::thread>()) {
     std::array<pollfd, 2> ready{{{descriptor.get(), POLLIN, 0}, {stop_.get(), POLLIN, 0}}};
     *thread_ = start_thread(name, [ready, read = std::move(read), finish = std::move(finish)]() mutable {
@@ -19,7 +20,7 @@ Reader::Reader(const char* name, const Fd& descriptor, std::function<void()> rea
     });
 }
 
-Reader::~Reader() {
+ReaderThread::~ReaderThread() {
     if (fork_guard_.inherited()) {
         // The thread is the parent's.
         std::ignore = thread_.release();
