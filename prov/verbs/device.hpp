@@ -1,4 +1,4 @@
-// An RDMA adapter that is known to work: its limits, its protection domain and its asynchronous events.
+// An RDMA device that is known to work: its limits, its protection domain and its asynchronous events.
 // The endpoints of a process share it, from any thread.
 #pragma once
 
@@ -8,9 +8,6 @@
 #include "prov/verbs/library.hpp"
 
 namespace weft::verbs {
-
-// One for each piece of some Buffers that isn't empty.
-using Pins = std::array<RegistrationCache::Pin, limits::iov_limit>;
 
 class Device final : Registrar {
 public:
@@ -39,11 +36,11 @@ public:
         return IBV_ACCESS_LOCAL_WRITE | (is_iwarp() ? IBV_ACCESS_REMOTE_WRITE : 0);
     }
 
-    // For the buffers of a transfer. Returns false if they can't be registered.
-    bool pin(const Buffers& buffers, unsigned access, Pins& pins) noexcept;
+    // For a buffer of one transfer. Empty if it can't be registered.
+    RegistrationCache::Pin pin(Bytes buffer, unsigned access) noexcept;
     // For a region that the program has registered, which peers reach at `address`. Null, with errno set, if it fails.
     Owned<ibv_mr> register_region(Bytes memory, uint64_t address, unsigned access) noexcept;
-    // For our own.
+    // For the library's own memory. Throws if it fails.
     Owned<ibv_mr> register_memory(Bytes memory, unsigned access);
     void sweep() noexcept { cache_->sweep(); }
 
@@ -54,9 +51,8 @@ public:
     bool has_failed() const noexcept { return failed_; }
 
 private:
-    RegistrationCache::Pin pin(Bytes buffer, unsigned access) noexcept;
-    ibv_mr* enrol(const Range& range, unsigned access) noexcept override;
-    void withdraw(ibv_mr* region) noexcept override { Destroy{fork_guard_}(region); }
+    ibv_mr* register_pages(const Range& range, unsigned access) noexcept override;
+    void deregister(ibv_mr* region) noexcept override { Destroy{fork_guard_}(region); }
     uint32_t try_queue_pair() const;
 
     // Not librdmacm's context: the host may be reading that one's events, or it may have come through a fork.

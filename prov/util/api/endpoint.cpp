@@ -113,7 +113,7 @@ void Endpoint::open_on(Engine& engine, DataPath path, std::optional<size_t> tran
     }
     attach(engine);
     domain().progress_set().add_source(engine);
-    enrolled_ = &engine;
+    progress_source_ = &engine;
     set_path(path);
 }
 
@@ -121,7 +121,9 @@ void Endpoint::apply_bindings(DataPath& path) const noexcept {
     const bool may_be_direct = path.engine && !path.mutex->needed();
     if (path.rx) {
         bindings_.fill(*path.rx);
-        path.direct_receives = may_be_direct && path.rx->reports_plainly(FI_COMPLETION);
+        path.direct_receive_limit = 0;
+        if (may_be_direct && path.rx->reports_plainly(FI_COMPLETION))
+            path.direct_receive_limit = domain().mr_backend() ? limits::always_copied_size + 1 : SIZE_MAX;
         path.needed_receive_flags = path.rx->selective ? FI_COMPLETION : 0;
     }
     if (path.tx) {
@@ -139,8 +141,8 @@ void Endpoint::attach(Pollable& source) {
 void Endpoint::detach() noexcept {
     domain().triggers().forget_owner(this);
     attachments_.clear();
-    if (enrolled_)
-        domain().progress_set().remove_source(*std::exchange(enrolled_, nullptr));
+    if (progress_source_)
+        domain().progress_set().remove_source(*std::exchange(progress_source_, nullptr));
 }
 
 int Endpoint::bind(::fid& other, uint64_t flags) {
@@ -169,7 +171,7 @@ void Endpoint::bind_late(::fid& other, uint64_t flags) {
     DataPath path = path_;
     apply_bindings(path);
     // Only an endpoint without a lock has direct paths, so no other thread is reading this one.
-    if (path.direct_sends != path_.direct_sends || path.direct_receives != path_.direct_receives)
+    if (path.direct_sends != path_.direct_sends || path.direct_receive_limit != path_.direct_receive_limit)
         set_path(path);
 }
 
@@ -254,7 +256,7 @@ int Endpoint::get_option(int level, int name, void* value, size_t* size) {
         found = domain().fabric().backend().cm_data_size();
     if (level != FI_OPT_ENDPOINT || !found)
         return -FI_ENOPROTOOPT;
-    return copy_out({reinterpret_cast<const char*>(&*found), sizeof *found}, value, size);
+    return copy_result({reinterpret_cast<const char*>(&*found), sizeof *found}, value, size);
 }
 
 int Endpoint::set_option(int level, int name, const void* value, size_t size) {

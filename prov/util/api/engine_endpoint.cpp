@@ -82,7 +82,7 @@ int EngineEndpoint::set_name(void* address, size_t size) {
 int EngineEndpoint::get_name(void* address, size_t* size) {
     const std::scoped_lock lock(contexts_mutex_);
     listen();
-    return copy_out(engine_->name(), address, size);
+    return copy_result(engine_->name(), address, size);
 }
 
 DataPath EngineEndpoint::start() {
