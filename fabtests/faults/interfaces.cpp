@@ -33,6 +33,26 @@ CASE(first_send_arrives_with_no_further_call, .types = rdm) {
     check_first_send();
 }
 
+// LCI's barrier at start-up: both ranks dial at once, and the first to finish closes while the other is not polling.
+CASE(first_sends_that_cross_both_succeed, .types = rdm) {
+    for (int round = 0; round < 10; ++round) {
+        note("round %d", round);
+        Node n;
+        const Buffer out(n, 8, rank()), in(n, 8);
+        Op send, receive;
+        n.recv(&receive, in);
+        meet_idle();
+        n.send(&send, out, {.flags = FI_INJECT});
+        for (Waiting waiting("both completions"); !completed(&send) || !completed(&receive); waiting.turn())
+            if (rank() == round % 2)
+                sleep_for(0.002);
+        success(&send);
+        received(&receive, in, 1 - rank());
+        n.close();
+        meet_idle();
+    }
+}
+
 CASE(first_send_reaches_another_host_with_no_further_call, .types = rdm) {
     enter_two_network_hosts();
     check_first_send();

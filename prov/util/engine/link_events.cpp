@@ -17,6 +17,12 @@ template <class Fixed>
     return true;
 }
 
+// A peer may take an early message, confirm it and close before the handshake has ended. The link then takes no
+// answer, but that confirmation must still be read, or a send that has arrived would fail.
+bool could_not_write(const Handshake* handshake) noexcept {
+    return handshake && handshake->error() == FI_ECONNRESET;
+}
+
 } // namespace
 
 bool LinkEvents::is_ending(const Link& link) noexcept {
@@ -33,7 +39,7 @@ bool LinkEvents::on_frame(Link& link, Bytes frame) const noexcept {
         parts_.transmitter.complete_departed(*link.channel_);
     if (try_message(link, frame))
         return true;
-    if (is_ending(link))
+    if (is_ending(link) && !could_not_write(link.handshake_))
         return false;
     try {
         wire::Header header{};
@@ -49,10 +55,12 @@ bool LinkEvents::on_frame(Link& link, Bytes frame) const noexcept {
     }
     if (link.channel_)
         link.channel_->update_readiness();
-    return !is_ending(link);
+    return !is_ending(link) || could_not_write(link.handshake_);
 }
 
 void LinkEvents::dispatch(Handshake& handshake, wire::Header header, Bytes frame) const {
+    if (handshake.error() != 0 && header.kind != wire::Kind::early_ack)
+        return;
     bool sound = true;
     if (header.kind == wire::Kind::early_message) {
         sound = parts_.early.on_message(handshake, frame);
