@@ -1,6 +1,7 @@
 // Faults in the middle of a copy between two processes. This program stands between the library and those calls.
 #include "fabtests/faults/support.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <utility>
@@ -25,15 +26,15 @@ ssize_t copy_after(std::atomic<void (*)()>& hook, long call, pid_t pid, const io
     return result;
 }
 
-Setup direct_setup() {
+Setup direct_setup(uint64_t caps) {
     require_shared_memory();
     set_variable("FI_SHM_CMA_THRESHOLD", "1");
-    return {.caps = FI_TAGGED};
+    return {.caps = caps};
 }
 
 // A pair whose first large message has shown that they can read each other's memory.
 struct DirectPair : Node {
-    DirectPair() : Node(direct_setup()) {
+    explicit DirectPair(uint64_t caps = FI_TAGGED) : Node(direct_setup(caps)) {
         round_trip();
         // Until a receive is there, an offer might be pulled through cells instead.
         const Buffer buffer(*this, mib, 1);
@@ -62,6 +63,13 @@ struct DirectPair : Node {
         }
     }
 };
+
+// Gives a read every chance to complete without its target.
+void expect_to_wait(const Op& op) {
+    for (int i = 0; i != 5000; ++i)
+        progress();
+    CHECK(!completed(&op));
+}
 
 } // namespace
 
@@ -179,6 +187,122 @@ CASE(promise07_burst_from_a_busy_sender, .types = rdm) {
     if (initiator())
         batch.all_succeed();
     meet_idle();
+}
+
+CASE(promise14_reads_need_no_target, .types = rdm) {
+    const DirectPair n(FI_TAGGED | FI_RMA);
+    const Window window(n, 3 * mib);
+    window.fill(7);
+    settle();
+    meet_idle();
+    // More of them than a ring has slots.
+    for (size_t i = 0; initiator() && i != 400; ++i) {
+        const Buffer buffer(n, i < 21 ? size_t{1} << i : 8);
+        Op op;
+        n.read(&op, buffer, window.peer.at(i));
+        success(&op);
+        buffer.verify(7, i);
+    }
+    meet_idle();
+    // The target now answers the first read, into a buffer that has gone.
+    n.round_trip();
+}
+
+CASE(promise14_a_read_with_no_target_keeps_order_and_rights, .types = rdm) {
+    const DirectPair n(FI_TAGGED | FI_RMA);
+    const Window window(n, kib), write_only(n, kib, FI_REMOTE_WRITE);
+    const Buffer source(n, 8, 1), buffer(n, 8);
+    Op write, read;
+    for (const Remote refused : {write_only.peer, window.peer.at(kib - 4), Remote{window.peer.addr, ~window.peer.key}}) {
+        settle();
+        meet_idle();
+        if (initiator())
+            n.read(&read, buffer, refused), expect_to_wait(read);
+        meet_idle();
+        if (initiator())
+            failure(&read), buffer.verify_blank();
+    }
+    settle();
+    meet_idle();
+    if (initiator())
+        n.write(&write, source, window.peer), n.read(&read, buffer, window.peer), expect_to_wait(read);
+    meet_idle();
+    if (initiator())
+        success(&write), success(&read), buffer.verify(1);
+    meet();
+}
+
+CASE(promise14_counted_reads_need_their_target, .types = rdm) {
+    DirectPair n(FI_TAGGED | FI_RMA | FI_RMA_EVENT);
+    fid_cntr* counter = n.counter();
+    const Window window(n, kib);
+    OK(fi_mr_bind(window.region.mr, &counter->fid, FI_REMOTE_READ));
+    const Buffer buffer(n, 8);
+    settle();
+    meet_idle();
+    Op op;
+    if (initiator())
+        n.read(&op, buffer, window.peer), expect_to_wait(op);
+    meet_idle();
+    if (initiator())
+        success(&op);
+    meet();
+    CHECK_EQ(fi_cntr_read(counter), initiator() ? 0 : 1);
+}
+
+// The target closes its region, and reuses the memory, just before the initiator's kernel copies it.
+CASE(promise14_region_is_closed_during_a_read_with_no_target, .types = rdm) {
+    const DirectPair n(FI_TAGGED | FI_RMA);
+    Window window(n, kib);
+    const Buffer buffer(n, kib);
+    settle();
+    meet_idle();
+    if (initiator()) {
+        before_reading = [] { meet_idle(), meet_idle(); };
+        Op op;
+        n.read(&op, buffer, window.peer);
+        failure(&op);
+        CHECK(!before_reading && std::count(buffer.data, buffer.data + kib, 0x5e) == 0);
+    } else {
+        meet_idle();
+        window.region.mr.close();
+        std::memset(window.data, 0x5e, kib);
+        meet_idle();
+    }
+    meet();
+}
+
+// Rank 1 has many endpoints, and is away while rank 0 sends to them all.
+CASE(promise11_shared_memory_is_bounded_and_goes_back, .types = rdm) {
+    constexpr size_t peers = 128;
+    set_descriptor_limit(4096);
+    DirectPair n;
+    const auto shared = [] { return std::stoul(status_field(read_file("/proc/self/status"), "RssShmem")) * kib; };
+    std::vector<Fid<fid_ep>> endpoints(initiator() ? 0 : peers);
+    std::vector<fi_addr_t> addresses;
+    for (size_t i = 0; i != peers; ++i) {
+        if (!initiator())
+            n.open_endpoint(endpoints[i]), OK(fi_enable(endpoints[i]));
+        addresses.push_back(n.insert(gather(initiator() ? "" : name_of(&endpoints[i]->fid))[1]));
+        initiator() ? n.send_pattern(8, i, {.addr = addresses[i], .flags = FI_DELIVERY_COMPLETE})
+                    : void(n.recv_pattern(8, i, {.via = endpoints[i]}));
+    }
+    settle();
+    const size_t before = shared();
+    Batch batch(n, std::vector<size_t>(peers, 40 * kib), initiator() ? Batch::patterns : Batch::blank);
+    for (size_t i = 0; !initiator() && i != peers; ++i)
+        n.recv(&batch.ops[i], batch.buffers[i], {.via = endpoints[i]});
+    meet_idle();
+    for (size_t i = 0; initiator() && i != peers; ++i, progress())
+        n.send(&batch.ops[i], batch.buffers[i], {.addr = addresses[i]});
+    const size_t peak = shared();
+    meet_idle();
+    initiator() ? batch.all_succeed() : batch.all_received();
+    if (initiator()) {
+        CHECK(peak > before + 512 * kib && peak < before + 3 * mib);
+        UNTIL(shared() < before + 256 * kib);
+    }
+    meet();
 }
 
 } // namespace weft::suite

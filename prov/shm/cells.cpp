@@ -4,6 +4,13 @@
 #include <unistd.h>
 
 namespace weft::shm {
+namespace {
+
+constexpr size_t crowded_cells = (1536 << 10) / cell_size;
+// Faulting the cells in again takes about a thousandth of this.
+constexpr std::chrono::seconds idle_time(1);
+
+} // namespace
 
 CellPool::CellPool(std::byte* cells) : cells_(cells) {
     const auto private_cache = static_cast<size_t>(std::max(sysconf(_SC_LEVEL2_CACHE_SIZE), 0L));
@@ -13,15 +20,58 @@ CellPool::CellPool(std::byte* cells) : cells_(cells) {
 }
 
 uint32_t CellPool::take(bool fill) noexcept {
+    taken_ = true;
     if (wants_more() && untouched_ != cell_count) {
         // The reader then maps the whole cell in one fault. Before Linux 5.14 this fails, and pages come one by one.
-        if (fill)
+        if (fill && is_small())
             madvise(cells_ + untouched_ * cell_size, cell_size, MADV_POPULATE_WRITE);
         return untouched_++;
     }
     const uint32_t cell = free_.front();
     free_.pop();
     return cell;
+}
+
+void CellPool::reclaim_all() noexcept {
+    for (CellChain& holder : holders_)
+        holder.reclaim();
+}
+
+bool CellPool::is_crowded() noexcept {
+    if (in_use() >= crowded_cells)
+        reclaim_all();
+    return in_use() >= crowded_cells;
+}
+
+Time CellPool::next_deadline() const noexcept {
+    // A few handshakes touch too little to wake up for.
+    if (untouched_ <= CellChain::max_cells || (!taken_ && idle_since_ == Time::max()))
+        return Time::max();
+    return (taken_ ? coarse_now() : idle_since_) + idle_time;
+}
+
+void CellPool::tick(Time now) noexcept {
+    if (std::exchange(taken_, false))
+        idle_since_ = now;
+    if (now < next_deadline())
+        return;
+    reclaim_all();
+    if (holders_.empty()) {
+        madvise(cells_, std::exchange(untouched_, 0) * cell_size, MADV_REMOVE);
+        while (!free_.empty())
+            free_.pop();
+        return;
+    }
+    // A reader has yet to consume some cells, so the rest go one by one. Pages of 64 KiB hold two cells, and stay.
+    if (static_cast<size_t>(getpagesize()) <= cell_size) {
+        for (size_t left = free_.size(); left != 0; --left) {
+            const uint16_t cell = free_.front();
+            madvise(cells_ + cell * cell_size, cell_size, MADV_REMOVE);
+            free_.pop();
+            free_.push() = cell;
+        }
+    }
+    idle_since_ = Time::max();
 }
 
 CellChain::~CellChain() {
@@ -50,9 +100,7 @@ bool CellChain::extend(size_t size) noexcept {
     if (count_ == max_cells)
         return false;
     if (pool_.wants_more())
-        for (CellChain& holder : pool_.holders_)
-            if (&holder != this)
-                holder.reclaim();
+        pool_.reclaim_all();
     // Half of the pool is kept for links that have nothing, so that stalled readers can't stop the others.
     if (pool_.available() <= (count_ == 0 ? 0 : cell_count / 2))
         return false;

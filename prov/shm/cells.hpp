@@ -6,6 +6,7 @@
 #include "prov/shm/layout.hpp"
 #include "prov/util/base/fifo.hpp"
 #include "prov/util/base/list.hpp"
+#include "prov/util/os/clock.hpp"
 
 namespace weft::shm {
 
@@ -71,11 +72,21 @@ class CellPool {
 public:
     explicit CellPool(std::byte* cells);
 
+    // Whether so much is in flight that more had better stay in its senders' buffers.
+    bool is_crowded() noexcept;
+    // Gives the memory of free cells back to the kernel once none has been taken for a while.
+    void tick(Time now) noexcept;
+    Time next_deadline() const noexcept;
+
 private:
     friend class CellChain;
 
     size_t available() const noexcept { return free_.size() + (cell_count - untouched_); }
-    bool wants_more() const noexcept { return free_.size() <= rest_; }
+    size_t in_use() const noexcept { return untouched_ - free_.size(); }
+    // Beyond what one stream needs, the pool grows only with the data in flight.
+    bool is_small() const noexcept { return untouched_ < rest_ + CellChain::max_cells; }
+    bool wants_more() const noexcept { return free_.size() <= (is_small() ? rest_ : 0); }
+    void reclaim_all() noexcept;
     uint32_t take(bool fill) noexcept;
 
     // Writing to lines that are still in the last reader's private cache is four times slower than writing to those
@@ -85,6 +96,9 @@ private:
     std::byte* cells_;
     uint32_t untouched_ = 0;
     List<CellChain> holders_;
+    // Whether a cell has been taken since the last tick, and else the tick that followed the last one.
+    bool taken_ = false;
+    Time idle_since_ = Time::max();
 };
 
 } // namespace weft::shm

@@ -41,27 +41,42 @@ bool CmaCopier::peer_still_has_link() const noexcept {
     return (theirs_->state.load(std::memory_order_relaxed) & (closed | gone)) == 0;
 }
 
+void CmaCopier::note_long_send() noexcept {
+    if (std::exchange(burst_poll_, transport_.polls()) != transport_.polls()) {
+        burst_ = 0;
+        transport_.note_long_send();
+    }
+}
+
+bool CmaCopier::must_spare_cells() const noexcept {
+    return theirs_->reads_memory.load(std::memory_order_relaxed) != 0 && transport_.uses_cma() &&
+           transport_.is_crowded();
+}
+
 // A rendezvous waits for the receiver. So it is chosen only once a burst exceeds the link's cells, when an eager send
 // would have to wait too.
 bool CmaCopier::prefers_rendezvous(size_t size, bool continues) noexcept {
-    if (std::exchange(burst_poll_, transport_.polls()) != transport_.polls())
-        burst_ = 0;
+    note_long_send();
     burst_ += size;
-    return (burst_ > cells_hold || continues) && size >= shortest_chosen_rendezvous && is_worthwhile(size);
+    return size >= shortest_chosen_rendezvous &&
+           (((burst_ > cells_hold || continues) && is_worthwhile(size)) || must_spare_cells());
 }
 
 std::unique_ptr<SendRegistration> CmaCopier::register_send(const Buffers& buffers) noexcept {
     if (!transport_.uses_cma())
         return nullptr;
     link_.cells().reclaim();
+    note_long_send();
     std::unique_ptr<SendRegistration> registration = describe_addresses(buffers);
     if (registration)
-        registration->prefers_fetch = is_worthwhile(buffers.size());
+        registration->prefers_fetch = is_worthwhile(buffers.size()) || must_spare_cells();
     return registration;
 }
 
 bool CmaCopier::fetch(const wire::RmaIov& from, const Buffers& to) noexcept {
-    if (!transport_.uses_cma() || peer_memory_.forbidden() || !fetches_.reserve(from.count() + to.pieces().size()))
+    if (!transport_.uses_cma() || peer_memory_.forbidden() ||
+        slows_string_copy(reinterpret_cast<uintptr_t>(to.start()), from.at(0).addr) ||
+        !fetches_.reserve(from.count() + to.pieces().size()))
         return false;
     for (size_t at = 0, size = 0; at != to.size(); at += size) {
         const fi_rma_iov segment = from.at(at);
@@ -104,6 +119,28 @@ void CmaCopier::run_fetches() noexcept {
 bool CmaCopier::fetch_now(const fi_rma_iov& from, MutableBytes to) noexcept {
     const Piece piece{from.addr, to.data(), to.size()};
     return transport_.uses_cma() && read_peer({&piece, 1}, true) && peer_still_has_link() && !link_.has_frame();
+}
+
+bool CmaCopier::read_region_now(const fi_rma_iov& remote, const Buffers& to, size_t unseen) noexcept {
+    if (!transport_.uses_cma() || !link_.introduced() || link_.has_frame() || !link_.has_only_reads_unconsumed(unseen))
+        return false;
+    const std::optional<GrantedRange> range = find_grant(link_.peer_grants(), remote);
+    if (!range)
+        return false;
+    bool done = true;
+    size_t at = 0;
+    for (MutableBytes run; done && !(run = to.at(at)).empty(); at += run.size()) {
+        run = run.first(std::min(run.size(), largest_copy));
+        const Piece piece{range->address + at, run.data(), run.size()};
+        done = read_peer({&piece, 1}, false);
+    }
+    if (peer_still_has_link() && range->is_still_granted())
+        return done && !link_.has_frame();
+    // The region has been closed meanwhile, so these bytes may be of whatever took its place.
+    const Buffers written = to.slice(0, at);
+    for (const iovec& piece : written.pieces())
+        std::memset(piece.iov_base, 0, piece.iov_len);
+    return false;
 }
 
 size_t CmaCopier::hand_over(wire::Stream stream, Bytes bytes, size_t total, bool streaming) noexcept {
@@ -160,7 +197,9 @@ bool CmaCopier::take_over(uint32_t stamp, wire::Stream stream, uint64_t address,
         return true;
     const MutableBytes room = transport_.events().rx_buffer(link_, stream);
     const Piece piece{address, room.data(), std::min({room.size(), size, largest_copy})};
-    const bool done = piece.size != 0 && transport_.uses_cma() && read_peer({&piece, 1}, false);
+    const bool done = piece.size != 0 && transport_.uses_cma() &&
+                      !slows_string_copy(reinterpret_cast<uintptr_t>(piece.to), piece.from) &&
+                      read_peer({&piece, 1}, false);
     expected = Handover::make_word(stamp, Handover::reading);
     if (!word.compare_exchange_strong(expected, Handover::make_word(stamp, Handover::ended, done ? piece.size : 0)))
         return true;

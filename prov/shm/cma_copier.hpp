@@ -3,6 +3,7 @@
 // - A fetch reads a rendezvous payload, at the addresses in its RTS.
 // - A handover reads bulk data while the sender waits in send_bulk(). If the receiver isn't polling, the sender
 //   withdraws it and uses cells.
+// It also reads the regions that a peer has granted, while that peer isn't polling.
 #pragma once
 
 #include "prov/shm/handover_backoff.hpp"
@@ -32,6 +33,7 @@ public:
     std::unique_ptr<SendRegistration> register_send(const Buffers& buffers) noexcept override;
     bool fetch(const wire::RmaIov& from, const Buffers& to) noexcept override;
     bool fetch_now(const fi_rma_iov& from, MutableBytes to) noexcept override;
+    bool read_region_now(const fi_rma_iov& remote, const Buffers& to, size_t unseen) noexcept override;
     bool has_fetches() const noexcept { return !fetches_.empty(); }
     // Copies one batch, and has the link inspected again if more is left.
     void run_fetches() noexcept;
@@ -57,6 +59,8 @@ private:
     };
 
     bool is_worthwhile(size_t total) const noexcept;
+    void note_long_send() noexcept;
+    bool must_spare_cells() const noexcept;
     bool read_peer(std::span<const Piece> pieces, bool verify) noexcept;
     bool peer_still_has_link() const noexcept;
     HandoverResult await_take_over(uint32_t stamp, size_t size) noexcept;

@@ -1,5 +1,6 @@
 #include "prov/shm/copier.hpp"
 
+#include "prov/util/base/bytes.hpp"
 #include "prov/util/os/clock.hpp"
 
 #include <algorithm>
@@ -96,7 +97,7 @@ void Copier::copy(std::byte* to, const std::byte* from, size_t size) const noexc
     if (streams(size))
         stream(to, from, size);
     else
-        std::memcpy(to, from, size);
+        copy_bytes(to, from, size);
 }
 
 void Copier::prepare(const std::byte* to, size_t size) noexcept {

@@ -94,6 +94,20 @@ struct LinkMemory {
     alignas(4096) std::array<std::array<Slot, ring_slots>, 2> rings;
 };
 
+// A region that peers may read by themselves. Its owner writes it, as under a sequence lock.
+struct alignas(64) Grant {
+    // 0 if the entry is free, and otherwise never used twice.
+    std::atomic<uint64_t> serial;
+    // A one-way hash of the region's key.
+    std::atomic<uint64_t> key_hash;
+    // The remote address of the first byte, and its virtual address.
+    std::atomic<uint64_t> base;
+    std::atomic<uint64_t> address;
+    std::atomic<uint64_t> size;
+};
+
+using Grants = std::array<Grant, 512>;
+
 // An endpoint's segment starts with a page that all its peers write, and goes on with cells that they only read.
 struct Bell {
     static constexpr size_t bits = 64 * 64;
@@ -103,6 +117,7 @@ struct Bell {
     // The owner adds one each time it goes to sleep. A link wakes it once per number.
     alignas(isolated) std::atomic<uint32_t> sleep_number;
     alignas(isolated) std::array<std::atomic<uint64_t>, 64> links;
+    Grants grants;
 };
 
 inline constexpr size_t cell_size = 32 << 10;

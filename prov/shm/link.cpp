@@ -118,6 +118,21 @@ bool ShmLink::has_free_slots(uint32_t count) noexcept {
     return written_ - theirs_->consumed.load(std::memory_order_relaxed) <= ring_slots - count && has_slot();
 }
 
+bool ShmLink::has_only_reads_unconsumed(size_t reads) const noexcept {
+    const uint32_t consumed = theirs_->consumed.load(std::memory_order_acquire);
+    if (written_ - consumed > ring_slots)
+        return false;
+    for (uint32_t position = consumed; position != written_; ++position) {
+        const Slot& slot = out_[position % ring_slots];
+        const auto content = static_cast<Content>(slot.word.load(std::memory_order_relaxed) >> 32);
+        const auto kind = static_cast<wire::Kind>(slot.payload.front());
+        if (content != Content::frame_in_slot || (kind != wire::Kind::read && !wire::is_control(kind)))
+            return false;
+        reads -= kind == wire::Kind::read && reads != 0 ? 1 : 0;
+    }
+    return reads == 0;
+}
+
 void ShmLink::note_full() noexcept {
     full_at_ = theirs_->consumed.load(std::memory_order_relaxed);
     transport_.note_full(*this);

@@ -19,8 +19,11 @@ class ShmLink final : public Link,
                       public ListNode<FullTag>,
                       ControlSocket::Owner {
 public:
-    static constexpr Traits link_traits{
-        .route = "shm", .inline_limit = 8 << 10, .eager_limit = 64 << 10, .commit_delivers = true};
+    static constexpr Traits link_traits{.route = "shm",
+                                        .inline_limit = 8 << 10,
+                                        .eager_limit = 64 << 10,
+                                        .commit_delivers = true,
+                                        .direct_reads = true};
 
     enum class Role : uint8_t { dialler, acceptor };
 
@@ -96,6 +99,9 @@ public:
     }
 
     bool has_free_slots(uint32_t count) noexcept;
+    // Whether the peer has handled all that a new read must not overtake, but none of the last `reads` reads.
+    bool has_only_reads_unconsumed(size_t reads) const noexcept;
+    const Grants& peer_grants() const noexcept { return peer_bell_->grants; }
     uint32_t next_stamp() const noexcept { return written_ + 1; }
     // Needs a free slot.
     void send_handover(const Source& source, size_t size) noexcept;

@@ -23,6 +23,8 @@ ShmTransport::ShmTransport(LinkEvents& events)
       cma_threshold_(settings::shm_cma_threshold.get()), uses_cma_(!settings::shm_disable_cma.get()) {
     mapping_.prefer_local_node(0, segment_size);
     bell_ = reinterpret_cast<Bell*>(mapping_.data()); // NOLINT(*-prefer-member-initializer)
+    if (uses_cma_)
+        grants_.emplace(events.region_table(), events.auth_key(), bell_->grants);
 }
 
 ShmTransport::~ShmTransport() {
@@ -96,6 +98,17 @@ bool ShmTransport::copies_directly(size_t size) const noexcept {
 // A kernel copy that took longer than a cached one has read from another core or from memory, at half cells' speed.
 bool ShmTransport::cells_would_beat(size_t size, Clock::duration copying) const noexcept {
     return cma_threshold_ == 0 && copying > cached_copy_time(size);
+}
+
+void ShmTransport::note_long_send() noexcept {
+    if (std::exchange(fan_out_poll_, polls_) != polls_)
+        fan_out_ = 0;
+    ++fan_out_;
+}
+
+bool ShmTransport::is_crowded() noexcept {
+    constexpr unsigned many_links = 8;
+    return (fan_out_poll_ == polls_ && fan_out_ > many_links) || pool_.is_crowded();
 }
 
 size_t ShmTransport::next_number() {
@@ -174,7 +187,8 @@ void ShmTransport::cool_idle_links() noexcept {
     }
 }
 
-void ShmTransport::tick(Time /*now*/) noexcept {
+void ShmTransport::tick(Time now) noexcept {
+    pool_.tick(now);
     if (may_sleep_ && !events_.is_armed() && ++ticks_awake_ == ticks_until_awake)
         set_may_sleep(false);
     if (std::exchange(answers_due_, false))
@@ -209,6 +223,7 @@ bool ShmTransport::arm() noexcept {
         if (!links_.empty())
             events_.reactor().wake_by(coarse_now());
     }
+    events_.reactor().wake_by(pool_.next_deadline());
     if (answers_due_)
         events_.reactor().wake_by(coarse_now() + milliseconds(4));
     // A link with no cells of its own can only be waiting for those of the others.

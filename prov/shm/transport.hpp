@@ -3,6 +3,7 @@
 #pragma once
 
 #include "prov/shm/congestion.hpp"
+#include "prov/shm/grants.hpp"
 #include "prov/shm/link.hpp"
 #include "prov/shm/socket.hpp"
 #include "prov/util/os/listener.hpp"
@@ -70,6 +71,10 @@ public:
     bool copies_directly(size_t size) const noexcept;
     // Whether it would have been quicker to use cells than this copy by the kernel.
     bool cells_would_beat(size_t size, Clock::duration copying) const noexcept;
+    // A link has its first long message since the last poll.
+    void note_long_send() noexcept;
+    // Whether long messages should be fetched however slow that is, because cells would grow with the number of peers.
+    bool is_crowded() noexcept;
     unsigned polls() const noexcept { return polls_; }
     // Sends an Introduction. Returns false if the kernel refuses the descriptors (see Congestion).
     bool introduce(const Fd& socket, size_t link_number, std::span<const int> descriptors);
@@ -106,6 +111,7 @@ private:
     Fd segment_;
     Mapping mapping_;
     CellPool pool_;
+    std::optional<GrantPublisher> grants_;
     List<ControlSocket> lingering_;
     // By number.
     std::vector<ShmLink*> links_;
@@ -121,6 +127,9 @@ private:
     // While it is set, peers fence after each send and look whether to wake this side.
     bool may_sleep_ = false;
     unsigned ticks_awake_ = 0;
+    // How many links have had long messages since the poll with that number.
+    unsigned fan_out_ = 0;
+    unsigned fan_out_poll_ = 0;
     bool answers_due_ = false;
     Congestion congestion_;
     alignas(64) std::array<std::byte, wire::max_frame> staging_; // NOLINT(*-member-init)

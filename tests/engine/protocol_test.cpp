@@ -180,6 +180,22 @@ Test(links, a_first_message_succeeds_though_its_receiver_has_since_closed) {
     cr_expect(errors(a) == Errors{0});
 }
 
+Test(links, a_peer_that_dies_after_a_first_message_is_lost_though_it_had_no_channel) {
+    for (const bool sender_dies : {false, true}) {
+        const Network network(1);
+        Node a(0, 2, {.key = "key"}), b(1, 2, {.key = "key"});
+        send(a, 1, 1);
+        receive(b, 0);
+        run_until_idle({&b});
+        cr_assert(errors(b) == Errors{0});
+        Node& survivor = sender_dies ? b : a;
+        receive(survivor, sender_dies ? 0 : 1);
+        (sender_dies ? a : b).transport().kill();
+        run_until_idle({&survivor});
+        cr_expect(errors(survivor) == (sender_dies ? Errors{FI_ECONNRESET} : Errors{0, FI_ECONNRESET}));
+    }
+}
+
 Test(links, what_had_succeeded_is_delivered_after_a_timeout) {
     Network network(1);
     network.weather.plain = 100;

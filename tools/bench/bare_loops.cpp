@@ -172,7 +172,7 @@ private:
 template <class Pipe>
 Result run_pipe(Pair& pair, const Case& c, Pipe pipe) {
     Buffers source(c);
-    Buffers sink(c);
+    Buffers sink(c, c.shift);
     source.fill(pair.rank());
     sink.fill(pair.rank());
     // A ping-pong is a window of one message, with a reply as large.

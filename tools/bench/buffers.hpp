@@ -8,15 +8,19 @@
 
 namespace weft::bench {
 
-// Page-aligned message buffers: one, or for a cold case more than a cache holds, handed out in turn.
+// Message buffers, handed out in turn: one, a window of fresh ones, or for a cold case more than a cache holds.
 class Buffers {
 public:
-    explicit Buffers(const Case& c)
-        : size_(c.size), stride_((c.size / page + 1) * page),
-          memory_(c.cold ? (cold_bytes / stride_ + 2) * stride_ : stride_, MAP_PRIVATE) {}
+    // Each lies `shift` bytes further into its page than the case's offset.
+    explicit Buffers(const Case& c, size_t shift = 0)
+        : size_(c.size), start_((c.offset + shift) % page), stride_(((start_ + c.size) / page + 1) * page),
+          extent_(stride_ * (c.cold                     ? cold_bytes / stride_ + 2
+                             : c.fresh && c.is_stream() ? c.burst()
+                                                        : 1)),
+          memory_(start_ + extent_, MAP_PRIVATE) {}
 
-    std::byte* data() const { return memory_.data(); }
-    size_t extent() const { return memory_.size(); }
+    std::byte* data() const { return memory_.data() + start_; }
+    size_t extent() const { return extent_; }
 
     std::byte* next() {
         std::byte* buffer = data() + offset_;
@@ -30,6 +34,16 @@ public:
         for (size_t at = 0; at < size_; at += line)
             buffer[at] = buffer[at];
         return const_cast<std::byte*>(buffer);
+    }
+
+    // Reads every cache line of the last `count` buffers, as a program does with what it has received.
+    void read_last(size_t count) const {
+        for (size_t offset = offset_; count-- != 0;) {
+            offset = (offset == 0 ? extent() : offset) - stride_;
+            const volatile std::byte* buffer = data() + offset;
+            for (size_t at = 0; at < size_; at += line)
+                static_cast<void>(std::byte{buffer[at]});
+        }
     }
 
     // Writes the pattern of the process `rank` into every buffer.
@@ -61,7 +75,9 @@ private:
     static std::byte pattern(int rank, size_t index) { return std::byte(1 + (index + 100 * size_t(rank)) % 251); }
 
     size_t size_;
+    size_t start_;
     size_t stride_;
+    size_t extent_;
     Mapping memory_;
     size_t offset_ = 0;
 };

@@ -29,7 +29,7 @@ constexpr std::array<TestName, 9> tests{{
     {"memory", "MiB"},
 }};
 
-constexpr std::array<Modifier, 15> all_modifiers{{
+constexpr std::array<Modifier, 20> all_modifiers{{
     {"posted", &Case::posted, 0, 1 << 22, "post N receives first that nothing matches"},
     {"unexpected", &Case::unexpected, 0, 1 << 22, "send N messages first that nothing receives"},
     {"idle", &Case::idle, 0, 4096, "connect N more peers to each side, which then stay silent"},
@@ -37,7 +37,12 @@ constexpr std::array<Modifier, 15> all_modifiers{{
     {"window", &Case::window, 1, 4096, "operations in flight in a stream (64)"},
     {"busy", &Case::busy, 0, 1000000, "the sender computes for N microseconds after posting"},
     {"cold", &Case::cold, 0, 1, "rotate through more buffers than the cache holds"},
-    {"fresh", &Case::fresh, 0, 1, "for latency: rewrite the buffer before each send"},
+    {"fresh", &Case::fresh, 0, 1, "write each message before it is sent, and read it after it has come"},
+    {"offset", &Case::offset, 0, 4095, "place buffers N bytes into a page; malloc places large ones at 16"},
+    {"shift", &Case::shift, 0, 4095, "place the buffers that are written N bytes further"},
+    {"blocking", &Case::blocking, 0, 1, "wait in fi_cq_sread"},
+    {"auto-progress", &Case::auto_progress, 0, 1, "ask for FI_PROGRESS_AUTO and FI_THREAD_SAFE"},
+    {"away", &Case::away, 0, 1, "for read: the target never polls"},
     {"both", &Case::both, 0, 1, "stream in both directions at once, and report the sum"},
     {"thread-safe", &Case::thread_safe, 0, 1, "ask for FI_THREAD_SAFE instead of FI_THREAD_DOMAIN"},
     {"directed", &Case::directed, 0, 1, "receives name their source"},
@@ -61,6 +66,17 @@ constexpr std::array all_standard_cases{
     "shm/write-stream/1m",
     "shm/read/8",
     "shm/fetch-add/8",
+    "shm/latency/128/fresh",
+    "shm/latency/1k/fresh",
+    "shm/latency/8k/fresh/offset=16",
+    "shm/latency/64k/fresh/offset=16",
+    "shm/latency/1m/fresh/offset=16",
+    "shm/stream/256/window=4/fresh/both",
+    "shm/stream/4k/window=4/fresh/offset=16/both",
+    "shm/stream/256k/window=4/fresh/offset=16/both",
+    "shm/rate/8/active=16",
+    "shm/read/8k/offset=16",
+    "shm/latency/8/blocking",
     "shm/startup/8",
     "shm/memory/8",
     "tcp/latency/8",
@@ -71,6 +87,11 @@ constexpr std::array all_standard_cases{
     "tcp/latency/8/idle=200",
     "tcp/write-rate/8",
     "tcp/fetch-add/8",
+    "tcp/latency/1m/fresh/offset=16",
+    "tcp/stream/256/window=4/fresh/both",
+    "tcp/rate/8/active=16",
+    "tcp/latency/8/blocking",
+    "tcp/latency/8/auto-progress",
     "tcp/startup/8",
     "tcp/memory/8",
 };
@@ -126,8 +147,12 @@ const char* Case::problem() const {
         return "fetch-add works on 8 bytes";
     if (both && !is_stream())
         return "only rate and stream run in both directions";
-    if (fresh && (test != Test::latency || bare))
-        return "only a library's latency is measured with fresh buffers";
+    if (fresh && ((test != Test::latency && !is_stream()) || bare))
+        return "only a library's latency, rate and stream are measured with fresh buffers";
+    if (blocking && (active > 1 || bare))
+        return "a blocking wait needs a library, and one active endpoint";
+    if (away && test != Test::read)
+        return "only a read can do without its target";
     const bool moves_data = size > 0 && (test == Test::latency || is_stream() || is_write());
     if (bare && (!moves_data || (provider != "shm" && provider != "tcp") || both || busy || active > 1))
         return "there is no such bare loop";

@@ -27,6 +27,11 @@ struct Case {
     size_t busy = 0;
     size_t cold = 0;
     size_t fresh = 0;
+    size_t offset = 0;
+    size_t shift = 0;
+    size_t blocking = 0;
+    size_t auto_progress = 0;
+    size_t away = 0;
     size_t both = 0;
     size_t thread_safe = 0;
     size_t directed = 0;

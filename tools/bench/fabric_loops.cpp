@@ -21,7 +21,7 @@ Result make_result(double value, const Side& side) {
 // What the two kinds of loop share. Process 0 is the sender or initiator.
 class Loop {
 protected:
-    Loop(Pair& pair, const Case& c) : pair_(pair), case_(c), source_(c), sink_(c), side_(pair, c) {
+    Loop(Pair& pair, const Case& c) : pair_(pair), case_(c), source_(c), sink_(c, c.shift), side_(pair, c) {
         source_.fill(pair.rank());
         sink_.fill(pair.rank());
     }
@@ -37,7 +37,7 @@ protected:
 
     Result time(const std::function<void(size_t)>& batch, const Pair::Progress& warmed) {
         const double seconds = pair_.time(
-            batch, [&] { side_.poll(); }, warmed);
+            batch, [&] { leads() || !case_.away ? side_.poll() : void(); }, warmed);
         side_.check_lengths();
         return make_result(case_.figure(seconds), side_);
     }
@@ -75,6 +75,10 @@ private:
         side_.send(lane, case_.fresh ? source_.next_fresh() : source_.next(), case_.size, data_tag);
     }
     void receive(const Lane& lane) { side_.receive(lane, sink_.next(), case_.size, data_tag); }
+    void consume(size_t messages) const {
+        if (case_.fresh)
+            sink_.read_last(messages);
+    }
 
     // Each side posts its next receive while its message is under way.
     void ping(size_t iterations) {
@@ -84,6 +88,7 @@ private:
             receive(lane);
             compute();
             side_.wait(lane);
+            consume(1);
         }
     }
 
@@ -92,6 +97,7 @@ private:
             const Lane& lane = side_.next_lane();
             receive(lane);
             side_.wait(lane);
+            consume(1);
             send(lane);
         }
         side_.wait();
@@ -99,7 +105,7 @@ private:
 
     void send_window() {
         // Between distant cores every store slows a stream of small messages, the benchmark's own included.
-        if (case_.active <= 1 && !case_.cold)
+        if (case_.active <= 1 && !case_.cold && !case_.fresh)
             return side_.send_many(side_.first_lane(), source_.next(), case_.size, data_tag, case_.burst());
         side_.rewind();
         for (size_t i = case_.burst(); i > 0; --i)
@@ -126,6 +132,7 @@ private:
         while (iterations-- > 0) {
             receive_window();
             side_.wait();
+            consume(case_.burst());
             side_.send(side_.first_lane(), &reply_, sizeof reply_, reply_tag);
         }
         side_.wait();
@@ -138,6 +145,7 @@ private:
             send_window();
             compute();
             side_.wait();
+            consume(case_.burst());
         }
     }
 

@@ -18,8 +18,8 @@ Info find_provider(const Case& c) {
     hints->addr_format = c.idle_tcp ? FI_SOCKADDR_IN : FI_FORMAT_UNSPEC;
     hints->tx_attr->op_flags = c.delivery ? FI_DELIVERY_COMPLETE : 0;
     hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
-    hints->domain_attr->threading = c.thread_safe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
-    hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+    hints->domain_attr->threading = c.thread_safe || c.auto_progress ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
+    hints->domain_attr->data_progress = c.auto_progress ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
     hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
     hints->fabric_attr->prov_name = strdup(c.provider.c_str());
     return get_info(*hints);
@@ -31,7 +31,7 @@ Side::Group::Group(const Case& c, size_t count)
     : info(find_provider(c)), fabric(open_fabric(*info)), domain(open_domain(*fabric, *info)),
       av(open_av(*domain, c.active + c.idle)) {
     while (endpoints.size() < count) {
-        auto cq = open_cq(*domain, 2 * c.burst() + 2, FI_CQ_FORMAT_TAGGED);
+        auto cq = open_cq(*domain, 2 * c.burst() + 2, FI_CQ_FORMAT_TAGGED, c.blocking ? FI_WAIT_UNSPEC : FI_WAIT_NONE);
         auto ep = open_endpoint(*domain, *info, av->fid, *cq);
         endpoints.push_back({std::move(cq), std::move(ep)});
     }
@@ -55,6 +55,13 @@ Side::Side(Pair& pair, const Case& c)
     if (c.idle > 0)
         connect_idle_peers(pair, c);
     deepen_queues(c);
+    blocking_ = c.blocking != 0;
+}
+
+void Side::block() {
+    fid_cq& cq = *first_lane().cq;
+    while (pending_ > 0)
+        take(cq, fi_cq_sread(&cq, entries_.data(), entries_.size(), nullptr, -1));
 }
 
 // A lane from each of the group's endpoints to each of the peers.

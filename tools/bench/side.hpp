@@ -67,8 +67,9 @@ public:
         missing_bytes_ += size;
     }
 
-    void poll(fid_cq& cq) {
-        const ssize_t count = fi_cq_read(&cq, entries_.data(), entries_.size());
+    void poll(fid_cq& cq) { take(cq, fi_cq_read(&cq, entries_.data(), entries_.size())); }
+
+    void take(fid_cq& cq, ssize_t count) {
         if (count == -FI_EAGAIN)
             return;
         if (count < 0)
@@ -85,12 +86,16 @@ public:
 
     // Waits for every completion that is due.
     void wait() {
+        if (blocking_)
+            block();
         while (pending_ > 0)
             poll();
     }
 
     // The same, when they are all due on one lane.
     void wait(const Lane& lane) {
+        if (blocking_)
+            block();
         while (pending_ > 0)
             poll(*lane.cq);
     }
@@ -134,6 +139,7 @@ private:
     void greet(const std::vector<Lane>& lanes, bool first);
     void connect_idle_peers(Pair& pair, const Case& c);
     void deepen_queues(const Case& c);
+    void block();
 
     uint64_t scratch_ = 0;
     Group active_;
@@ -143,6 +149,7 @@ private:
     size_t turn_ = 0;
     size_t inject_size_;
     bool directed_;
+    bool blocking_ = false;
     ssize_t pending_ = 0;
     size_t missing_bytes_ = 0;
     std::array<fi_cq_tagged_entry, 64> entries_{};

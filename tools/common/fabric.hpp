@@ -96,8 +96,8 @@ inline Fid<fid_av> open_av(fid_domain& domain, size_t count) {
     return open_fid<fid_av>("fi_av_open", [&](auto out) { return fi_av_open(&domain, &attr, out, nullptr); });
 }
 
-inline Fid<fid_cq> open_cq(fid_domain& domain, size_t size, fi_cq_format format) {
-    fi_cq_attr attr{.size = size, .format = format};
+inline Fid<fid_cq> open_cq(fid_domain& domain, size_t size, fi_cq_format format, fi_wait_obj wait = FI_WAIT_NONE) {
+    fi_cq_attr attr{.size = size, .format = format, .wait_obj = wait};
     return open_fid<fid_cq>("fi_cq_open", [&](auto out) { return fi_cq_open(&domain, &attr, out, nullptr); });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <memory>
 #include <span>
@@ -44,11 +45,22 @@ inline constexpr size_t tiny_size = 32;
     }
 }
 
+// The C library starts to use `rep movsb` a little above this size.
+inline constexpr size_t long_size = 2048;
+
+// memcpy of at least long_size bytes, at the same speed wherever the two buffers lie.
+void copy_long(void* to, const void* from, size_t size) noexcept;
+
+// Whether `rep movsb`, with which the kernel copies too, would take these addresses many times longer than others.
+bool slows_string_copy(uintptr_t to, uintptr_t from) noexcept;
+
 [[gnu::always_inline]] inline void copy_bytes(void* to, const void* from, size_t size) noexcept {
     if (size <= tiny_size)
         copy_tiny(to, from, size);
-    else
+    else if (size < long_size)
         std::memcpy(to, from, size);
+    else
+        copy_long(to, from, size);
 }
 
 // Copies an object off the front of `bytes`, which a peer may be rewriting: only the copy may be trusted once checked.

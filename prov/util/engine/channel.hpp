@@ -172,8 +172,14 @@ struct EarlyKeys {
 struct BusyTag;
 struct StalledSenderTag;
 struct QueriedTag;
+struct ReadingTag;
 
-struct Channel : ListNode<>, ListNode<BusyTag>, ListNode<StalledSenderTag>, ListNode<PeerTag>, ListNode<QueriedTag> {
+struct Channel : ListNode<>,
+                 ListNode<BusyTag>,
+                 ListNode<StalledSenderTag>,
+                 ListNode<PeerTag>,
+                 ListNode<QueriedTag>,
+                 ListNode<ReadingTag> {
     enum class State : uint8_t {
         open,
         // The peer has been unreachable for too long. Its link goes on trying, but takes no new requests.

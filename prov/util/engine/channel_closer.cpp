@@ -2,7 +2,6 @@
 
 #include "prov/util/base/assert.hpp"
 #include "prov/util/engine/explanation.hpp"
-#include "src/log.hpp"
 
 namespace weft {
 
@@ -19,6 +18,7 @@ void ChannelCloser::tear_down(Channel& channel) noexcept {
 
     parts_.scheduler.remove(channel);
     List<Channel, QueriedTag>::exclude(channel);
+    List<Channel, ReadingTag>::exclude(channel);
     const wire::DeliveryCounts promised = parts_.transmitter.abandon(channel, failure);
     parts_.receiver.payloads().abandon(channel, failure);
     parts_.target.abandon(channel);
@@ -42,7 +42,7 @@ void ChannelCloser::tear_down(Channel& channel) noexcept {
     const Channel* successor = peer.chosen();
     parts_.scheduler.statistics().channels_lost += orderly ? 0 : 1;
     if (!orderly && !successor)
-        report_lost(peer, failure);
+        parts_.receiver.on_peer_lost(peer, failure);
     const bool lives_on = released || (successor && successor->incarnation == incarnation);
     if (!orderly || !lives_on)
         tell_observers(peer, failure);
@@ -85,7 +85,7 @@ void ChannelCloser::on_unreachable(Channel& channel, int error, const char* caus
     PayloadReceiver::fail_in_place(channel, failure);
     peer.set_standby(&channel);
     parts_.selector.review(peer);
-    report_lost(peer, failure);
+    parts_.receiver.on_peer_lost(peer, failure);
 }
 
 void ChannelCloser::on_reachable(Channel& channel) noexcept {
@@ -96,14 +96,6 @@ void ChannelCloser::on_reachable(Channel& channel) noexcept {
     channel.peer->dial_error = 0;
     parts_.scheduler.mark_busy(channel);
     parts_.selector.review(*channel.peer);
-}
-
-void ChannelCloser::report_lost(Peer& peer, const Failure& failure) noexcept {
-    notice(parts_.scheduler.provider(), FI_LOG_EP_CTRL, "lost %.*s", static_cast<int>(failure.detail.size()),
-           failure.detail.data());
-    if (const fi_addr_t address = peer.in_table().address; address != FI_ADDR_NOTAVAIL)
-        parts_.receiver.contexts().for_each_rx(
-            [&](RxContext& rx) { rx.match_queues->fail_directed(address, failure); });
 }
 
 void ChannelCloser::tell_observers(Peer& peer, const Failure& failure) const noexcept {

@@ -32,7 +32,6 @@ public:
 
 private:
     void choose_successor(Peer& peer, const Failure& failure) noexcept;
-    void report_lost(Peer& peer, const Failure& failure) noexcept;
     void tell_observers(Peer& peer, const Failure& failure) const noexcept;
 
     Parts parts_;

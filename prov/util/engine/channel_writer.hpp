@@ -18,8 +18,8 @@ public:
         ready,
     };
 
-    ChannelWriter(Scheduler& scheduler, Transmitter& transmitter, Target& target) noexcept
-        : transmitter_(transmitter), target_(target), requests_(scheduler, transmitter) {}
+    ChannelWriter(Scheduler& scheduler, Transmitter& transmitter, Target& target, DirectReader& direct_reader) noexcept
+        : transmitter_(transmitter), target_(target), requests_(scheduler, transmitter, direct_reader) {}
 
     // `worked` is set if it did anything.
     Backlog flush(Channel& channel, Urgency urgency, bool& worked) noexcept;

@@ -247,6 +247,7 @@ void Connector::open(Channel& channel, const Credit& loan) noexcept {
              channel.link->traits.route);
     scheduler_.add(channel);
     flow_.record_loan(channel, loan);
+    peer.met_early = false;
     peer.dropped_dials = 0;
     peer.dial_error = 0;
     scheduler_.mark_busy(channel);
@@ -330,6 +331,7 @@ void Connector::tear_down(Handshake& handshake) noexcept {
     delivery_check_.on_direction_ended(handshake.receiving_id());
     owned.reset();
 
+    early_.check_lost(*peer, error, cause.data());
     peers_.may_be_idle(*peer);
     if (!was_dial) {
         // Our own dial may have been given up in favour of this link.

@@ -1,5 +1,7 @@
 #include "prov/util/engine/early_messages.hpp"
 
+#include "prov/util/engine/explanation.hpp"
+
 namespace weft {
 namespace {
 
@@ -60,6 +62,13 @@ void EarlyMessages::on_handshake_ended(const Handshake& handshake) noexcept {
     }
 }
 
+void EarlyMessages::check_lost(Peer& peer, int error, const char* cause) noexcept {
+    if (!peer.handshakes.empty() || !std::exchange(peer.met_early, false) || error == FI_ESHUTDOWN)
+        return;
+    const Explanation text(peer, cause);
+    receiver_.on_peer_lost(peer, {error, text});
+}
+
 bool EarlyMessages::receive(Peer& peer, uint64_t sender_id, EarlyKeys& keys, Bytes frame,
                             std::optional<wire::Control>& ack) {
     wire::Header header{};
@@ -76,6 +85,7 @@ bool EarlyMessages::receive(Peer& peer, uint64_t sender_id, EarlyKeys& keys, Byt
         !take(plain, message) || message.header.context >= wire::collective_context)
         return false;
     keys.open = receiver_.on_early_message(peer, sender_id, header.extra, message, plain);
+    peer.met_early |= keys.open && peer.channels.empty();
     if (keys.open)
         ack = {{wire::Kind::early_ack}, header.extra, keys.key.tag(keys.receiving, header.extra)};
     return true;
@@ -106,6 +116,7 @@ bool EarlyMessages::on_ack(Peer& peer, const EarlyKeys& keys, const wire::Contro
     const auto number = static_cast<uint32_t>(ack.first);
     if (ack.second != keys.key.tag(keys.sending, number))
         return false;
+    peer.met_early |= peer.channels.empty();
     transmitter_.on_early_ack(peer, number);
     return true;
 }

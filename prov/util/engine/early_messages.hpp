@@ -20,6 +20,8 @@ public:
 
     // It is about to be destroyed, or to become a channel.
     static void on_handshake_ended(const Handshake& handshake) noexcept;
+    // Follows the end of a handshake that has failed.
+    void check_lost(Peer& peer, int error, const char* cause) noexcept;
 
     // These return false if the frame is malformed, or not from the key's holder. Nothing changes if they throw.
     bool on_message(Handshake& handshake, Bytes frame);

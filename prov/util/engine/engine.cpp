@@ -18,9 +18,10 @@ Engine::Engine(const EngineSetup& setup)
       peers_(setup.addressing), self_{setup.addressing, setup.key, random_value<uint64_t>()}, triggers_(setup.triggers),
       regions_(setup.regions, self_.key), flow_(scheduler_, peers_, setup.budgets),
       receiver_(scheduler_, flow_, self_.incarnation), transmitter_(scheduler_),
-      target_(scheduler_, receiver_.contexts(), flow_, regions_), writer_(scheduler_, transmitter_, target_),
-      delivery_check_(scheduler_, receiver_.contexts()), link_release_(scheduler_, peers_),
-      selector_(scheduler_, transmitter_, delivery_check_), early_(scheduler_, transmitter_, receiver_),
+      target_(scheduler_, receiver_.contexts(), flow_, regions_),
+      writer_(scheduler_, transmitter_, target_, direct_reader_), delivery_check_(scheduler_, receiver_.contexts()),
+      link_release_(scheduler_, peers_), selector_(scheduler_, transmitter_, delivery_check_),
+      early_(scheduler_, transmitter_, receiver_),
       connector_({self_, *this, scheduler_, peers_, flow_, delivery_check_, selector_, early_}),
       closer_({scheduler_, peers_, flow_, transmitter_, receiver_, target_, delivery_check_, selector_, connector_}),
       events_({scheduler_, transmitter_, receiver_, reactor(), throttle_, flow_, regions_, target_, delivery_check_,
@@ -138,16 +139,20 @@ void Engine::flush(Channel& channel, Urgency urgency) noexcept {
 }
 
 bool Engine::finish_round(bool worked, bool throttled) noexcept {
+    if (throttled && !worked && direct_reader_.is_due())
+        worked = direct_reader_.take_over();
     if (throttled && throttle_.reactor_due())
         worked |= poll_fds();
     return needs_finishing(worked, false) ? flush_channels(worked) : worked;
 }
 
 [[gnu::noinline]] bool Engine::poll_fds() noexcept {
-    const bool worked = reactor().dispatch();
+    bool worked = reactor().dispatch();
     const Time now = coarse_now();
-    if (tick(now))
+    if (tick(now)) {
         base_transport().tick(now);
+        worked |= direct_reader_.take_over();
+    }
     PollBudget budget = base_transport().poll_budget();
     if (connector_.expects_links(now))
         budget.idle = std::min(budget.idle, idle_polls_while_expecting_links);
@@ -212,7 +217,7 @@ bool Engine::prepare_to_sleep() noexcept {
     throttle_.look_next_time();
     flow_.release_read();
     PayloadReceiver& payloads = receiver_.payloads();
-    bool has_work = drive() || payloads.buffer_unmatched(Time::max());
+    bool has_work = drive() || payloads.buffer_unmatched(Time::max()) || direct_reader_.take_over();
     Time deadline = std::min(
         {connector_.next_deadline(), flow_.next_deadline(payloads.waiting_bytes()), link_release_.next_deadline()});
     for (const Channel& channel : scheduler_.busy()) {

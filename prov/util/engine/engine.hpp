@@ -109,6 +109,7 @@ private:
     void end_operations(const char* cause) noexcept;
 
     Target target_;
+    DirectReader direct_reader_;
     ChannelWriter writer_;
     DeliveryCheck delivery_check_;
     LinkRelease link_release_;

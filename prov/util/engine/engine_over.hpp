@@ -75,6 +75,7 @@ private:
         bool worked = false;
         {
             const Entry entry(*this);
+            count_poll();
             worked = drive();
         }
         triggers_.run();

@@ -37,6 +37,8 @@ public:
         bool commit_delivers;
         // Whether RemoteMemory::may_access() can ever be true.
         bool device_rma = false;
+        // Whether RemoteMemory::read_region_now() can ever succeed.
+        bool direct_reads = false;
         // Whether a link that has just been dialled has room for early messages beside its handshake.
         bool takes_early_messages = true;
     };

@@ -86,6 +86,8 @@ public:
     void on_fetched(Link& link, bool succeeded) const noexcept;
     void on_accessed(Link& link) const noexcept { parts_.transmitter.on_accessed(*link.channel_); }
     void on_accesses_undone(Link& link) const noexcept { parts_.transmitter.on_accesses_undone(*link.channel_); }
+    RegionTable& region_table() const noexcept { return parts_.regions.table(); }
+    const std::string& auth_key() const noexcept { return parts_.regions.auth_key(); }
     // Its region is null if there is none, or the link has yet to be established.
     Grantable find_region(const Link& link, uint64_t key) const noexcept;
     // The registration of the region that holds an operation's buffers, or empty. Let go of it before the operation

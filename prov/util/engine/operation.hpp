@@ -135,6 +135,8 @@ struct Operation : ListNode<> { // NOLINT(*-member-init)
     wire::Header header;
     State state = State::queued;
     bool refused_by_device = false;
+    // The DirectReader has completed this read. Its reply is dropped.
+    bool read_directly = false;
     // Not 0 if a copy has gone as an early message.
     uint32_t early_number = 0;
     // The incarnation that may have taken that copy, if one has answered the dial. No other may get the message.

@@ -57,6 +57,8 @@ struct Peer : ListNode<IdleTag>, ListNode<RedialTag>, ListNode<UnconfirmedTag>, 
     List<Handshake, PeerTag> handshakes;
     // The one of them that this side has started.
     Handshake* dial = nullptr;
+    // Early messages have passed, and there has been no channel since. If its handshakes break, the peer is lost.
+    bool met_early = false;
     unsigned dropped_dials = 0;
     Time redial_at;
     // An inject is being retried, and can only learn of a failed dial through `dial_error`.

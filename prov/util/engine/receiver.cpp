@@ -1,4 +1,5 @@
 #include "prov/util/engine/receiver.hpp"
+#include "src/log.hpp"
 
 namespace weft {
 namespace {
@@ -122,6 +123,13 @@ bool Receiver::on_early_message(Peer& peer, uint64_t sender_id, uint32_t number,
     match_whole(open(peer, message, payload.size()), payload);
     entry.note(number, true);
     return true;
+}
+
+void Receiver::on_peer_lost(Peer& peer, const Failure& failure) noexcept {
+    notice(scheduler_.provider(), FI_LOG_EP_CTRL, "lost %.*s", static_cast<int>(failure.detail.size()),
+           failure.detail.data());
+    if (const fi_addr_t address = peer.in_table().address; address != FI_ADDR_NOTAVAIL)
+        contexts_.for_each_rx([&](RxContext& rx) { rx.match_queues->fail_directed(address, failure); });
 }
 
 void Receiver::deliver(UnexpectedMessage& message, Receive& receive) noexcept {

@@ -45,6 +45,8 @@ public:
     void on_rts(Channel& channel, const wire::Rts& rts, Bytes rest);
     // Returns whether the message has been delivered, now or before. It is not if the budget has no room.
     bool on_early_message(Peer& peer, uint64_t sender_id, uint32_t number, const wire::Message& message, Bytes payload);
+    // Tells the user, and fails the receives that are directed at the peer.
+    void on_peer_lost(Peer& peer, const Failure& failure) noexcept;
     void on_goodbye(const Channel& channel) noexcept { duplicates_.settle(channel.sender_id()); }
 
     void deliver(UnexpectedMessage& message, Receive& receive) noexcept override;

@@ -64,7 +64,9 @@ public:
         return {run.first(std::min<size_t>(run.size(), segment.len)), region};
     }
 
-    // It needs no Scope.
+    // These need no Scope.
+    RegionTable& table() const noexcept { return regions_; }
+    const std::string& auth_key() const noexcept { return key_; }
     Use<DeviceMr> use_device_mr(const Buffers& buffers) const noexcept { return regions_.use_device_mr(buffers); }
 
 private:

@@ -39,6 +39,12 @@ public:
     // Reads part of a send at once, because the peer is too busy to answer its CTS. It fails if anything has come from
     // the peer meanwhile, since the peer may then have finished and reused the memory.
     virtual bool fetch_now(const fi_rma_iov& /*from*/, MutableBytes /*to*/) noexcept { return false; }
+    // Makes an RMA read at once, without the target's engine. It fails if that would overtake any request but a read,
+    // if the target has seen one of the last `unseen` reads, if the region has no grant, or if anything has come from
+    // the peer. `to` may have been written all the same.
+    virtual bool read_region_now(const fi_rma_iov& /*remote*/, const Buffers& /*to*/, size_t /*unseen*/) noexcept {
+        return false;
+    }
 
     // Whether the peer has granted RMA by the device. If not, this asks the peer.
     virtual bool may_access(const fi_rma_iov& /*remote*/, bool /*read*/) noexcept { return false; }

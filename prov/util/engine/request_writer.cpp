@@ -246,10 +246,15 @@ WriteStep RequestWriter::start_write(Channel& channel, Operation& operation) noe
 
 // An RMA read, or an atomic that fetches.
 WriteStep RequestWriter::start_read(Channel& channel, Operation& operation) noexcept {
+    if (DirectReader::try_now(channel, operation)) {
+        transmitter_.complete(channel, operation);
+        return WriteStep::wrote;
+    }
     if (!send_access(*channel.link, operation, {operation.operands.data(), operation.operands.size()}))
         return WriteStep::link_full;
     operation.transferred = 0;
     Transmitter::move_to(channel, operation, State::awaiting_reply);
+    direct_reader_.on_sent(channel);
     return WriteStep::wrote;
 }
 

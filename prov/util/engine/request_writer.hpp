@@ -1,14 +1,14 @@
 // Turns a peer's queued requests, and the rendezvous that have had their CTS, into frames and bulk data.
 #pragma once
 
-#include "prov/util/engine/transmitter.hpp"
+#include "prov/util/engine/direct_reader.hpp"
 
 namespace weft {
 
 class RequestWriter {
 public:
-    RequestWriter(Scheduler& scheduler, Transmitter& transmitter) noexcept
-        : scheduler_(scheduler), transmitter_(transmitter) {}
+    RequestWriter(Scheduler& scheduler, Transmitter& transmitter, DirectReader& direct_reader) noexcept
+        : scheduler_(scheduler), transmitter_(transmitter), direct_reader_(direct_reader) {}
 
     // Each writes one frame or piece of bulk data, if it can, and adds its size to `written`.
     WriteStep write_request(Channel& channel, size_t& written) noexcept;
@@ -25,13 +25,14 @@ private:
     WriteStep start_message(Channel& channel, Operation& operation);
     WriteStep start_rendezvous(Channel& channel, Operation& operation, uint8_t flags);
     WriteStep start_write(Channel& channel, Operation& operation) noexcept;
-    static WriteStep start_read(Channel& channel, Operation& operation) noexcept;
+    WriteStep start_read(Channel& channel, Operation& operation) noexcept;
     // A request's frame has been committed. Its payload follows as bulk data, unless the frame had it `whole`.
     WriteStep after_frame(Channel& channel, Operation& operation, bool whole) noexcept;
     void finish_request(Channel& channel, Operation& operation) noexcept;
 
     Scheduler& scheduler_;
     Transmitter& transmitter_;
+    DirectReader& direct_reader_;
 };
 
 } // namespace weft

@@ -42,14 +42,6 @@ void report(const Operation& operation, const Failure* failure) noexcept {
         operation.tx->report(operation.flags, operation.context, operation.size, operation.counter.get(), failure);
 }
 
-// For an operation whose record the protocol still needs. Its buffers are the program's again.
-void report_early(Operation& operation, const Failure* failure) noexcept {
-    report(operation, failure);
-    operation.tx = nullptr;
-    operation.counter = {};
-    operation.local = {};
-}
-
 void unlist(Channel& channel, Operation& operation) noexcept {
     if (operation.is_request())
         return channel.peer->remove_request(operation);
@@ -190,6 +182,13 @@ void Transmitter::complete(Channel& channel, Operation& operation, const Failure
     operation.registration.reset();
     report(operation, failure);
     operations_.free(operation);
+}
+
+void Transmitter::report_early(Operation& operation, const Failure* failure) noexcept {
+    report(operation, failure);
+    operation.tx = nullptr;
+    operation.counter = {};
+    operation.local = {};
 }
 
 void Transmitter::complete_request(Peer& peer, Operation& operation, const Failure* failure) noexcept {

@@ -30,6 +30,8 @@ public:
     void on_written(Channel& channel, Operation& operation) noexcept;
     // Reports it and frees it. `failure` is null for success.
     void complete(Channel& channel, Operation& operation, const Failure* failure = nullptr) noexcept;
+    // The same for an operation whose record the protocol still needs. Its buffers are the program's again.
+    static void report_early(Operation& operation, const Failure* failure) noexcept;
     // Returns whether there were any.
     bool complete_departed(Channel& channel) noexcept;
 

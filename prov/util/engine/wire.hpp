@@ -53,6 +53,10 @@ enum class Kind : uint8_t {
     hold,      // Greeting; the link is parked
 };
 
+constexpr bool is_control(Kind kind) noexcept {
+    return (kind >= Kind::abort && kind <= Kind::released) || kind == Kind::early_ack;
+}
+
 // Bulk data flows in three streams, which may interleave. Within one, payloads follow each other in order.
 enum class Stream : uint8_t { request, rendezvous, reply };
 

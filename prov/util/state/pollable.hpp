@@ -48,6 +48,12 @@ public:
     void wake_watchers() noexcept;
     // Wakes the watchers if the deadline has passed, and forgets it. Returns the deadline that is left.
     Time check_deadline(Time now) noexcept;
+    // Of a source that has a lock and counts them. Any thread may ask.
+    int64_t polls() const noexcept { return polls_.load(std::memory_order_relaxed); }
+
+protected:
+    // Needs the lock.
+    void count_poll() noexcept { polls_.store(polls() + 1, std::memory_order_relaxed); }
 
 private:
     void on_descriptor_changed(const pollfd& descriptor) final;
@@ -55,6 +61,7 @@ private:
     void on_fork() noexcept;
 
     OptionalMutex mutex_;
+    std::atomic<int64_t> polls_{0};
     std::mutex watchers_mutex_;
     List<Watcher, Watcher> watchers_;
     pollfd descriptor_{-1, 0, 0};

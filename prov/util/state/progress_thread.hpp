@@ -28,6 +28,7 @@ public:
 private:
     // A wait ends early only for want of memory.
     void run() noexcept {
+        defer_to_program();
         while (guarded(nullptr, FI_LOG_DOMAIN, [this] { return wait(-1, [this] { return pending(); }); }) != 0)
             std::this_thread::sleep_for(milliseconds(1));
     }

@@ -2,6 +2,50 @@
 
 namespace weft {
 
+bool RegionTable::insert(uint64_t key, const Region& region) {
+    const std::scoped_lock lock(mutex_);
+    if (!regions_.try_emplace(key, &region).second)
+        return false;
+    for (Mirror& mirror : mirrors_)
+        mirror.on_added(key, region);
+    return true;
+}
+
+void RegionTable::remove(uint64_t key) noexcept {
+    const std::scoped_lock lock(mutex_);
+    regions_.erase(key);
+    for (Mirror& mirror : mirrors_)
+        mirror.on_removed(key);
+}
+
+void RegionTable::add_mirror(Mirror& mirror) noexcept {
+    const std::scoped_lock lock(mutex_);
+    if (mirrors_stopped_)
+        return;
+    mirrors_.push_back(mirror);
+    for (const auto& [key, region] : regions_)
+        mirror.on_added(key, *region);
+}
+
+void RegionTable::remove_mirror(Mirror& mirror) noexcept {
+    const std::scoped_lock lock(mutex_);
+    if (List<Mirror, Mirror>::holds(mirror))
+        drop(mirror);
+}
+
+void RegionTable::stop_mirroring() noexcept {
+    const std::scoped_lock lock(mutex_);
+    mirrors_stopped_ = true;
+    while (!mirrors_.empty())
+        drop(mirrors_.front());
+}
+
+void RegionTable::drop(Mirror& mirror) noexcept {
+    List<Mirror, Mirror>::remove(mirror);
+    for (const auto& [key, region] : regions_)
+        mirror.on_removed(key);
+}
+
 void RegionTable::add_descriptor(const Region& region) {
     const std::scoped_lock lock(descriptors_mutex_);
     descriptors_.insert(&region);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "prov/util/base/buffers.hpp"
+#include "prov/util/base/list.hpp"
 #include "prov/util/state/counter.hpp"
 
 #include <shared_mutex>
@@ -60,18 +61,27 @@ struct Region {
 // may free it.
 class RegionTable {
 public:
+    // Lets peers read regions with no engine's help. It is called with the lock held.
+    class Mirror : public ListNode<Mirror> {
+    public:
+        virtual void on_added(uint64_t key, const Region& region) noexcept = 0;
+        virtual void on_removed(uint64_t key) noexcept = 0;
+
+    protected:
+        ~Mirror() = default;
+    };
+
     std::shared_mutex& mutex() noexcept { return mutex_; }
 
     // Returns false if the key is in use.
-    bool insert(uint64_t key, const Region& region) {
-        const std::scoped_lock lock(mutex_);
-        return regions_.try_emplace(key, &region).second;
-    }
+    bool insert(uint64_t key, const Region& region);
+    void remove(uint64_t key) noexcept;
 
-    void remove(uint64_t key) noexcept {
-        const std::scoped_lock lock(mutex_);
-        regions_.erase(key);
-    }
+    // It is told of the regions that exist already, and at the end that they are all removed.
+    void add_mirror(Mirror& mirror) noexcept;
+    void remove_mirror(Mirror& mirror) noexcept;
+    // Remote reads are counted somewhere in the domain, so from now on they must all pass through an engine.
+    void stop_mirroring() noexcept;
 
     // Needs the lock.
     const Region* find(uint64_t key) const noexcept {
@@ -89,11 +99,14 @@ public:
     Use<DeviceMr> use_device_mr(const Buffers& buffers) noexcept;
 
 private:
+    void drop(Mirror& mirror) noexcept;
     // Needs `descriptors_mutex_`.
     const Region* find_holder(const void* descriptor, const Buffers& buffers) const noexcept;
 
     std::shared_mutex mutex_;
     std::unordered_map<uint64_t, const Region*> regions_;
+    List<Mirror, Mirror> mirrors_;
+    bool mirrors_stopped_ = false;
     // No other lock is taken under it.
     std::mutex descriptors_mutex_;
     std::unordered_set<const void*> descriptors_;

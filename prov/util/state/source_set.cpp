@@ -112,19 +112,40 @@ void SourceSet::choose_polled() noexcept {
         polled_.push_back(&member->source);
 }
 
+bool SourceSet::poll_for_work() noexcept {
+    ++own_polls_;
+    bool worked = false;
+    for (Progress* each : polled_)
+        worked |= each->progress();
+    return worked;
+}
+
+bool SourceSet::update_standby() noexcept {
+    const Time now = Clock::now();
+    bool any = false;
+    for (Member* member : active_) {
+        member->standby.update(member->source.polls() - own_polls_, now);
+        any |= member->standby.is_on();
+    }
+    return any;
+}
+
 bool SourceSet::progress() noexcept {
     if (--countdown_ <= 0 || active_.empty() || has_woken_.load(std::memory_order_relaxed) ||
         coarse_now() != reviewed_in_tick_)
         review();
+    bool any_worked = false;
     for (Member* member : active_) {
         if (!member->source.is_inherited()) [[likely]] {
-            member->worked |= member->source.progress();
+            const bool worked = member->source.progress();
+            member->worked |= worked;
+            any_worked |= worked;
         } else if (!std::exchange(member->reported, true)) {
             notice(nullptr, FI_LOG_EP_CTRL, "%s", inherited_endpoint);
             owner_.report_inherited();
         }
     }
-    return false;
+    return any_worked;
 }
 
 void SourceSet::review() noexcept {
@@ -141,7 +162,7 @@ void SourceSet::review() noexcept {
     unpark_ready();
     const auto shares = static_cast<int64_t>(std::max<size_t>(active_.size(), 1));
     std::erase_if(active_, [&](Member* member) {
-        if (std::exchange(member->worked, false))
+        if (std::exchange(member->worked, false) || member->standby.is_on())
             member->active_at = now;
         if ((now - member->active_at) * shares <= idle_time)
             return false;
@@ -223,7 +244,7 @@ bool SourceSet::arm(Wait* wait) {
     // Whatever ends the sleep may be for a parked source.
     countdown_ = 0;
     for (Member* member : active_)
-        if (!member->source.is_inherited() && !member->source.arm())
+        if (!member->source.is_inherited() && !member->standby.is_on() && !member->source.arm())
             return false;
     if (!wait)
         return true;
@@ -231,9 +252,12 @@ bool SourceSet::arm(Wait* wait) {
     wait->deadline = std::min(wait->deadline, with_lag(deadline_));
     if (epoll_ && !forked_)
         wait->descriptors.push_back({epoll_.get(), POLLIN, 0});
-    for (const Member* member : active_)
-        if (!member->in_epoll && !member->source.is_inherited())
+    for (const Member* member : active_) {
+        if (member->standby.is_on())
+            wait->deadline = std::min(wait->deadline, member->standby.until());
+        else if (!member->in_epoll && !member->source.is_inherited())
             wait->descriptors.push_back(member->descriptor);
+    }
     return true;
 }
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "prov/util/state/pollable.hpp"
+#include "prov/util/state/standby.hpp"
 
 #include <unordered_map>
 #include <vector>
@@ -40,6 +41,11 @@ public:
             each->progress();
     }
 
+    // The same for a waiter. Returns whether anything happened.
+    bool poll_for_work() noexcept;
+    // For the progress thread: leaves to the program the sources that it is polling. Returns whether there are any.
+    bool update_standby() noexcept;
+
     // Comes before arm(), and before the owner starts to listen for on_source_woken().
     void check_deadlines() noexcept;
     // Returns false if a source has work. Otherwise it adds to `wait`, unless that is null.
@@ -66,6 +72,7 @@ private:
         bool worked = true;
         bool reported = false;
         Time active_at;
+        Standby standby;
         // These need the set's mutex.
         pollfd descriptor{-1, 0, 0};
         bool in_epoll = false;
@@ -90,6 +97,8 @@ private:
     // Those that are not parked. It has room for all.
     std::vector<Member*> active_;
     bool forked_ = false;
+    // Calls of poll_for_work().
+    int64_t own_polls_ = 0;
 
     // review() runs every `stride_` polls, and whenever the coarse clock has moved.
     int stride_ = 1;

@@ -50,6 +50,7 @@ void Waitable::on_fork() noexcept {
     sources_mutex_.reset();
     sources_.reset();
     std::construct_at(&turn_mutex_);
+    spinning_.clear();
     sleeping_ = false;
     other_waiters_ = 0;
 }
@@ -103,25 +104,67 @@ int Waitable::try_wait() noexcept {
 
 int Waitable::wait(int timeout_ms, const std::function<bool()>& done) {
     const Time deadline = timeout_ms < 0 ? Time::max() : Clock::now() + milliseconds(timeout_ms);
+    // A signal waits for a sleep that blocks, and steady traffic may allow none.
+    constexpr unsigned rounds_between_checks = 32;
     std::optional<SignalWatch> signals;
     for (unsigned round = 1;; ++round) {
-        progress();
+        poll_for_work();
         if (done())
             return 0;
-        if (Clock::now() >= deadline)
+        if (timeout_ms >= 0 && Clock::now() >= deadline)
             return -FI_ETIMEDOUT;
+        if (round % rounds_between_checks == 0)
+            (signals ? *signals : signals.emplace()).check();
+        if (signals && signals->interrupted())
+            return -FI_EINTR;
+        // A handler that runs during the first spins goes unnoticed, as if it had run just before the call.
+        if (spin(deadline, done)) {
+            if (done())
+                return 0;
+            continue;
+        }
         if (!signals)
             signals.emplace();
-        // A signal waits for a sleep that blocks, and steady traffic may allow none.
-        if (round % 16 == 0)
-            signals->check();
-        if (signals->interrupted())
-            return -FI_EINTR;
         if (can_sleep())
             sleep(deadline, done, *signals);
         else
             sched_yield();
     }
+}
+
+bool Waitable::poll_for_work() noexcept {
+    if (sources_mutex_.is_biased() && sources_mutex_.try_enter()) {
+        const bool worked = sources_.poll_for_work();
+        sources_mutex_.leave();
+        return worked;
+    }
+    const std::unique_lock lock = sources_mutex_.lock_unbiased();
+    return sources_.poll_for_work();
+}
+
+// Returns whether anything happened.
+bool Waitable::spin(Time deadline, const std::function<bool()>& done) {
+    if (defers_to_program_) {
+        const std::unique_lock lock = sources_mutex_.lock_unbiased();
+        if (sources_.update_standby())
+            return false;
+    }
+    if (spinning_.test_and_set(std::memory_order_acquire))
+        return false;
+    const std::unique_ptr<std::atomic_flag, decltype([](auto* flag) { flag->clear(std::memory_order_release); })> held(
+        &spinning_);
+    if (!backoff_.allows())
+        return false;
+    constexpr unsigned polls_between_clock_reads = 16;
+    const Time end = std::min(deadline, Clock::now() + SpinBackoff::spin_time);
+    for (unsigned polls = 1; !poll_for_work() && !done(); ++polls) {
+        if (polls % polls_between_clock_reads == 0 && Clock::now() >= end) {
+            backoff_.note_failure();
+            return false;
+        }
+    }
+    backoff_.note_success();
+    return true;
 }
 
 void Waitable::sleep(Time deadline, const std::function<bool()>& done, SignalWatch& signals) {

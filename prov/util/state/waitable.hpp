@@ -4,6 +4,7 @@
 
 #include "prov/util/os/biased_mutex.hpp"
 #include "prov/util/state/source_set.hpp"
+#include "prov/util/state/spin_backoff.hpp"
 
 #include <functional>
 #include <rdma/fi_eq.h>
@@ -76,6 +77,8 @@ protected:
         return true;
     }
 
+    // For the progress thread, before its first wait.
+    void defer_to_program() noexcept { defers_to_program_ = true; }
     // Several threads may now make progress at once. `also` is called while none does.
     void expect_threads(const std::function<void()>& also);
     // For a wait set: whether any member is pending.
@@ -86,6 +89,8 @@ private:
     void attach(Pollable& source);
     void detach(Pollable& source) noexcept;
     void progress_locked() noexcept;
+    bool poll_for_work() noexcept;
+    bool spin(Time deadline, const std::function<bool()>& done);
     bool arm(SourceSet::Wait* wait = nullptr);
     void ring() noexcept;
     void sleep(Time deadline, const std::function<bool()>& done, SignalWatch& signals);
@@ -102,6 +107,11 @@ private:
     Fd bell_;
     // Whether a thread of the program may be asleep on the descriptor.
     std::atomic<bool> descriptor_taken_{false};
+
+    // Held by the one waiter that spins. It guards `backoff_`.
+    std::atomic_flag spinning_;
+    SpinBackoff backoff_;
+    bool defers_to_program_ = false;
 
     // One waiter sleeps in the kernel. The others wait for it to finish its turn, then look again.
     std::mutex turn_mutex_;

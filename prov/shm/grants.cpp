@@ -1,0 +1,79 @@
+#include "prov/shm/grants.hpp"
+
+#include <sodium.h>
+
+namespace weft::shm {
+namespace {
+
+// A key's grant is one of this many neighbouring entries.
+constexpr size_t ways = 8;
+
+// Peers can see the grants, but must not learn keys from them.
+uint64_t hash_of(uint64_t key) noexcept {
+    const std::array<uint64_t, crypto_shorthash_KEYBYTES / sizeof key> secret{key};
+    const unsigned char message = 0;
+    uint64_t hash = 0;
+    crypto_shorthash(reinterpret_cast<unsigned char*>(&hash), &message, sizeof message,
+                     reinterpret_cast<const unsigned char*>(secret.data()));
+    return hash;
+}
+
+auto entries_for(auto& grants, uint64_t hash) noexcept {
+    return std::span(grants).subspan(hash % (grants.size() / ways) * ways, ways);
+}
+
+} // namespace
+
+GrantPublisher::GrantPublisher(RegionTable& regions, const std::string& auth_key, Grants& grants)
+    : regions_(regions), auth_key_(auth_key), grants_(grants) {
+    regions.add_mirror(*this);
+}
+
+GrantPublisher::~GrantPublisher() {
+    regions_.remove_mirror(*this);
+}
+
+void GrantPublisher::on_added(uint64_t key, const Region& region) noexcept {
+    if (fork_guard_.inherited() || (region.access & FI_REMOTE_READ) == 0 || region.memory.pieces().size() != 1 ||
+        (!region.auth_key.empty() && region.auth_key != auth_key_))
+        return;
+    const uint64_t hash = hash_of(key);
+    for (Grant& grant : entries_for(grants_, hash)) {
+        if (grant.serial.load(std::memory_order_relaxed) != 0)
+            continue;
+        grant.key_hash.store(hash, std::memory_order_release);
+        grant.base.store(region.base, std::memory_order_release);
+        grant.address.store(reinterpret_cast<uintptr_t>(region.memory.first()), std::memory_order_release);
+        grant.size.store(region.memory.size(), std::memory_order_release);
+        grant.serial.store(++last_serial_, std::memory_order_release);
+        return;
+    }
+}
+
+void GrantPublisher::on_removed(uint64_t key) noexcept {
+    if (fork_guard_.inherited() || last_serial_ == 0)
+        return;
+    const uint64_t hash = hash_of(key);
+    // The exchange is a fence: readers see it before anything that the program then writes to the memory.
+    for (Grant& grant : entries_for(grants_, hash))
+        if (grant.key_hash.load(std::memory_order_relaxed) == hash)
+            grant.serial.exchange(0);
+}
+
+std::optional<GrantedRange> find_grant(const Grants& grants, const fi_rma_iov& remote) noexcept {
+    const uint64_t hash = hash_of(remote.key);
+    for (const Grant& grant : entries_for(grants, hash)) {
+        const uint64_t serial = grant.serial.load(std::memory_order_acquire);
+        if (serial == 0 || grant.key_hash.load(std::memory_order_acquire) != hash)
+            continue;
+        const uint64_t base = grant.base.load(std::memory_order_acquire);
+        const uint64_t size = grant.size.load(std::memory_order_acquire);
+        const uint64_t offset = remote.addr - base;
+        const GrantedRange range{grant, serial, grant.address.load(std::memory_order_acquire) + offset};
+        if (remote.addr >= base && offset <= size && remote.len <= size - offset && range.is_still_granted())
+            return range;
+    }
+    return std::nullopt;
+}
+
+} // namespace weft::shm
