@@ -16,7 +16,6 @@ public:
     int bind(::fid& other, uint64_t flags) override;
     int set_name(void* address, size_t size) override;
     int get_name(void* address, size_t* size) override;
-    // In collective/membership.cpp.
     int join(const void* address, uint64_t flags, fid_mc** group, void* context) override;
     collective::Collectives* collectives() noexcept override { return collectives_.get(); }
     int open_transmit_context(int index, fi_tx_attr* attr, fid_ep** result, void* context) override;
