@@ -43,7 +43,7 @@ UNFIT_FOR_SIW = {
     "dial_into_*": "Soft-iWARP has a time limit of its own for connecting",
 }
 # Open MPI's mtl has no windows of its own.
-MPI_SECTIONS = {MPICH: (18, "messages", "windows"), OPEN_MPI_4: (14, "messages")}
+MPI_SECTIONS = {MPICH: (21, "messages", "windows"), OPEN_MPI_4: (17, "messages")}
 # It is cheaper to emulate than the default, but Intel MPI won't start on it.
 PROCESSOR = {"WITH_RDMA_CPU": os.environ.get("WITH_RDMA_CPU", "Nehalem,+rdrand")}
 NO_QUEUE_PAIRS = """cd /sys/fs/cgroup && echo +rdma >cgroup.subtree_control && mkdir few &&
