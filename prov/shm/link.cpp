@@ -12,8 +12,8 @@ namespace {
 constexpr unsigned slots_per_drain = 64;
 constexpr size_t bulk_per_drain = 512 << 10;
 
-// All of a frame's lines, and the first of bulk data, are asked for at once.
-void prefetch(Bytes bytes) noexcept {
+// All of a frame's lines, and the first of bulk data, are asked for at once. GCC drops a call that only prefetches.
+[[gnu::always_inline]] inline void prefetch(Bytes bytes) noexcept {
     for (size_t at = 0; at < std::min(bytes.size(), wire::max_frame); at += sizeof(Slot))
         __builtin_prefetch(&bytes[at]);
 }

@@ -150,7 +150,7 @@ private:
     void wake_peer() noexcept;
     void attach_rings(Role role) noexcept;
     bool continue_bootstrap();
-    void prefetch_slots(uint32_t position) const noexcept;
+    [[gnu::always_inline]] inline void prefetch_slots(uint32_t position) const noexcept;
     bool drain_from(uint32_t start) noexcept;
     bool deliver(const Slot& slot, uint64_t word) noexcept;
     bool deliver_bulk(wire::Stream stream, Bytes bytes, bool streamed) noexcept;

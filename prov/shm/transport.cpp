@@ -125,7 +125,7 @@ void ShmTransport::add(ShmLink& link) noexcept {
 
 void ShmTransport::remove(ShmLink& link) noexcept {
     if (link.hot)
-        *std::ranges::find(hot_, &link) = hot_[--hot_count_];
+        remove_hot(*std::ranges::find(hot_, &link));
     List<ShmLink, InspectTag>::exclude(link);
     List<ShmLink, CoolingTag>::exclude(link);
     List<ShmLink, FullTag>::exclude(link);
@@ -174,12 +174,17 @@ void ShmTransport::note_activity(ShmLink& link) noexcept {
     hot_[hot_count_++] = &link;
 }
 
+void ShmTransport::remove_hot(ShmLink*& place) noexcept {
+    place = hot_[--hot_count_];
+    hot_[hot_count_] = nullptr;
+}
+
 void ShmTransport::cool_idle_links() noexcept {
     for (size_t i = hot_count_; i-- != 0 && hot_count_ > always_hot;) {
         ShmLink& link = *hot_[i];
         if (polls_ - link.active_at < idle_polls)
             continue;
-        hot_[i] = hot_[--hot_count_];
+        remove_hot(hot_[i]);
         link.hot = false;
         link.set_state(cold, true);
         cooling_.include(link);

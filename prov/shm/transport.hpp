@@ -40,7 +40,7 @@ public:
     [[gnu::always_inline]] bool poll() noexcept override {
         bool worked = false;
         ++polls_;
-        for (ShmLink* link : std::span(hot_.data(), hot_count_)) {
+        for (ShmLink* const* at = hot_.data(); ShmLink* link = *at; ++at) {
             if (link->has_input() && link->drain()) {
                 link->active_at = polls_;
                 worked = true;
@@ -94,6 +94,7 @@ private:
 
     void stop_listening() noexcept;
     bool poll_cold() noexcept;
+    void remove_hot(ShmLink*& place) noexcept;
     void cool_idle_links() noexcept;
     void set_may_sleep(bool may_sleep) noexcept;
 
@@ -101,7 +102,8 @@ private:
     size_t hot_count_ = 0;
     unsigned polls_ = 0;
     List<ShmLink, InspectTag> to_inspect_;
-    std::array<ShmLink*, max_hot> hot_{};
+    // Null after the last one.
+    std::array<ShmLink*, max_hot + 1> hot_{};
     // These have just turned cold, so their peers may have written without ringing the Bell.
     List<ShmLink, CoolingTag> cooling_;
     // These have refused a frame since the last sleep.

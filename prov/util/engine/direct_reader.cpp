@@ -20,6 +20,7 @@ bool DirectReader::try_now(Channel& channel, const Operation& operation) noexcep
 
 bool DirectReader::take_over() noexcept {
     bool any = false;
+    waits_ = 0;
     while (!waiting_.empty()) {
         Channel& channel = waiting_.pop_front();
         // In order, as the target would. Once it has seen a read it may have gone on to later writes.

@@ -15,12 +15,13 @@ public:
     void on_sent(Channel& channel) noexcept {
         if (channel.link->traits.direct_reads) {
             waiting_.include(channel);
-            idle_polls_ = 0;
+            waits_ = 0;
         }
     }
 
-    // Counts a look by an idle engine. Returns whether a target that polls would have answered by now.
-    bool is_due() noexcept { return !waiting_.empty() && ++idle_polls_ >= patience; }
+    // Whether a target that polls would have answered by now. The second is called every few polls.
+    bool is_due() const noexcept { return waits_ >= patience; }
+    bool count_wait() noexcept { return !waiting_.empty() && ++waits_ >= patience; }
     // Completes the unanswered reads that it can. Returns whether there were any.
     bool take_over() noexcept;
 
@@ -29,7 +30,7 @@ private:
     static constexpr unsigned patience = 128;
 
     List<Channel, ReadingTag> waiting_;
-    unsigned idle_polls_ = 0;
+    unsigned waits_ = 0;
 };
 
 } // namespace weft

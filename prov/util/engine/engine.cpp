@@ -138,21 +138,18 @@ void Engine::flush(Channel& channel, Urgency urgency) noexcept {
         scheduler_.wake_sleepers();
 }
 
-bool Engine::finish_round(bool worked, bool throttled) noexcept {
-    if (throttled && !worked && direct_reader_.is_due())
-        worked = direct_reader_.take_over();
-    if (throttled && throttle_.reactor_due())
-        worked |= poll_fds();
-    return needs_finishing(worked, false) ? flush_channels(worked) : worked;
+bool Engine::must_poll_fds() noexcept {
+    return direct_reader_.count_wait() || throttle_.reactor_due();
 }
 
 [[gnu::noinline]] bool Engine::poll_fds() noexcept {
     bool worked = reactor().dispatch();
     const Time now = coarse_now();
-    if (tick(now)) {
+    const bool ticked = tick(now);
+    if (ticked)
         base_transport().tick(now);
+    if (ticked || direct_reader_.is_due())
         worked |= direct_reader_.take_over();
-    }
     PollBudget budget = base_transport().poll_budget();
     if (connector_.expects_links(now))
         budget.idle = std::min(budget.idle, idle_polls_while_expecting_links);

@@ -79,11 +79,14 @@ protected:
     // One round of progress, inside an Entry. Returns whether anything happened.
     virtual bool drive() noexcept = 0;
 
-    // What follows the transport's poll in a round. `throttled` is what the throttle's step() has said.
-    bool needs_finishing(bool worked, bool throttled) const noexcept {
-        return throttled || scheduler_.has_deferred_work() || (worked && scheduler_.is_armed());
+    // What follows the transport's poll in a round. The first is asked when the throttle's step() says so.
+    bool must_poll_fds() noexcept;
+    bool poll_fds() noexcept;
+    [[gnu::always_inline]] bool finish_round(bool worked) noexcept {
+        if (scheduler_.has_deferred_work() || (worked && scheduler_.is_armed())) [[unlikely]]
+            return flush_channels(worked);
+        return worked;
     }
-    bool finish_round(bool worked, bool throttled) noexcept;
     // Pollable::arm(), inside an Entry.
     bool prepare_to_sleep() noexcept;
 
@@ -102,7 +105,6 @@ private:
     std::unique_ptr<Link> dial_self() override;
     ssize_t try_again(Retry reason) noexcept;
     void flush(Channel& channel, Urgency urgency) noexcept;
-    bool poll_fds() noexcept;
     bool flush_channels(bool worked) noexcept;
     bool serve(Channel& channel, bool idle) noexcept;
     void say_goodbye() noexcept;

@@ -66,9 +66,9 @@ private:
 
     [[gnu::always_inline]] bool run_round() noexcept {
         const bool worked = transport_.poll();
-        if (const bool throttled = throttle_.step(worked); needs_finishing(worked, throttled)) [[unlikely]]
-            return finish_round(worked, throttled);
-        return worked;
+        if (throttle_.step(worked) && must_poll_fds()) [[unlikely]]
+            return finish_round(poll_fds() || worked);
+        return finish_round(worked);
     }
 
     [[gnu::noinline]] bool progress_locked() noexcept {

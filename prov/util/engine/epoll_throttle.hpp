@@ -19,10 +19,12 @@ public:
     }
 
     bool reactor_due() noexcept {
-        polls_ += stride_;
-        idle_polls_ = std::exchange(worked_, false) ? 0 : idle_polls_ + stride_;
-        if (polls_ >= budget_.total || idle_polls_ >= budget_.idle)
-            return true;
+        if (counts_polls_) {
+            polls_ += stride_;
+            idle_polls_ = std::exchange(worked_, false) ? 0 : idle_polls_ + stride_;
+            if (polls_ >= budget_.total || idle_polls_ >= budget_.idle)
+                return true;
+        }
         if (coarse_now() != looked_at_)
             return true;
         restart();
@@ -34,6 +36,8 @@ public:
         if (now - std::exchange(looked_at_, now) > stride_ * milliseconds(1) + milliseconds(2))
             stride_ = 0;
         budget_ = poll_budget;
+        counts_polls_ = std::min(budget_.idle, budget_.total) != UINT_MAX;
+        most_stride_ = std::min({longest_stride, budget_.idle, budget_.total});
         // Where only new links come by the Reactor, polls that find work read the clock less often.
         working_step_ = poll_budget.total == UINT_MAX && stride_ != 0 ? 1 : full_step;
         polls_ = 0;
@@ -43,6 +47,7 @@ public:
 
     void look_next_time() noexcept {
         budget_ = {1, 1};
+        counts_polls_ = true;
         countdown_ = 0;
     }
 
@@ -51,14 +56,16 @@ private:
     static constexpr int full_step = 8;
 
     void restart() noexcept {
-        stride_ = std::min({std::max(2 * stride_, 1U), longest_stride, budget_.idle, budget_.total});
+        stride_ = std::min(stride_ + 1, most_stride_);
         countdown_ = static_cast<int>(stride_) * full_step;
     }
 
     int countdown_ = 0;
     int working_step_ = full_step;
     bool worked_ = false;
+    bool counts_polls_ = true;
     unsigned stride_ = 1;
+    unsigned most_stride_ = 1;
     unsigned polls_ = 0;
     unsigned idle_polls_ = 0;
     PollBudget budget_{1, 1};

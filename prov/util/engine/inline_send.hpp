@@ -31,10 +31,12 @@ template <SlottedLink LinkType>
     if (channel.sending.credit.messages == 0 || !link.has_free_slot())
         return false;
     --channel.sending.credit.messages;
-    link.send_in_slot(sizeof(wire::Message) + send.size, [&](std::byte* out) {
-        const wire::Header header = message_header(channel, wire_flags(send.flags), send.to.context);
-        copy_out(wire::put_message(out, header, send.tag, send.data), send.buffer, host_memory, send.size, TinyCopy());
-    });
+    link.send_in_slot(
+        sizeof(wire::Message) + send.size, [&](std::byte * out) __attribute__((always_inline)) {
+            const wire::Header header = message_header(channel, wire_flags(send.flags), send.to.context);
+            copy_out(wire::put_message(out, header, send.tag, send.data), send.buffer, host_memory, send.size,
+                     TinyCopy());
+        });
     return true;
 }
 

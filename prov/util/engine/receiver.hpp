@@ -28,7 +28,7 @@ public:
         if (!receiving.message_loan.spares(1) || (cost != 0 && !receiving.byte_loan.spares(cost)) || !peer.is_current())
             return false;
         const Envelope envelope{&peer, &contexts_.first_rx(), tag, data, payload.size(), completion_flags(flags)};
-        PostedQueue& posted = contexts_.first_queues().queues(envelope.flags).posted;
+        PostedQueue& posted = contexts_.first_queues().queues((flags & wire::tagged) != 0 ? FI_TAGGED : FI_MSG).posted;
         Receive* receive = posted.find(tag, peer.entry.address);
         if (!receive || !receive->plain || payload.size() > receive->buffers.size())
             return false;
@@ -57,8 +57,10 @@ private:
     class RepeatCheck;
 
     static uint64_t completion_flags(uint8_t flags) noexcept {
-        return ((flags & wire::tagged) != 0 ? FI_TAGGED : FI_MSG) |
-               ((flags & wire::has_data) != 0 ? FI_REMOTE_CQ_DATA : 0);
+        static_assert(wire::tagged == 1 && wire::has_data == 2);
+        static constexpr std::array<uint64_t, 4> table{FI_MSG, FI_TAGGED, FI_MSG | FI_REMOTE_CQ_DATA,
+                                                       FI_TAGGED | FI_REMOTE_CQ_DATA};
+        return table[flags % table.size()];
     }
 
     Envelope open(Peer& peer, const wire::Message& message, uint64_t size);
