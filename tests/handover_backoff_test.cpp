@@ -39,5 +39,6 @@ Test(backoff, a_reader_that_does_not_poll_is_seldom_waited_for) {
 Test(backoff, handovers_resume_once_the_buffer_stops_changing) {
     HandoverBackoff backoff;
     handovers(backoff, [&](bool) { backoff.note_slow(size); });
-    cr_assert_gt(handovers(backoff, [&](bool cached) { cached ? backoff.note_quick() : backoff.note_slow(size); }), 9700);
+    cr_assert_gt(handovers(backoff, [&](bool cached) { cached ? backoff.note_quick() : backoff.note_slow(size); }),
+                 9700);
 }

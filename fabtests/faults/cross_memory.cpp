@@ -213,7 +213,8 @@ CASE(promise14_a_read_with_no_target_keeps_order_and_rights, .types = rdm) {
     const Window window(n, kib), write_only(n, kib, FI_REMOTE_WRITE);
     const Buffer source(n, 8, 1), buffer(n, 8);
     Op write, read;
-    for (const Remote refused : {write_only.peer, window.peer.at(kib - 4), Remote{window.peer.addr, ~window.peer.key}}) {
+    for (const Remote refused :
+         {write_only.peer, window.peer.at(kib - 4), Remote{window.peer.addr, ~window.peer.key}}) {
         settle();
         meet_idle();
         if (initiator())

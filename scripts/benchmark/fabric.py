@@ -10,10 +10,10 @@ from .rows import BARE, LIBFABRIC, UCX, UNITS, WEFT, Row, alternate
 
 # How many times better than libfabric Weft has to be. In any other case it has to be level.
 TARGETS = {
-    "shm/latency/8": 1.4,
+    "shm/latency/8": 1.6,
     "shm/latency/1k": 1.3,
     "shm/latency/8k": 2,
-    "shm/rate/8": 2,
+    "shm/rate/8": 3,
     "shm/stream/64k": 2,
     "shm/stream/1m": 1.6,
     "shm/stream/16m": 2,
@@ -23,6 +23,20 @@ TARGETS = {
     "shm/write-stream/1m": 1.6,
     "shm/read/8": 2,
     "shm/fetch-add/8": 1.4,
+    "shm/latency/128/fresh": 1.2,
+    "shm/latency/1k/fresh": 1.2,
+    "shm/latency/8k/fresh/offset=16": 1.5,
+    "shm/latency/64k/fresh/offset=16": 1.5,
+    "shm/latency/1m/fresh/offset=16": 1.5,
+    "shm/stream/256/window=4/fresh/both": 1.3,
+    "shm/stream/4k/window=4/fresh/offset=16/both": 1.3,
+    "shm/stream/256k/window=4/fresh/offset=16/both": 1.3,
+    "shm/rate/8/active=16": 2,
+    "shm/read/8k/offset=16": 1.2,
+    "shm/latency/8/blocking": 3,
+    "tcp/stream/256/window=4/fresh/both": 1.8,
+    "tcp/rate/8/active=16": 1.8,
+    "tcp/latency/8/blocking": 1.3,
     "tcp/rate/8": 8,
     "tcp/stream/8k": 2.5,
     "tcp/latency/8/posted=4096": 3.5,
@@ -33,8 +47,8 @@ TARGETS = {
 # A time counts as flat while it grows by no more than a quarter.
 FLAT = 0.8
 PATTERNS = (
-    "shm/latency/8k/fresh",
-    "shm/latency/64k/fresh",
+    "shm/latency/64k/fresh/shift=1",
+    "shm/latency/1m/fresh/shift=16",
     "shm/stream/64k/cold",
     "shm/stream/1m/cold",
     "shm/stream/8k/both",

@@ -30,7 +30,7 @@ def check_figures(results, count):
 
 
 @pytest.mark.sanitized
-@pytest.mark.parametrize(("provider", "count"), [("shm", 15), ("tcp", 10)])
+@pytest.mark.parametrize(("provider", "count"), [("shm", 26), ("tcp", 15)])
 def test_the_standard_cases(provider, count):
     check_figures(measure("--filter", need_provider(provider), seconds=120), count)
 
@@ -45,7 +45,8 @@ def test_every_modifier(provider):
         "stream/70000/both/active=3",
         "stream/1m/window=2/busy=100",
         "read/5000/cold",
-        "latency/20000/fresh",
+        "latency/20000/fresh/offset=4090/shift=17/blocking",
+        "stream/3000/fresh/window=3/auto-progress",
     ]
     check_figures(measure(*(f"{need_provider(provider)}/{case}" for case in cases)), len(cases))
 

@@ -154,7 +154,8 @@ const char* Case::problem() const {
     if (away && test != Test::read)
         return "only a read can do without its target";
     const bool moves_data = size > 0 && (test == Test::latency || is_stream() || is_write());
-    if (bare && (!moves_data || (provider != "shm" && provider != "tcp") || both || busy || active > 1))
+    if (bare &&
+        (!moves_data || (provider != "shm" && provider != "tcp") || both || busy || active > 1 || auto_progress))
         return "there is no such bare loop";
     return nullptr;
 }
