@@ -42,9 +42,15 @@ bool CmaCopier::peer_still_has_link() const noexcept {
 }
 
 void CmaCopier::note_long_send() noexcept {
-    if (std::exchange(burst_poll_, transport_.polls()) != transport_.polls()) {
-        burst_ = 0;
-        transport_.note_long_send();
+    if (std::exchange(burst_poll_, transport_.polls()) == transport_.polls())
+        return;
+    burst_ = 0;
+    transport_.note_long_send();
+    if (const uint64_t fetch = theirs_->last_fetch.load(std::memory_order_relaxed);
+        std::exchange(last_fetch_seen_, fetch) != fetch) {
+        const auto slow_size = std::min<size_t>(static_cast<uint32_t>(fetch), largest_copy);
+        slow_size != 0 ? backoff_.note_slow(slow_size * std::min<size_t>(std::exchange(fetches_offered_, 0), 64))
+                       : backoff_.note_quick();
     }
 }
 
@@ -59,7 +65,7 @@ bool CmaCopier::prefers_rendezvous(size_t size, bool continues) noexcept {
     note_long_send();
     burst_ += size;
     return size >= shortest_chosen_rendezvous &&
-           (((burst_ > cells_hold || continues) && is_worthwhile(size)) || must_spare_cells());
+           (((burst_ > cells_hold || continues) && wants_handover(size)) || must_spare_cells());
 }
 
 std::unique_ptr<SendRegistration> CmaCopier::register_send(const Buffers& buffers) noexcept {
@@ -69,7 +75,8 @@ std::unique_ptr<SendRegistration> CmaCopier::register_send(const Buffers& buffer
     note_long_send();
     std::unique_ptr<SendRegistration> registration = describe_addresses(buffers);
     if (registration)
-        registration->prefers_fetch = is_worthwhile(buffers.size()) || must_spare_cells();
+        registration->prefers_fetch = wants_handover(buffers.size()) || must_spare_cells();
+    fetches_offered_ += wants_handover(buffers.size()) ? 1 : 0;
     return registration;
 }
 
@@ -93,7 +100,8 @@ void CmaCopier::run_fetches() noexcept {
     std::array<Piece, PeerMemory::max_pieces> batch; // NOLINT(*-member-init)
     size_t count = 0;
     size_t ended = 0;
-    for (size_t room = largest_copy; !fetches_.empty() && count != batch.size() && room != 0;) {
+    size_t room = largest_copy;
+    while (!fetches_.empty() && count != batch.size() && room != 0) {
         Piece& next = fetches_.front().piece;
         const size_t size = std::min(next.size, room);
         batch[count++] = {next.from, next.to, size};
@@ -105,9 +113,14 @@ void CmaCopier::run_fetches() noexcept {
         }
     }
 
+    const Time start = Clock::now();
     // A receive may complete only if its FIN fits in the ring now, since this program may never call again.
     const bool done = link_.has_free_slots(3 * PeerMemory::max_pieces) && read_peer({batch.data(), count}, true) &&
                       peer_still_has_link();
+    if (const size_t size = largest_copy - room; done)
+        ours_->last_fetch.store(++fetch_count_ << 32 |
+                                    (transport_.cells_would_beat(size, Clock::now() - start) ? size : 0),
+                                std::memory_order_relaxed);
     for (; !done && !fetches_.empty(); fetches_.pop())
         ended += fetches_.front().ends_payload ? 1 : 0;
     while (ended-- != 0)

@@ -73,7 +73,12 @@ private:
     Handover* outgoing_ = nullptr;
     Handover* incoming_ = nullptr;
     Fifo<Fetch> fetches_;
+    uint64_t fetch_count_ = 0;
+    // It spaces out the peer's fetches too, by what Side::last_fetch says of them.
     HandoverBackoff backoff_;
+    uint64_t last_fetch_seen_ = 0;
+    // Since the last slow one. A whole burst is offered before its first result is known.
+    size_t fetches_offered_ = 0;
     // The bytes of long messages since the last poll.
     size_t burst_ = 0;
     unsigned burst_poll_ = 0;

@@ -68,6 +68,8 @@ struct Side {
     alignas(isolated) std::atomic<uint32_t> state;
     // Not 0 while it will read the other's memory when asked to.
     std::atomic<uint32_t> reads_memory;
+    // Its latest fetch: a count in the high half, and in the low half the size if cells would have been quicker.
+    alignas(isolated) std::atomic<uint64_t> last_fetch;
     alignas(isolated) std::atomic<uint32_t> consumed;
     // The engine's count in the high half. The low half is the number of slots written before it, which are read first.
     alignas(isolated) std::atomic<uint64_t> acknowledged;

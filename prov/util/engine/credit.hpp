@@ -39,6 +39,8 @@ struct Loan {
     uint64_t kept = 0;
     // The size that the link seems to need.
     uint64_t window = 0;
+    // Room for two of the largest messages that it has lacked the credit for.
+    uint64_t wanted = 0;
 
     void ask_for_more() noexcept { low = remaining; }
     bool is_low() const noexcept { return remaining <= low; }
@@ -76,8 +78,9 @@ public:
     uint64_t top_up(Loan& loan, uint64_t held_for_sender) noexcept {
         const uint64_t floor = this->floor();
         // A share of what is left, so that idle links can never have it all.
-        const uint64_t share = (limit_ - std::min(limit_, held_ + lent_ - loan.lent)) / 16;
-        loan.window = std::max(floor, std::min({2 * loan.window, share, largest_}));
+        const uint64_t left = limit_ - std::min(limit_, held_ + lent_ - loan.lent);
+        const uint64_t beyond_share = loan.wanted > largest_ ? std::min(loan.wanted, left / 3) : 0;
+        loan.window = std::max({floor, std::min({2 * loan.window, left / 16, largest_}), beyond_share});
         // However full the budget is, a sender has a floor of its own, so no other sender can block it.
         const uint64_t own = floor - std::min(floor, held_for_sender);
         // What went straight to posted receives costs nothing to lend again.

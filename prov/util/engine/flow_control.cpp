@@ -106,8 +106,10 @@ void FlowControl::retry_stalled() noexcept {
 void FlowControl::widen_loan(Channel& channel, uint64_t payload) noexcept {
     if (!bytes_.budget.has_room())
         return;
-    channel.receiving.byte_loan.window = std::max(channel.receiving.byte_loan.window, 2 * payload);
-    channel.receiving.byte_loan.ask_for_more();
+    Loan& loan = channel.receiving.byte_loan;
+    loan.wanted = std::max(loan.wanted, 2 * (payload + 2 * limits::inject_size));
+    loan.window = std::max(loan.window, 2 * payload);
+    loan.ask_for_more();
     lend_soon(channel);
 }
 

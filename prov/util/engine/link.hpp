@@ -63,6 +63,8 @@ public:
 
     // Whether a payload should travel inside its frame now. It is true up to limits::inject_size at least.
     virtual bool sends_whole(size_t size) noexcept { return size <= traits.inline_limit; }
+    // Asked of a message above the eager limit: whether a round trip would cost more than buffering it might.
+    virtual bool is_long() noexcept { return false; }
     // Room for one frame, or null if the link is full. commit() of the same size must come next.
     virtual std::byte* reserve(size_t size) noexcept = 0;
     virtual void commit(size_t size) noexcept = 0;

@@ -198,9 +198,11 @@ LinkEvents::Grantable LinkEvents::find_region(const Link& link, uint64_t key) co
 
 void LinkEvents::on_down(Link& link, int error, const char* cause) const noexcept {
     if (link.channel_)
-        parts_.scheduler.fail(*link.channel_, error, cause);
-    else
-        link.handshake_->fail(error, cause);
+        return parts_.scheduler.fail(*link.channel_, error, cause);
+    // The goodbye may come after a write has failed. The peer is not lost then.
+    if (Peer* peer = link.handshake_->peer; peer && error == FI_ESHUTDOWN && could_not_write(link.handshake_))
+        peer->met_early = false;
+    link.handshake_->fail(error, cause);
 }
 
 void LinkEvents::on_unreachable(Link& link, int error, const char* cause) const noexcept {

@@ -109,7 +109,7 @@ void Receiver::on_rts(Channel& channel, const wire::Rts& rts, Bytes rest) {
         payloads_.keep_unanswered(*payload.release(), header.flags);
     repeat.note();
     flow_.charge_uncounted(channel, 0);
-    if ((header.flags & (wire::until_matched | wire::by_choice)) == 0 && rts.size <= channel.link->traits.eager_limit)
+    if ((header.flags & wire::lacked_credit) != 0)
         flow_.widen_loan(channel, rts.size);
 }
 

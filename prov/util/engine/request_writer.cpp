@@ -8,6 +8,9 @@ namespace {
 
 using State = Operation::State;
 
+// Anything larger takes longer to send than a round trip on most links.
+constexpr size_t long_link_eager_limit = 8 << 20;
+
 // The start of a message's frame, of any of the three kinds.
 std::byte* put_message(std::byte* out, const Channel& channel, const Operation& operation, wire::Kind kind,
                        uint8_t more_flags = 0, uint8_t iov_count = 0) noexcept {
@@ -181,12 +184,14 @@ WriteStep RequestWriter::start_message(Channel& channel, Operation& operation) {
         operation.header.flags |= wire::wants_ack;
     const bool inject = (operation.flags & FI_INJECT) != 0;
     const bool until_matched = (operation.flags & FI_MATCH_COMPLETE) != 0;
-    if (until_matched || operation.size > link.traits.eager_limit || !sending.credit.covers(operation.size, inject)) {
-        // An inject can go by rendezvous only once it has its own copy of the payload.
-        return inject && !operation.copy
-                   ? wait_for_credit(channel)
-                   : start_rendezvous(channel, operation, until_matched ? wire::until_matched : 0);
-    }
+    if (until_matched)
+        return start_rendezvous(channel, operation, wire::until_matched);
+    if (operation.size > link.traits.eager_limit && (operation.size > long_link_eager_limit || !link.is_long()))
+        return start_rendezvous(channel, operation, 0);
+    // An inject can go by rendezvous only once it has its own copy of the payload.
+    if (!sending.credit.covers(operation.size, inject))
+        return inject && !operation.copy ? wait_for_credit(channel)
+                                         : start_rendezvous(channel, operation, wire::lacked_credit);
 
     if (link.sends_whole(operation.size)) {
         if (!send_frame(link, sizeof(wire::Message) + operation.size, [&](std::byte* out) {

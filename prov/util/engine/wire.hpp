@@ -74,6 +74,8 @@ enum Flag : uint8_t {
     prefers_fetch = 32,
     // A copy went as an early_message, whose number is in Header::extra.
     repeated = 64,
+    // An RTS for what would have been sent eagerly with more credit.
+    lacked_credit = 128,
 };
 
 // In a Greeting's header.
