@@ -104,6 +104,7 @@ include fabtests/mpi/Makefile.include
 include fabtests/verbs/Makefile.include
 include packaging/Makefile.include
 include tests/fuzz/Makefile.include
+include tests/tcp/Makefile.include
 
 PRECOMPILED = src/standard.hpp
 # An empty PRECOMPILED_USERS in the environment turns this off, for ccache.

@@ -175,8 +175,8 @@ CASE(promise05_acknowledgement_leaves_after_trywait, .types = rdm, .time_limits 
     meet_idle();
 }
 
+// A filter that refuses connections makes a live peer look dead, so the link is not resumed.
 CASE(promise26_nothing_is_delivered_past_a_hole, .types = rdm) {
-    set_variable("FI_PEER_TIMEOUT_MS", "400");
     enter_two_hosts();
     require_network();
     const Node n({.caps = FI_TAGGED});
@@ -184,18 +184,21 @@ CASE(promise26_nothing_is_delivered_past_a_hole, .types = rdm) {
     const Buffer buffer(n, 8, 2);
     Op op;
     meet();
-    drop_packets(true);
+    if (!initiator())
+        shell("nft 'add table inet r; add chain inet r c { type filter hook input priority 0; };"
+              "add rule inet r c meta l4proto tcp reject with tcp reset'");
     meet();
     if (initiator()) {
         n.send_pattern(8, 1);
         UNTIL(contains(log_so_far(), "lost "));
     }
     meet();
-    drop_packets(false);
+    if (!initiator())
+        shell("nft delete table inet r");
     meet();
     if (initiator()) {
-        failure(nullptr, FI_ECONNRESET);
         n.send(&op, buffer);
+        failure(nullptr, FI_ECONNRESET);
         failure(&op, FI_ECONNRESET);
     } else {
         n.recv(&op, buffer);

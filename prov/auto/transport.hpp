@@ -10,7 +10,7 @@ namespace weft::automatic {
 
 class AutoTransport final : public Transport {
 public:
-    explicit AutoTransport(LinkEvents& events) : shm_(events), tcp_(events), events_(events) {}
+    explicit AutoTransport(LinkEvents& events) : shm_(events), tcp_(events, tcp::Networks::all), events_(events) {}
 
     Name listen(const Name& wanted) override;
     std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override;

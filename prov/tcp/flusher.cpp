@@ -1,11 +1,10 @@
 #include "prov/tcp/flusher.hpp"
 
 #include "prov/tcp/linger.hpp"
+#include "prov/tcp/link.hpp"
 #include "prov/util/base/error.hpp"
 #include "prov/util/os/clock.hpp"
 #include "prov/util/os/thread.hpp"
-
-#include <fcntl.h>
 
 namespace weft::tcp {
 namespace {
@@ -67,18 +66,11 @@ void Flusher::finish() noexcept {
 // For the links of endpoints that the program has not closed.
 void Flusher::hand_to_linger() noexcept {
     const std::scoped_lock lock(mutex_);
-    for (Output& output : open_) {
-        if (!lock_soon(output))
+    for (TcpLink& link : open_) {
+        if (!lock_soon(link.output()))
             continue;
-        const std::scoped_lock turn(std::adopt_lock, output);
-        try {
-            Fd copy(fcntl(output.socket(), F_DUPFD_CLOEXEC, 0), "keep a socket open until its peer has read it");
-            if (!output.write() || bytes_at_risk(copy) != 0)
-                Linger::keep(std::move(copy), output.surrender());
-        } catch (const std::exception&) {
-            log_exception(nullptr, FI_LOG_EP_CTRL);
-            output.write();
-        }
+        const std::scoped_lock turn(std::adopt_lock, link.output());
+        link.linger_at_exit();
     }
 }
 
@@ -92,9 +84,9 @@ void Flusher::stop() noexcept {
         thread_.join();
 }
 
-void Flusher::add(Output& output) noexcept {
+void Flusher::add(TcpLink& link) noexcept {
     const std::scoped_lock lock(mutex_);
-    open_.push_back(output);
+    open_.push_back(link);
 }
 
 bool Flusher::enlist(Output& output) noexcept {
@@ -120,12 +112,12 @@ bool Flusher::enlist(Output& output) noexcept {
     return true;
 }
 
-void Flusher::forget(Output& output) noexcept {
+void Flusher::forget(TcpLink& link) noexcept {
     if (fork_guard_.inherited())
         return;
     const std::scoped_lock lock(mutex_);
-    List<Output>::exclude(output);
-    List<Output, OpenTag>::remove(output);
+    List<Output>::exclude(link.output());
+    List<TcpLink, OpenTag>::remove(link);
 }
 
 // Returns whether the output needs another visit soon.
@@ -135,12 +127,13 @@ bool Flusher::visit(Output& output) noexcept {
         return true;
     const bool attended = output.writes() != output.writes_at_last_visit;
     bool stuck = false;
-    if (attended || !output.empty())
+    const bool has_work = !output.empty() && output.can_write();
+    if (attended || has_work)
         output.idle_visits = 0;
-    if (!attended && !output.empty()) {
-        const size_t before = output.size();
+    if (!attended && has_work) {
+        const size_t before = output.unwritten();
         output.was_flushed = true;
-        stuck = !output.write() && output.size() >= before;
+        stuck = !output.write() && output.unwritten() >= before;
     } else if (++output.idle_visits == max_idle_visits) {
         List<Output>::remove(output);
         output.enlisted = false;

@@ -12,6 +12,9 @@
 
 namespace weft::tcp {
 
+struct OpenTag;
+class TcpLink;
+
 class Flusher {
 public:
     struct Release {
@@ -24,11 +27,11 @@ public:
     // At exit or unloading: refuses to hold more, and waits until what links have written is safe with their peers.
     static void finish() noexcept;
 
-    // Every output is added, and forgotten at its end.
-    void add(Output& output) noexcept;
+    // Every link is added, and forgotten at its end.
+    void add(TcpLink& link) noexcept;
     // Needs the output's lock. Returns false if nothing may be held, because there can be no thread.
     bool watch(Output& output) noexcept { return (output.enlisted && !stopped_) || enlist(output); }
-    void forget(Output& output) noexcept;
+    void forget(TcpLink& link) noexcept;
 
 private:
     bool enlist(Output& output) noexcept;
@@ -41,7 +44,7 @@ private:
     std::mutex mutex_;
     std::condition_variable changed_;
     List<Output> outputs_;
-    List<Output, OpenTag> open_;
+    List<TcpLink, OpenTag> open_;
     bool dormant_ = false;
     std::thread thread_;
     size_t shares_ = 0;

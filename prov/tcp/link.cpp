@@ -1,267 +1,291 @@
+// A link's life: its connections, its checks and its end.
 #include "prov/tcp/linger.hpp"
 #include "prov/tcp/transport.hpp"
 
+#include <climits>
+#include <fcntl.h>
 #include <sys/epoll.h>
 
 namespace weft::tcp {
 namespace {
 
-// Each write ends in a push and a wait for the peer's kernel, so bulk records are long. But what the socket refuses
-// of one is copied, so beyond this size they are no longer than it has room for.
-constexpr size_t blind_bulk_record = 256 << 10;
-constexpr size_t max_bulk_record = 4 << 20;
-constexpr int reads_per_poll = 8;
-constexpr ssize_t long_read = 1024;
+// An idle link sends a receipt alone only for this much.
+constexpr uint64_t idle_receipt_size = 64 << 10;
 
 } // namespace
 
-TcpLink::TcpLink(TcpTransport& transport, Fd socket, Stage stage, std::unique_ptr<DialProbe> probe)
-    : Link(link_traits), transport_(transport), events_(transport.events()), socket_(std::move(socket)),
-      output_(socket_.get()), input_(events_, *this), watch_(events_.reactor(), *this), stage_(stage),
-      probe_(std::move(probe)) {
+TcpLink::TcpLink(TcpTransport& transport, Fd socket, Origin origin, std::unique_ptr<DialProbe> probe)
+    : Link(link_traits), transport_(transport), events_(transport.events()), output_(origin != Origin::adopted),
+      rails_(events_.reactor(), *this), input_(*this),
+      stage_(origin == Origin::dialling ? Stage::connecting : Stage::connected), probe_(std::move(probe)) {
+    rails_.add(std::move(socket), connected() ? EPOLLIN : EPOLLOUT);
+    output_.add_rail(rails_[0].socket.get());
     if (connected())
-        feed_ = transport.feed(socket_, *this);
-    update_watch();
+        feed_ = transport.feed(rails_[0].socket, *this);
+    if (origin == Origin::dialled)
+        announce_listener();
+    update_watches();
     transport.add(*this);
-    transport.flusher().add(output_);
+    transport.flusher().add(*this);
 }
 
 TcpLink::~TcpLink() {
-    transport_.flusher().forget(output_);
+    transport_.flusher().forget(*this);
     transport_.remove(*this);
+    drop_feed();
+    if (!said_goodbye_ || stage_ == Stage::ended || output_.surrendered())
+        return;
+    if (is_broken())
+        rails_.abort();
+    Linger::keep(surrender(rails_.release()));
+}
+
+void TcpLink::drop_feed() noexcept {
     // Ending the feed may read ahead for other links.
     if (feed_)
         events_.wake_sleepers();
     feed_.reset();
-    watch_.stop();
-    if (said_goodbye_ && output_.error() == 0)
-        Linger::keep(std::move(socket_), output_.surrender());
 }
 
-void TcpLink::update_watch() {
-    const uint32_t input = !connected() || (feed_ && transport_.uring_replaces_epoll()) ? 0 : uint32_t{EPOLLIN};
-    watch_.set(socket_, input | (!connected() || waiting_for_room_ ? uint32_t{EPOLLOUT} : 0));
+Link::Ends TcpLink::ends() const noexcept {
+    if (reconnector_)
+        return {reconnector_->first_path().source, reconnector_->first_path().destination};
+    return rails_.empty() ? Ends() : Ends{local_address(rails_[0].socket), peer_address(rails_[0].socket)};
 }
 
-bool TcpLink::write() noexcept {
-    streaming_ &= input_.mid_bulk();
-    transport_.note_written(*this);
-    if (output_.write())
-        return true;
-    wait_for_room();
-    return false;
-}
-
-void TcpLink::wait_for_room() noexcept {
-    waiting_for_room_ = true;
-    update_watch();
-    transport_.flusher().watch(output_);
-}
-
-void TcpLink::note_poll() noexcept {
-    for (HoldBalance* balance : {&sends_, &acknowledgements_})
-        if (balance->is_open())
-            balance->close(Clock::now());
-}
-
-bool TcpLink::flush() noexcept {
-    const std::scoped_lock turn(output_);
-    const bool held = !output_.empty();
-    if (held)
-        write_if_room();
-    return held;
-}
-
-size_t TcpLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/, bool /*stable*/) noexcept {
-    const std::scoped_lock turn(output_);
-    if (waiting_for_room_)
-        return 0;
-    if (bytes.size() > blind_bulk_record) {
-        const size_t room = std::clamp(room_to_send(socket_), blind_bulk_record, max_bulk_record);
-        // A short tail is not worth a record and a system call of its own.
-        if (bytes.size() > room + inline_limit)
-            bytes = bytes.first(room);
-    }
-    transport_.note_written(*this);
-    const bool started = output_.write_bulk(Record::type_of(stream), bytes);
-    if (!started || output_.size() != 0)
-        wait_for_room();
-    return started ? bytes.size() : 0;
-}
-
-void TcpLink::acknowledge(uint32_t count) noexcept {
-    const std::scoped_lock turn(output_);
-    output_.acknowledge(count);
-}
-
-void TcpLink::push(Urgency urgency) noexcept {
-    const std::scoped_lock turn(output_);
-    if (output_.empty())
-        return;
-    if (waiting_for_room_) {
-        transport_.flusher().watch(output_);
-        return;
-    }
-    if (std::exchange(output_.was_flushed, false)) [[unlikely]] {
-        sends_.forfeit();
-        acknowledgements_.forfeit();
-    }
-    if (urgency == Urgency::acknowledgement)
-        return hold_or_write(acknowledgements_);
-    if (acknowledgements_.is_open()) {
-        acknowledgements_.note_merge();
-        acknowledgements_.close(Clock::now());
-    }
-    if (urgency == Urgency::prompt && std::exchange(burst_, transport_.polls()) == transport_.polls())
-        return hold_or_write(sends_);
-    if (urgency != Urgency::more || !hold())
-        write();
-}
-
-void TcpLink::hold_or_write(HoldBalance& balance) noexcept {
-    if (balance.is_open())
-        balance.note_merge();
-    else
-        balance.open(Clock::now());
-    if (balance.holds() && hold())
-        return;
-    const Time start = Clock::now();
-    write();
-    balance.exclude(Clock::now() - start);
-    transport_.flush_at_next_poll(*this);
-}
-
-bool TcpLink::hold() noexcept {
-    if (output_.size() >= Output::merge_limit || !transport_.flusher().watch(output_))
-        return false;
-    transport_.flush_at_next_poll(*this);
-    events_.wake_sleepers();
-    return true;
-}
-
-void TcpLink::say_goodbye() noexcept {
+void TcpLink::update_watches() noexcept {
     if (!connected())
         return;
-    said_goodbye_ = true;
-    const std::scoped_lock turn(output_);
-    output_.say_goodbye();
-    output_.write();
+    watched_turn_ = input_.turn();
+    const bool fed = watched_turn_ == 0 && feed_ && transport_.uring_replaces_epoll();
+    rails_.watch(fed ? 0 : RailMask{1} << watched_turn_, blocked_);
 }
 
 void TcpLink::on_ready(uint32_t events) noexcept {
     if (!connected())
         return finish_connect();
-    if ((events & EPOLLOUT) != 0) {
+    if ((events & EPOLLOUT) != 0 && !rails_.empty()) {
         const std::scoped_lock turn(output_);
-        waiting_for_room_ = false;
-        if (write())
-            update_watch();
+        blocked_ = 0;
+        write();
+        update_watches();
+        if (awaits_receipts_)
+            transport_.review_soon(*this);
     }
     if ((events & ~EPOLLOUT) != 0 && read())
         transport_.note_input(*this, true);
-}
-
-// Bulk data is worth reading directly, which spares it the copy from the ring's buffers.
-void TcpLink::on_fed() noexcept {
-    update_watch();
-    if (read())
-        transport_.note_input(*this, input_.mid_bulk());
+    // A rail may fail out of its turn.
+    if ((events & (EPOLLERR | EPOLLHUP)) != 0 && (rails_.size() > 1 || input_.turn() != 0) && rails_.any_failed())
+        on_socket_ended(ECONNRESET);
 }
 
 void TcpLink::finish_connect() noexcept {
-    const int error = connect_result(socket_);
+    const int error = connect_result(rails_[0].socket);
     if (error == EINPROGRESS)
         return;
     if (error != 0)
         return events_.on_down(*this, error, fi_strerror(error));
     stage_ = Stage::connected;
-    feed_ = transport_.feed(socket_, *this);
-    update_watch();
+    feed_ = transport_.feed(rails_[0].socket, *this);
+    announce_listener();
+    update_watches();
     events_.on_connected(*this);
 }
 
-ssize_t TcpLink::receive(std::array<iovec, 2>& pieces) noexcept {
-    if (const std::optional<ssize_t> size = feed_ ? feed_->take(pieces) : std::nullopt)
-        return *size;
-    msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
-    return pieces[0].iov_len == 0 ? recv(socket_.get(), pieces[1].iov_base, pieces[1].iov_len, 0)
-                                  : recvmsg(socket_.get(), &message, 0);
+// It leaves with the hello, so the peer can tell a reset from this process's death from the first moment.
+void TcpLink::announce_listener() noexcept {
+    SockAddr address = transport_.listening();
+    if (address.is_any()) {
+        address = local_address(rails_[0].socket);
+        address.set_port(transport_.listening().port());
+    }
+    const std::scoped_lock turn(output_);
+    if (address.family() != AF_UNSPEC)
+        output_.append_record(record::origin, encode_addresses({&address, 1}));
 }
 
-bool TcpLink::read(bool ask_first) noexcept {
-    bool accepted = true;
-    bool worked = false;
-    if (List<TcpLink, StalledTag>::holds(*this)) [[unlikely]] {
-        List<TcpLink, StalledTag>::remove(*this);
-        worked = accepted = input_.parse();
+void TcpLink::on_established(const wire::Mac& secret, bool dialled) noexcept {
+    if (!output_.retains() || rails_.empty())
+        return;
+    rails_.note_addresses(0);
+    const Rail& lead = rails_[0];
+    if (dialled && probe_)
+        listener_ = probe_->peer();
+    probe_.reset();
+    const bool is_local = lead.remote.is_loopback() || same_host(lead.local, lead.remote);
+    const RailListeners* own = is_local ? nullptr : transport_.open_rail_listeners();
+    const std::scoped_lock turn(output_);
+    try {
+        reconnector_ = std::make_unique<Reconnector>(*this, transport_, JoinKey{secret, JoinKey::id_of(secret), dialled},
+                                                     listener_);
+    } catch (const std::exception&) {
+        log_exception(events_.provider(), FI_LOG_EP_CTRL);
+        return;
     }
-    for (int i = 0; i < reads_per_poll && accepted; ++i) {
-        if (i == 0 && ask_first && !has_input(socket_))
-            break;
-        std::array<iovec, 2> pieces = input_.destinations();
-        const ssize_t size = receive(pieces);
-        if (size < 0 && (errno == EAGAIN || errno == EINTR))
-            break;
-        if (output_.surrendered()) [[unlikely]]
-            return worked;
-        worked = true;
-        if (size <= 0) {
-            report_end(size == 0 ? 0 : errno);
-            break;
-        }
-        // This may be the answer to what the Flusher has just written.
-        output_.await_flusher();
-        streaming_ = size >= long_read && !feed_;
-        accepted = input_.on_read(pieces, static_cast<size_t>(size));
-        if (static_cast<size_t>(size) < pieces[0].iov_len + pieces[1].iov_len)
-            break;
-    }
-    if (!accepted)
+    if (own && output_.append_record(record::addresses, encode_addresses(own->addresses())))
+        write_if_room();
+}
+
+bool TcpLink::retry() noexcept {
+    if (stage_ != Stage::joining && stage_ != Stage::broken)
+        return read();
+    List<TcpLink, StalledTag>::remove(*this);
+    if (stage_ == Stage::joining)
+        hand_over();
+    else if (!read_rest())
         transport_.retry_soon(*this);
-    return worked;
+    else if (stage_ == Stage::broken)
+        reconnector_->on_break(error_);
+    return true;
 }
 
-void TcpLink::report_end(int error) noexcept {
-    // A write may have used up the socket's error.
-    if (const std::scoped_lock turn(output_); error == 0)
-        error = output_.error();
-    if (error == 0 || error == EPIPE || error == ECONNRESET)
-        events_.on_down(*this, FI_ECONNRESET, "it has died, or exited without closing its endpoint");
-    else
-        events_.on_down(*this, error, fi_strerror(error));
+void TcpLink::hand_over() noexcept {
+    drop_feed();
+    std::unique_lock turn(output_);
+    output_.drop_rails();
+    Fd socket = std::move(rails_.release()[0]);
+    turn.unlock();
+    end(FI_ESHUTDOWN, "its connection has joined another link");
+    transport_.joins().add(std::move(socket), input_.unparsed());
+}
+
+void TcpLink::disconnect() noexcept {
+    read_rest();
+    input_.restart(UINT64_MAX);
+    List<TcpLink, StalledTag>::exclude(*this);
+    // An orderly close tells the peer that the link is gone, and Linger may have the sockets.
+    if (has_ended())
+        return reconnector_->stop();
+    stage_ = Stage::connected;
+    drop_feed();
+    const std::scoped_lock turn(output_);
+    output_.drop_rails();
+    rails_.abort();
+    blocked_ = 1;
+}
+
+bool TcpLink::rewind(const Join::Terms& theirs) noexcept {
+    input_.restart(theirs.end);
+    const std::scoped_lock turn(output_);
+    return !output_.surrendered() && output_.rewind(theirs.received);
+}
+
+bool TcpLink::attach(Fd socket) noexcept {
+    const std::scoped_lock turn(output_);
+    const size_t index = rails_.size();
+    try {
+        rails_.add(std::move(socket), 0);
+    } catch (const std::exception&) {
+        log_exception(events_.provider(), FI_LOG_EP_CTRL);
+        return false;
+    }
+    const Fd& added = rails_[index].socket;
+    rails_.note_addresses(index);
+    set_abortive(added, false);
+    output_.add_rail(added.get());
+    if (index == 0) {
+        set_keep_alive(added, false);
+        feed_ = transport_.feed(added, *this);
+        blocked_ = 0;
+        write();
+    }
+    update_watches();
+    return true;
+}
+
+void TcpLink::end(int error, const char* cause) noexcept {
+    if (std::exchange(stage_, Stage::ended) == Stage::ended)
+        return;
+    if (reconnector_)
+        reconnector_->stop();
+    events_.on_down(*this, error, cause);
 }
 
 bool TcpLink::check(Time now, milliseconds timeout) noexcept {
     if (!connected())
         finish_connect();
+    if (has_ended() || rails_.empty())
+        return false;
     if (probe_) {
-        const DialProbe::Verdict verdict = probe_->check(socket_, now, timeout);
+        const DialProbe::Verdict verdict = probe_->check(rails_[0].socket, now, timeout);
         if (verdict == DialProbe::Verdict::busy)
             events_.on_down(*this, FI_EAGAIN, "its backlog is full");
         else if (verdict == DialProbe::Verdict::timed_out)
             events_.on_down(*this, FI_ETIMEDOUT, connect_timed_out);
         if (verdict != DialProbe::Verdict::answered || !connected())
             return true;
-        probe_.reset();
     }
-    using Health = LivenessCheck::Health;
-    const Health health = liveness_.check(socket_, now, timeout);
-    if (health == Health::lost)
-        events_.on_down(*this, FI_ETIMEDOUT, "the network has been silent for too long (FI_PEER_TIMEOUT_MS)");
+    if (reconnector_)
+        reconnector_->check(now);
+    else if (rails_.check(now, timeout).silent != 0)
+        end(FI_ETIMEDOUT, silent_network);
+    if (has_ended() || rails_.empty())
+        return false;
+    const bool lacks_rail = input_.turn() >= rails_.size();
+    if (lacks_rail && !reconnector_->expects_rail())
+        on_socket_ended(ECONNRESET);
+    if (awaits_receipts_)
+        transport_.review_soon(*this);
+
     const std::scoped_lock turn(output_);
-    if (health == Health::idle)
+    if (output_.error() == EFAULT)
+        end(FI_EFAULT, "the buffer of a transfer could not be read");
+    if (output_.has_receipt() && input_.position() - reported_ >= idle_receipt_size) {
+        output_.note_received(receipted_ = reported_ = input_.position(), true);
+        write_if_room();
+    }
+    const bool idle = !lacks_rail && output_.empty() && rails_.bytes_queued() == 0;
+    if (idle)
         output_.shrink();
-    return health != Health::idle || !output_.empty();
+    return !idle || (reconnector_ && reconnector_->has_outage());
 }
 
 size_t TcpLink::drain() noexcept {
     if (!connected())
         return 0;
     // Closing a socket that has unread input resets it, which drops its output.
-    recv(socket_.get(), nullptr, INT_MAX, MSG_TRUNC);
+    for (size_t rail = 0; rail != rails_.size(); ++rail)
+        if (recv(rails_[rail].socket.get(), nullptr, INT_MAX, MSG_TRUNC) < 0 && !is_transient(errno))
+            stage_ = std::max(stage_, Stage::broken);
     const std::scoped_lock turn(output_);
     output_.write();
-    return output_.error() != 0 ? 0 : output_.size() + bytes_at_risk(socket_);
+    return output_.can_write() && !is_broken() ? output_.unwritten() + rails_.bytes_at_risk() : 0;
+}
+
+// A first write that fails with EPIPE has followed the peer's orderly close, which Linger will see.
+bool TcpLink::is_broken() const noexcept {
+    return rails_.empty() || stage_ == Stage::broken || (output_.error() != 0 && output_.error() != EPIPE);
+}
+
+ClosingStream::Remains TcpLink::surrender(std::array<Fd, max_rails> sockets) noexcept {
+    const std::array<char, 64> peer = reconnector_ ? describe_origin(*this) : peer_host(sockets[0]);
+    ClosingStream::Remains remains{std::move(sockets), output_.surrender(), peer};
+    remains.received = output_.received();
+    try {
+        if (reconnector_) {
+            remains.patience = reconnector_->is_suspended() ? milliseconds(0) : peer_timeout();
+            remains.dialler.emplace(reconnector_->dialler_for_closing());
+        }
+    } catch (const std::exception&) {
+        log_exception(nullptr, FI_LOG_EP_CTRL);
+    }
+    return remains;
+}
+
+void TcpLink::linger_at_exit() noexcept {
+    if (stage_ == Stage::ended || !connected() || output_.surrendered())
+        return;
+    if (output_.write() && !is_broken() && rails_.bytes_at_risk() == 0 && !rails_.any_failed())
+        return;
+    try {
+        std::array<Fd, max_rails> copies;
+        for (size_t rail = 0; rail != rails_.size() && !is_broken(); ++rail)
+            copies[rail] = Fd(fcntl(rails_[rail].socket.get(), F_DUPFD_CLOEXEC, 0),
+                              "keep a socket open until its peer has read it");
+        Linger::keep(surrender(std::move(copies)));
+    } catch (const std::exception&) {
+        log_exception(nullptr, FI_LOG_EP_CTRL);
+    }
 }
 
 } // namespace weft::tcp

@@ -1,25 +1,31 @@
-// One TCP connection. The first send after a poll is written at once. The rest of its burst, and acknowledgements, are
-// held for the next poll or send if the link has earned that.
+// One end of a byte stream, over connections that its Reconnector may replace. The first send after a poll is written at
+// once. The rest of its burst, and acknowledgements, are held for the next poll or send if the link has earned that.
 #pragma once
 
+#include "prov/tcp/closing_stream.hpp"
 #include "prov/tcp/hold_balance.hpp"
 #include "prov/tcp/input.hpp"
-#include "prov/tcp/output.hpp"
-#include "prov/tcp/probe.hpp"
+#include "prov/tcp/rail_set.hpp"
+#include "prov/tcp/receipt_timer.hpp"
+#include "prov/tcp/reconnector.hpp"
 #include "prov/tcp/uring.hpp"
-#include "prov/tcp/socket.hpp"
+#include "prov/util/engine/link_events.hpp"
 
 namespace weft::tcp {
 
 class TcpTransport;
 
+struct BorrowerTag;
 struct HeldTag;
+struct OpenTag;
 struct StalledTag;
 struct SuspectTag;
 
 class TcpLink final : public Link,
                       public ListNode<>,
+                      public ListNode<BorrowerTag>,
                       public ListNode<HeldTag>,
+                      public ListNode<OpenTag>,
                       public ListNode<StalledTag>,
                       public ListNode<SuspectTag>,
                       Reactor::Handler,
@@ -27,20 +33,23 @@ class TcpLink final : public Link,
 public:
     static constexpr Traits link_traits{.route = "tcp", .inline_limit = inline_limit, .eager_limit = 1 << 20, .commit_delivers = false};
 
-    enum class Stage : uint8_t { connecting, connected };
+    // An adopted link is an FI_EP_MSG connection, and is never resumed.
+    enum class Origin : uint8_t { dialling, dialled, accepted, adopted };
 
-    // `probe` is null for a link that has been accepted.
-    TcpLink(TcpTransport& transport, Fd socket, Stage stage, std::unique_ptr<DialProbe> probe);
+    // `probe` is for a link that this end dials.
+    TcpLink(TcpTransport& transport, Fd socket, Origin origin, std::unique_ptr<DialProbe> probe = nullptr);
     ~TcpLink() override;
 
-    bool connected() const noexcept override { return stage_ == Stage::connected; }
-    Ends ends() const noexcept override { return {local_address(socket_), peer_address(socket_)}; }
+    bool connected() const noexcept override { return stage_ != Stage::connecting; }
+    Ends ends() const noexcept override;
+    void on_established(const wire::Mac& secret, bool dialled) noexcept override;
 
     // The output stays locked from a reserve() that succeeds until its commit().
     std::byte* reserve(size_t size) noexcept override {
         output_.lock();
-        std::byte* out =
-            output_.size() < Output::merge_limit || write_if_room() ? output_.room_for(sizeof(Record) + size) : nullptr;
+        std::byte* out = output_.unwritten(0) < Output::merge_limit || write_if_room()
+                             ? output_.room_for(sizeof(Record) + size)
+                             : nullptr;
         if (out) [[likely]]
             return put(out, Record{.type = Record::Type::frame, .value = static_cast<uint32_t>(size)});
         wait_for_room();
@@ -58,55 +67,126 @@ public:
     void push(Urgency urgency) noexcept override;
     uint64_t position() const noexcept override { return output_.position(); }
     uint64_t departed() const noexcept override { return output_.departed(); }
+    void watch_departure() noexcept override {
+        if (borrows_) [[unlikely]]
+            await_receipts();
+    }
+    bool release_buffers() noexcept override;
     void say_goodbye() noexcept override;
 
-    // Returns whether anything had come.
+    // For the transport. These return whether anything has happened.
     bool read(bool ask_first = false) noexcept;
     // The same, when there is no sign of input. Trying finds a small message soonest, but locks the socket against
     // the kernel, which slows a stream.
     bool poll() noexcept { return read(streaming_); }
-    // Returns whether anything was held.
+    // Follows retry_soon(), outside the calls of the Uring.
+    bool retry() noexcept;
     bool flush() noexcept;
+    bool review_borrowed() noexcept;
     // The program has polled.
     void note_poll() noexcept;
     // Returns whether the link needs another check.
     bool check(Time now, milliseconds timeout) noexcept;
     // For closing: discards input, writes what it can, and returns how many bytes are not yet safe.
     size_t drain() noexcept;
+    Reconnector* reconnector() const noexcept { return reconnector_.get(); }
+
+    // For the Flusher. The second needs the output's lock.
+    Output& output() noexcept { return output_; }
+    void linger_at_exit() noexcept;
+
+    // For the Reconnector.
+    RailSet& rails() noexcept { return rails_; }
+    uint64_t received() const noexcept { return input_.position(); }
+    bool has_ended() const noexcept { return stage_ == Stage::ended || said_goodbye_ || output_.surrendered(); }
+    // Reads what has come, which may end the link, and resets all its connections.
+    void disconnect() noexcept;
+    // Between disconnect() and attach(). Returns false if the peer's position is impossible.
+    bool rewind(const Join::Terms& theirs) noexcept;
+    // Returns false if there is no memory.
+    bool attach(Fd socket) noexcept;
+    void end(int error, const char* cause) noexcept;
+
+    // For the Input.
+    bool on_frame(Bytes frame) noexcept { return events_.on_frame(*this, frame); }
+    MutableBytes rx_buffer(wire::Stream stream) noexcept { return events_.rx_buffer(*this, stream); }
+    bool on_bulk(wire::Stream stream, Bytes bytes) noexcept;
+    void on_receipt_due(uint64_t position) noexcept;
+    bool on_record(Record record, Bytes body) noexcept;
+    void on_violation(const char* cause) noexcept { end(FI_ECONNABORTED, cause); }
 
 private:
+    enum class Stage : uint8_t {
+        connecting,
+        connected,
+        // The socket is for another link, or has failed. Input is not read until retry() has dealt with it.
+        joining,
+        broken,
+        ended,
+    };
+
+    enum class Read : uint8_t { nothing, some, more, refused };
+
     void on_ready(uint32_t events) noexcept override;
     void on_fed() noexcept override;
-    void update_watch();
-    ssize_t receive(std::array<iovec, 2>& pieces) noexcept;
+    void update_watches() noexcept;
     void finish_connect() noexcept;
-    void report_end(int error) noexcept;
+    void announce_listener() noexcept;
+    Read read_once() noexcept;
+    ssize_t receive(size_t rail, std::array<iovec, 2>& pieces) noexcept;
+    // Returns false if the engine has refused something.
+    bool read_rest() noexcept;
+    void send_receipt() noexcept;
+    bool on_receipt(uint32_t value) noexcept;
+    bool on_addresses(Record::Type type, Bytes body) noexcept;
+    void on_socket_ended(int error) noexcept;
+    void hand_over() noexcept;
+    void drop_feed() noexcept;
+    void await_receipts() noexcept;
     // These need the output's lock.
     bool write() noexcept;
-    bool write_if_room() noexcept { return !waiting_for_room_ && write(); }
+    bool write_if_room() noexcept { return (blocked_ & 1) == 0 && write(); }
+    void note_backlog() noexcept;
     void wait_for_room() noexcept;
     void hold_or_write(HoldBalance& balance) noexcept;
     bool hold() noexcept;
+    bool is_broken() const noexcept;
+    ClosingStream::Remains surrender(std::array<Fd, max_rails> sockets) noexcept;
 
     TcpTransport& transport_;
     LinkEvents& events_;
-    Fd socket_;
-    // Null under epoll.
-    std::unique_ptr<Feed> feed_;
     Output output_;
-    Input input_;
-    Reactor::Watch watch_;
+    RailSet rails_;
+    // The lead's. Null under epoll.
+    std::unique_ptr<Feed> feed_;
+    Input<TcpLink> input_;
     Stage stage_;
-    bool waiting_for_room_ = false;
+    // The rails that are watched for room. A link with no connection has its lead here.
+    RailMask blocked_ = 0;
+    // The rail that is watched for input.
+    size_t watched_turn_ = 0;
+    // The position of the last receipt, sent or waiting, and of the last that was sure to leave.
+    uint64_t receipted_ = 0;
+    uint64_t reported_ = 0;
+    bool owes_receipt_ = false;
     bool streaming_ = false;
     bool said_goodbye_ = false;
+    // Whether the output may have borrowed payloads, and whether a send is waiting for them.
+    bool borrows_ = false;
+    bool awaits_receipts_ = false;
+    // Why the link is broken.
+    int error_ = 0;
     // The poll after which the program last sent.
     uint64_t burst_ = 0;
     HoldBalance sends_;
     HoldBalance acknowledgements_;
-    LivenessCheck liveness_;
-    // Until the dial has been answered.
+    ReceiptTimer receipt_timer_;
+    // Until the dial has been welcomed.
     std::unique_ptr<DialProbe> probe_;
+    // Where the peer listens, if that is on the host that the first connection leads to.
+    std::optional<SockAddr> listener_;
+    // Null until the link is established.
+    std::unique_ptr<Reconnector> reconnector_;
 };
 
 } // namespace weft::tcp

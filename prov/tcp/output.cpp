@@ -1,118 +1,167 @@
 #include "prov/tcp/output.hpp"
 
-#include "prov/tcp/socket.hpp"
-
 #include <cerrno>
-#include <new>
 #include <sched.h>
-#include <sys/socket.h>
 #include <utility>
 
 namespace weft::tcp {
+namespace {
+
+// Each write ends in a push and a wait for the peer's kernel, so bulk records are long.
+constexpr size_t max_bulk_record = 4 << 20;
+// Linux lets a socket's send buffer grow to 4 MiB. As much again may be unread at the peer, or unconfirmed.
+constexpr size_t retained_per_rail = 4 << 20;
+// Receipts and acknowledgements are never refused to a peer that sends its own receipts.
+constexpr size_t retained_at_most = 2 * (max_rails + 1) * retained_per_rail;
+
+} // namespace
 
 void Output::wait_for_flusher() noexcept {
-    // It holds the word for one non-blocking send.
+    // It holds the word for one non-blocking send on each rail.
     sched_yield();
 }
 
+size_t Output::limit() const noexcept {
+    return (std::max<size_t>(rails_, 1) + 1) * retained_per_rail;
+}
+
 bool Output::make_room(size_t size) noexcept {
-    const size_t held = this->size();
-    const size_t needed = held + size + spare;
-    if (needed > capacity_) {
-        const size_t capacity = std::bit_ceil(std::max<size_t>(needed, 1024));
-        OwnedBytes buffer(new (std::nothrow) std::byte[capacity]);
-        if (!buffer)
-            return false;
-        copy_bytes(buffer.get(), buffer_.get() + head_, held);
-        buffer_ = std::move(buffer);
-        capacity_ = capacity;
-    } else {
-        std::memmove(buffer_.get(), &buffer_[head_], held);
-    }
-    head_ = 0;
-    tail_ = held;
+    return append_receipt() && (retention_.has_room(size) || (!is_full() && retention_.make_room(size)));
+}
+
+bool Output::append_short(Record::Type type, uint32_t value) noexcept {
+    if (!retention_.has_room(sizeof(Record)) &&
+        (retention_.size() >= retained_at_most || !retention_.make_room(sizeof(Record))))
+        return false;
+    put(retention_.room(), Record{.type = type, .value = value});
+    append(sizeof(Record));
     return true;
 }
 
-void Output::shrink() noexcept {
-    if (size() == 0 && capacity_ > 16 << 10) {
-        buffer_.reset();
-        capacity_ = 0;
-    }
-}
-
-Output::Unsent Output::surrender() noexcept {
-    append_trailers();
-    const Bytes bytes(buffer_.get() + head_, size());
-    head_ = tail_ = capacity_ = 0;
-    error_ = ESHUTDOWN;
-    surrendered_ = true;
-    return {std::move(buffer_), bytes};
+bool Output::append_receipt() noexcept {
+    if (receipt_ && append_short(record::receipt, static_cast<uint32_t>(received_)))
+        receipt_ = receipt_is_urgent_ = false;
+    return !receipt_;
 }
 
 void Output::append_trailers() noexcept {
-    if ((!acknowledgement_ && !goodbye_) || (capacity_ - tail_ < spare && !make_room(0)))
+    if ((!acknowledgement_ && !goodbye_ && !receipt_is_urgent_) || !append_receipt())
         return;
-    const auto add = [&](Record::Type type, uint32_t value) {
-        put(&buffer_[tail_], Record{.type = type, .value = value});
-        append(sizeof(Record));
-    };
-    if (acknowledgement_)
-        add(Record::Type::acknowledgement, *std::exchange(acknowledgement_, std::nullopt));
-    if (std::exchange(goodbye_, false))
-        add(Record::Type::goodbye, 0);
+    if (acknowledgement_ && append_short(Record::Type::acknowledgement, *acknowledgement_))
+        acknowledgement_.reset();
+    if (goodbye_ && !acknowledgement_)
+        goodbye_ = !append_short(Record::Type::goodbye, 0);
 }
 
-// Returns how much of `more` the kernel took.
-size_t Output::send(Bytes more) noexcept {
-    ++writes_;
-    std::array<iovec, 2> pieces{{{buffer_.get() + head_, size()}, {const_cast<std::byte*>(more.data()), more.size()}}};
-    const msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
-    ssize_t sent = 0;
-    if (error_ == 0)
-        sent = more.empty() ? ::send(socket_, pieces[0].iov_base, size(), MSG_NOSIGNAL)
-                            : sendmsg(socket_, &message, MSG_NOSIGNAL);
-    if (sent < 0 && !is_transient(errno))
-        error_ = errno;
-    const size_t taken = error_ != 0 ? size() + more.size() : static_cast<size_t>(std::max<ssize_t>(sent, 0));
-    const size_t of_held = std::min(taken, size());
-    head_ += of_held;
-    if (head_ == tail_)
-        head_ = tail_ = 0;
-    return taken - of_held;
+bool Output::append_record(Record::Type type, Bytes body) noexcept {
+    std::byte* out = room_for(sizeof(Record) + body.size());
+    if (!out)
+        return false;
+    copy_bytes(put(out, Record{.type = type, .value = static_cast<uint32_t>(body.size())}), body.data(), body.size());
+    append(sizeof(Record) + body.size());
+    return true;
 }
 
-bool Output::write() noexcept {
+size_t Output::write_bulk(Record::Type type, Bytes bytes, size_t rail, bool stable, RailMask skipped) noexcept {
+    if (is_full())
+        return 0;
+    const size_t room = std::clamp(limit() - retention_.size(), Retention::largest_block, max_bulk_record);
+    // A copy is made after the write, of what is then left. Without retention that is seldom much.
+    bytes = bytes.first(std::min(bytes.size(), stable || !retains_ ? room : Retention::largest_block));
+    const bool borrows = stable && bytes.size() >= smallest_borrowed;
+    Retention::Block copy = borrows ? Retention::Block() : retention_.take_block(bytes.size());
     append_trailers();
-    if (size() != 0)
-        send({});
+    std::byte* out = room_for(2 * sizeof(Record));
+    if (!out || (!borrows && !copy.bytes) || !retention_.prepare_to_borrow())
+        return 0;
+    if (rail != 0)
+        out = put(out, Record{.type = record::stripe, .value = static_cast<uint32_t>(rail)});
+    put(out, Record{.type = type, .value = static_cast<uint32_t>(bytes.size())});
+    append((rail != 0 ? 2 : 1) * sizeof(Record));
+    retention_.borrow(bytes, rail);
+    position_.store(position() + bytes.size(), std::memory_order_relaxed);
+    write_rails(skipped);
+    if (!borrows)
+        retention_.copy_last(std::move(copy));
     note_departure();
+    return bytes.size();
+}
+
+void Output::note_received(uint64_t position, bool urgent) noexcept {
+    received_ = position;
+    receipt_ = true;
+    receipt_is_urgent_ |= urgent;
+}
+
+bool Output::on_receipt(uint32_t value) noexcept {
+    // A receipt that is replayed may be older than the position given when the link was resumed.
+    const auto newly = static_cast<int32_t>(value - static_cast<uint32_t>(retention_.confirmed()));
+    if (newly <= 0 || surrendered())
+        return true;
+    const uint64_t position = retention_.confirmed() + static_cast<uint64_t>(newly);
+    if (position > retention_.written())
+        return false;
+    retention_.confirm(position);
+    note_departure();
+    return true;
+}
+
+void Output::write_rails(RailMask skipped) noexcept {
+    ++writes_;
+    for (size_t rail = 0; rail != rails_ && error_ == 0; ++rail)
+        if ((skipped >> rail & 1) == 0)
+            error_ = retention_.write(rail, sockets_[rail]);
+    if (!retains_)
+        retention_.confirm(retention_.written());
+}
+
+bool Output::write(RailMask skipped) noexcept {
+    append_trailers();
+    if (unwritten() != 0) {
+        write_rails(skipped);
+        note_departure();
+    }
     return empty();
 }
 
-void Output::note_departure() noexcept {
-    if (error_ == 0)
-        departed_.store(position() - size(), std::memory_order_relaxed);
+RailMask Output::backlog() const noexcept {
+    RailMask mask = 0;
+    for (size_t rail = 0; rail != rails_; ++rail)
+        mask |= RailMask{unwritten(rail) != 0} << rail;
+    return mask;
 }
 
-bool Output::write_bulk(Record::Type type, Bytes bytes) noexcept {
-    append_trailers();
-    std::byte* out = room_for(sizeof(Record) + bytes.size());
-    if (!out)
-        return false;
-    put(out, Record{.type = type, .value = static_cast<uint32_t>(bytes.size())});
-    tail_ += sizeof(Record);
-    const Bytes rest = bytes.subspan(send(bytes));
-    const bool started = size() < sizeof(Record);
-    if (started) {
-        copy_bytes(&buffer_[tail_], rest.data(), rest.size());
-        tail_ += rest.size();
-        advance(sizeof(Record) + bytes.size());
-    } else if (tail_ -= sizeof(Record); head_ == tail_) {
-        head_ = tail_ = 0;
-    }
+void Output::note_departure() noexcept {
+    if (!surrendered())
+        departed_.store(std::max(departed(), std::min(retention_.written(), retention_.owned_end())),
+                        std::memory_order_relaxed);
+}
+
+bool Output::copy_before(uint64_t position) noexcept {
+    const bool copied = retention_.copy_borrowed(position);
     note_departure();
-    return started;
+    return copied;
+}
+
+void Output::drop_rails() noexcept {
+    rails_ = 0;
+    error_ = 0;
+}
+
+bool Output::rewind(uint64_t position) noexcept {
+    if (!retention_.rewind(position))
+        return false;
+    note_departure();
+    return true;
+}
+
+Retention Output::surrender() noexcept {
+    append_trailers();
+    retention_.copy_abandoned();
+    rails_ = 0;
+    error_ = ESHUTDOWN;
+    surrendered_ = true;
+    return std::exchange(retention_, {});
 }
 
 } // namespace weft::tcp

@@ -1,7 +1,8 @@
-// The bytes that a link has yet to give the kernel. The link's thread and the Flusher take turns through one word.
+// The sending half of a link: it puts records into a Retention, and writes that to the rails' sockets. The link's
+// thread and the Flusher take turns through one word.
 #pragma once
 
-#include "prov/tcp/record.hpp"
+#include "prov/tcp/retention.hpp"
 #include "prov/util/base/list.hpp"
 
 #include <atomic>
@@ -9,19 +10,16 @@
 
 namespace weft::tcp {
 
-struct OpenTag;
+// A set of rails, with a bit for each.
+using RailMask = uint32_t;
 
-class Output : public ListNode<>, public ListNode<OpenTag> {
+class Output : public ListNode<> {
 public:
-    struct Unsent {
-        OwnedBytes buffer;
-        Bytes bytes;
-    };
-
-    // Held records are written once there are this many bytes. With one more frame they still fit 256 KiB.
+    // Held records are written once there are this many bytes. With one more frame they still fit a block.
     static constexpr size_t merge_limit = 236 << 10;
 
-    explicit Output(int socket) noexcept : socket_(socket) {}
+    // Without `retains`, bytes are forgotten once they are written.
+    explicit Output(bool retains) noexcept : retains_(retains) {}
 
     void lock() noexcept {
         while (!try_lock())
@@ -31,10 +29,11 @@ public:
     void unlock() noexcept { owned_.clear(std::memory_order_release); }
 
     // These need no lock.
-    int socket() const noexcept { return socket_; }
-    // Whether Linger has the socket, and may be discarding its input.
+    bool retains() const noexcept { return retains_; }
+    // Whether Linger has the sockets, and may be discarding their input.
     bool surrendered() const noexcept { return surrendered_.load(); }
     uint64_t position() const noexcept { return position_.load(std::memory_order_relaxed); }
+    // All before this is with the kernel, and refers to none of the program's memory.
     uint64_t departed() const noexcept { return departed_.load(std::memory_order_relaxed); }
 
     // Brings departed() up to date with a write that the Flusher may be in the middle of.
@@ -45,32 +44,58 @@ public:
         unlock();
     }
 
-    // Room for a record, or null if there is no memory. append() makes it count.
+    // Room for a record, or null if it is_full() or there is no memory. append() makes it count.
     std::byte* room_for(size_t size) noexcept {
-        return capacity_ - tail_ >= size + spare || make_room(size) ? &buffer_[tail_] : nullptr;
+        return (!receipt_ && retention_.has_room(size)) || make_room(size) ? retention_.room() : nullptr;
     }
 
     void append(size_t size) noexcept {
-        tail_ += size;
-        advance(size);
+        retention_.append(size);
+        position_.store(position() + size, std::memory_order_relaxed);
     }
 
+    // Returns false if it is_full() or there is no memory.
+    bool append_record(Record::Type type, Bytes body) noexcept;
+    // Appends a record with the start of `bytes`, and writes to the rails outside `skipped`. Returns how many it took.
+    // Unless `stable`, it no longer refers to them afterwards.
+    size_t write_bulk(Record::Type type, Bytes bytes, size_t rail, bool stable, RailMask skipped) noexcept;
     void acknowledge(uint32_t count) noexcept { acknowledgement_ = count; }
     void say_goodbye() noexcept { goodbye_ = true; }
-    // Writes what is held and then a record of bulk data, and holds whatever part of that the socket has no room for.
-    // Returns false if none of the record was written, and then holds none of it.
-    bool write_bulk(Record::Type type, Bytes bytes) noexcept;
+    // A receipt will precede the next record. An urgent one also leaves alone.
+    void note_received(uint64_t position, bool urgent) noexcept;
+    // The last position that note_received() was given.
+    uint64_t received() const noexcept { return received_; }
+    // Takes the peer's receipt. Returns false if it covers bytes that were never written.
+    bool on_receipt(uint32_t value) noexcept;
     // Returns whether nothing is left.
-    bool write() noexcept;
+    bool write(RailMask skipped = 0) noexcept;
 
-    size_t size() const noexcept { return tail_ - head_; }
-    bool empty() const noexcept { return size() == 0 && !acknowledgement_ && !goodbye_; }
-    // Once a write has failed, everything is discarded and nothing more departs.
+    // The sockets are the caller's.
+    void add_rail(int socket) noexcept { sockets_[rails_++] = socket; }
+    void drop_rails() noexcept;
+    // Comes between drop_rails() and add_rail(). Returns false if the peer can't be at that position.
+    bool rewind(uint64_t position) noexcept;
+
+    size_t unwritten() const noexcept { return retention_.unwritten(); }
+    size_t unwritten(size_t rail) const noexcept { return retention_.unwritten(rail); }
+    // The rails that have something left to write.
+    RailMask backlog() const noexcept;
+    bool empty() const noexcept { return unwritten() == 0 && !acknowledgement_ && !goodbye_ && !receipt_is_urgent_; }
+    bool has_receipt() const noexcept { return receipt_; }
+    // Whether it takes nothing more until a receipt has come.
+    bool is_full() const noexcept { return retention_.size() >= limit(); }
+    // Once a write has failed, nothing is written until the rails have been replaced.
     int error() const noexcept { return error_; }
-    // Gives a large buffer back.
-    void shrink() noexcept;
-    // Gives up what is held. Nothing departs afterwards.
-    Unsent surrender() noexcept;
+    bool can_write() const noexcept { return rails_ != 0 && error_ == 0; }
+
+    size_t borrowed() const noexcept { return retention_.borrowed(); }
+    // These copy borrowed payloads, so that they depart without a receipt. They return false if memory has run out.
+    bool copy_written() noexcept { return copy_before(retention_.written()); }
+    bool copy_all() noexcept { return copy_before(position()); }
+    void copy_abandoned() noexcept { retention_.copy_abandoned(); }
+    void shrink() noexcept { retention_.shrink(); }
+    // Gives up the stream. Nothing departs afterwards.
+    Retention surrender() noexcept;
 
     // The Flusher's own.
     uint64_t writes() const noexcept { return writes_; }
@@ -81,29 +106,31 @@ public:
     unsigned idle_visits = 0;
 
 private:
-    // Always enough for an acknowledgement and a goodbye.
-    static constexpr size_t spare = 2 * sizeof(Record);
-
     static void wait_for_flusher() noexcept;
-    void advance(size_t size) noexcept { position_.store(position() + size, std::memory_order_relaxed); }
+    size_t limit() const noexcept;
     bool make_room(size_t size) noexcept;
+    bool append_short(Record::Type type, uint32_t value) noexcept;
+    bool append_receipt() noexcept;
     void append_trailers() noexcept;
-    size_t send(Bytes more) noexcept;
+    void write_rails(RailMask skipped) noexcept;
+    bool copy_before(uint64_t position) noexcept;
     void note_departure() noexcept;
 
     std::atomic_flag owned_;
     std::atomic<bool> surrendered_{false};
-    int socket_;
+    const bool retains_;
+    bool receipt_ = false;
+    bool receipt_is_urgent_ = false;
+    bool goodbye_ = false;
+    std::optional<uint32_t> acknowledgement_;
     int error_ = 0;
-    OwnedBytes buffer_;
-    size_t capacity_ = 0;
-    size_t head_ = 0;
-    size_t tail_ = 0;
     std::atomic<uint64_t> position_{0};
     std::atomic<uint64_t> departed_{0};
-    std::optional<uint32_t> acknowledgement_;
-    bool goodbye_ = false;
+    uint64_t received_ = 0;
     uint64_t writes_ = 0;
+    size_t rails_ = 0;
+    std::array<int, max_rails> sockets_{};
+    Retention retention_;
 };
 
 } // namespace weft::tcp

@@ -35,8 +35,7 @@ Fd start_probe(const SockAddr& peer) {
     Fd socket = make_socket(peer.family());
     set_option(socket, IPPROTO_TCP, TCP_MAXSEG, probe_mss);
     // Closing resets it, so it leaves nothing in the peer's queues.
-    const linger abortive{1, 0};
-    checked(setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &abortive, sizeof abortive), "set a socket option");
+    set_abortive(socket, true);
     start_connect(socket, peer);
     return socket;
 }
@@ -61,9 +60,7 @@ Fd listen_for_probes(const Fd& listener) noexcept {
     }
 }
 
-DialProbe::Verdict DialProbe::check(const Fd& dial, Time now, milliseconds timeout) noexcept {
-    if (is_answered(dial))
-        return Verdict::answered;
+DialProbe::Verdict DialProbe::check(Time now, milliseconds timeout) noexcept {
     if (!probed_at_ && now - dialled_at_ >= timeout / 8) {
         probed_at_ = now;
         try {

@@ -23,8 +23,13 @@ public:
 
     DialProbe(const SockAddr& peer, Time now) noexcept : peer_(peer), dialled_at_(now) {}
 
+    const SockAddr& peer() const noexcept { return peer_; }
     // For several times in each timeout.
-    Verdict check(const Fd& dial, Time now, milliseconds timeout) noexcept;
+    Verdict check(const Fd& dial, Time now, milliseconds timeout) noexcept {
+        return is_answered(dial) ? Verdict::answered : check(now, timeout);
+    }
+    // The same, while no dial has been answered.
+    Verdict check(Time now, milliseconds timeout) noexcept;
 
 private:
     SockAddr peer_;

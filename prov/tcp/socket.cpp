@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <arpa/inet.h>
 #include <array>
-#include <linux/sock_diag.h>
 #include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <poll.h>
@@ -41,6 +40,12 @@ std::pair<int, int> port_range(const SockAddr& address) {
     return {low != 0 ? low : std::min<int>(high, IPPORT_RESERVED), high != 0 ? high : UINT16_MAX};
 }
 
+// For an option that only tunes a socket.
+template <class Value>
+void try_option(const Fd& socket, int level, int name, const Value& value) noexcept {
+    setsockopt(socket.get(), level, name, &value, sizeof value);
+}
+
 } // namespace
 
 milliseconds peer_timeout() noexcept {
@@ -56,14 +61,8 @@ Fd make_socket(int family) {
     set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
     // A dead endpoint's port can be taken at once, even one that it had only dialled from.
     set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-    // TCP_USER_TIMEOUT would be simpler, but it also ends a link whose peer has merely stopped reading.
-    const auto part = [](int divisor) {
-        return static_cast<int>(std::clamp<int64_t>(peer_timeout().count() / 1000 / divisor, 1, INT16_MAX));
-    };
     set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, part(2));
-    set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, part(6));
-    set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 3);
+    set_keep_alive(socket, false);
     return socket;
 }
 
@@ -95,6 +94,51 @@ void start_connect(const Fd& socket, const SockAddr& peer) {
         throw_errno("connect");
 }
 
+Device device_named(std::string_view name) noexcept {
+    Device device{};
+    // An address may have a label, as in eth0:1.
+    name.substr(0, name.find(':')).copy(device.data(), device.size() - 1);
+    return device;
+}
+
+void bind_to_device(const Fd& socket, const Device& device) noexcept {
+    if (device[0] != 0)
+        try_option(socket, SOL_SOCKET, SO_BINDTODEVICE, device);
+}
+
+Fd dial_from(SockAddr source, const SockAddr& peer, const Device& device) {
+    Fd socket = make_socket(peer.family());
+    source.set_port(0);
+    if (source.family() == peer.family() && !source.is_any() && (!source.is_loopback() || peer.is_loopback())) {
+        // Without this, each connection would use up a port for all destinations.
+        set_option(socket, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+        checked(bind(socket.get(), source.get(), source.size()), "bind the endpoint's address");
+        bind_to_device(socket, device);
+    }
+    start_connect(socket, peer);
+    return socket;
+}
+
+void set_abortive(const Fd& socket, bool on) noexcept {
+    try_option(socket, SOL_SOCKET, SO_LINGER, linger{on ? 1 : 0, 0});
+}
+
+// TCP_USER_TIMEOUT would be simpler, but it also ends a link whose peer has merely stopped reading.
+void set_keep_alive(const Fd& socket, bool eager) noexcept {
+    const auto part = [&](int divisor) {
+        return eager ? 1 : static_cast<int>(std::clamp<int64_t>(peer_timeout().count() / 1000 / divisor, 1, INT16_MAX));
+    };
+    try_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, part(2));
+    try_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, part(6));
+    try_option(socket, IPPROTO_TCP, TCP_KEEPCNT, eager ? 2 : 3);
+}
+
+// SO_RCVBUF would turn the kernel's tuning off. Since Linux 4.18 a low-water mark grows the buffer to hold it.
+void widen_receive_buffer(const Fd& socket, int bytes) noexcept {
+    try_option(socket, SOL_SOCKET, SO_RCVLOWAT, bytes);
+    try_option(socket, SOL_SOCKET, SO_RCVLOWAT, 1);
+}
+
 int connect_result(const Fd& socket) noexcept {
     pollfd writable{socket.get(), POLLOUT, 0};
     if (poll(&writable, 1, 0) <= 0)
@@ -115,6 +159,11 @@ bool has_input(const Fd& socket) noexcept {
     return poll(&readable, 1, 0) != 0;
 }
 
+bool has_failed(const Fd& socket) noexcept {
+    pollfd failed{socket.get(), 0, 0};
+    return poll(&failed, 1, 0) > 0;
+}
+
 SockAddr local_address(const Fd& socket) noexcept {
     return ask_address(socket, getsockname);
 }
@@ -123,16 +172,19 @@ SockAddr peer_address(const Fd& socket) noexcept {
     return ask_address(socket, getpeername);
 }
 
-std::array<char, 64> peer_host(const Fd& socket) noexcept {
+std::array<char, 64> host_text(const SockAddr& address) noexcept {
     std::array<char, 64> text{"an unknown address"};
-    if (const SockAddr peer = peer_address(socket); peer.family() != AF_UNSPEC)
-        inet_ntop(peer.family(), peer.host().data(), text.data(), text.size());
+    if (address.family() != AF_UNSPEC)
+        inet_ntop(address.family(), address.host().data(), text.data(), text.size());
     return text;
 }
 
+std::array<char, 64> peer_host(const Fd& socket) noexcept {
+    return host_text(peer_address(socket));
+}
+
 LivenessCheck::Health LivenessCheck::check(const Fd& socket, Time now, milliseconds timeout) noexcept {
-    int queued = 0;
-    if (ioctl(socket.get(), SIOCOUTQ, &queued) != 0 || queued == 0) {
+    if (bytes_queued(socket) == 0) {
         *this = {};
         return Health::idle;
     }
@@ -152,11 +204,16 @@ LivenessCheck::Health LivenessCheck::check(const Fd& socket, Time now, milliseco
     return silent_twice || (stuck_since_ && now - *stuck_since_ >= timeout) ? Health::lost : Health::busy;
 }
 
-size_t room_to_send(const Fd& socket) noexcept {
-    std::array<uint32_t, SK_MEMINFO_VARS> memory{};
-    socklen_t size = sizeof memory;
-    getsockopt(socket.get(), SOL_SOCKET, SO_MEMINFO, memory.data(), &size);
-    return memory[SK_MEMINFO_SNDBUF] - std::min(memory[SK_MEMINFO_SNDBUF], memory[SK_MEMINFO_WMEM_QUEUED]);
+size_t bytes_queued(const Fd& socket) noexcept {
+    int bytes = 0;
+    return ioctl(socket.get(), SIOCOUTQ, &bytes) == 0 ? static_cast<size_t>(bytes) : 0;
+}
+
+SocketStatistics statistics_of(const Fd& socket) noexcept {
+    using std::chrono::microseconds;
+    const tcp_info info = info_of(socket);
+    return {info.tcpi_bytes_acked, microseconds(info.tcpi_busy_time - info.tcpi_rwnd_limited),
+            microseconds(info.tcpi_min_rtt), milliseconds(std::min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv))};
 }
 
 size_t bytes_at_risk(const Fd& socket) noexcept {

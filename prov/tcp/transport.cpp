@@ -1,5 +1,7 @@
 #include "prov/tcp/transport.hpp"
 
+#include "src/settings.hpp"
+
 #include <thread>
 
 namespace weft::tcp {
@@ -8,37 +10,67 @@ namespace {
 // Several round trips.
 constexpr uint64_t polls_until_cold = 2048;
 constexpr int checks_per_timeout = 8;
+constexpr milliseconds longest_check_period(250);
 
 } // namespace
 
-TcpTransport::TcpTransport(LinkEvents& events) : timeout_(peer_timeout()), events_(events), flusher_(Flusher::share()) {}
+TcpTransport::TcpTransport(LinkEvents& events, Networks networks)
+    : timeout_(peer_timeout()), check_period_(std::min(timeout_ / checks_per_timeout, longest_check_period)),
+      events_(events), flusher_(Flusher::share()), networks_(networks), joins_(*this) {}
 
 Name TcpTransport::listen(const Name& wanted) {
     Bound bound = bind_listener(to_sockaddr(wanted));
     Name name = to_name(bound.address);
     listener_ = std::make_unique<Listener>(events_.provider(), events_.reactor(), std::move(bound.socket),
-                                           [this](Fd socket) { events_.on_accepted(adopt(std::move(socket))); });
+                                           [this](Fd socket) {
+        events_.on_accepted(std::make_unique<TcpLink>(*this, std::move(socket), TcpLink::Origin::accepted));
+    });
     listener_->add_socket(listen_for_probes(listener_->socket()));
-    family_ = bound.address.family();
+    listening_ = local_address(listener_->socket());
     return name;
 }
 
 std::unique_ptr<Link> TcpTransport::adopt(Fd socket) {
-    return std::make_unique<TcpLink>(*this, std::move(socket), TcpLink::Stage::connected, nullptr);
+    return std::make_unique<TcpLink>(*this, std::move(socket), TcpLink::Origin::adopted);
 }
 
 std::unique_ptr<Link> TcpTransport::dial(const Name& peer, unsigned /*attempt*/) {
     const SockAddr address = to_sockaddr(peer);
-    require(address.family() == family_, FI_EHOSTUNREACH,
-            family_ == AF_INET ? "the address families differ: it has IPv6, and this endpoint IPv4"
+    require(address.family() == listening_.family(), FI_EHOSTUNREACH,
+            listening_.family() == AF_INET ? "the address families differ: it has IPv6, and this endpoint IPv4"
                                : "the address families differ: it has IPv4, and this endpoint IPv6");
-    Fd socket = make_socket(address.family());
-    start_connect(socket, address);
+    Fd socket = dial_from(listening_, address);
     errno = connect_result(socket);
     if (errno != 0 && errno != EINPROGRESS)
         throw_errno("connect");
-    const TcpLink::Stage stage = errno == 0 ? TcpLink::Stage::connected : TcpLink::Stage::connecting;
-    return std::make_unique<TcpLink>(*this, std::move(socket), stage, std::make_unique<DialProbe>(address, coarse_now()));
+    const TcpLink::Origin origin = errno == 0 ? TcpLink::Origin::dialled : TcpLink::Origin::dialling;
+    return std::make_unique<TcpLink>(*this, std::move(socket), origin, std::make_unique<DialProbe>(address, coarse_now()));
+}
+
+const RailListeners* TcpTransport::open_rail_listeners() noexcept {
+    try {
+        if (!rail_listeners_ && listener_ && networks_ == Networks::all && settings::tcp_max_rails.get() > 1)
+            rail_listeners_ = std::make_unique<RailListeners>(events_.provider(), events_.reactor(), joins_, listening_);
+    } catch (const std::exception&) {
+        log_exception(events_.provider(), FI_LOG_EP_CTRL);
+    }
+    return rail_listeners();
+}
+
+const RailListeners* TcpTransport::rail_listeners() const noexcept {
+    return rail_listeners_ && !rail_listeners_->addresses().empty() ? rail_listeners_.get() : nullptr;
+}
+
+void TcpTransport::schedule(Reconnector& reconnector) noexcept {
+    reconnecting_.include(reconnector);
+    events_.reactor().wake_by(reconnector.next_deadline());
+}
+
+Reconnector* TcpTransport::find(uint64_t id, bool dialled) noexcept {
+    for (const TcpLink& link : links_)
+        if (Reconnector* found = link.reconnector(); found && found->key().id == id && found->key().dialled == dialled)
+            return link.has_ended() ? nullptr : found;
+    return nullptr;
 }
 
 void TcpTransport::add(TcpLink& link) noexcept {
@@ -50,6 +82,7 @@ void TcpTransport::remove(TcpLink& link) noexcept {
     List<TcpLink>::remove(link);
     List<TcpLink, HeldTag>::exclude(link);
     List<TcpLink, StalledTag>::exclude(link);
+    List<TcpLink, BorrowerTag>::exclude(link);
     List<TcpLink, SuspectTag>::exclude(link);
     if (last_heard_ == &link)
         hot_ = last_heard_ = nullptr;
@@ -59,7 +92,7 @@ void TcpTransport::note_written(TcpLink& link) noexcept {
     if (List<TcpLink, SuspectTag>::holds(link))
         return;
     if (suspects_.empty()) {
-        next_check_ = coarse_now() + timeout_ / checks_per_timeout;
+        next_check_ = coarse_now() + check_period_;
         events_.reactor().wake_by(next_check_);
     }
     suspects_.push_back(link);
@@ -100,31 +133,46 @@ bool TcpTransport::catch_up() noexcept {
     // Each either stays off the list or goes to its end.
     for (const TcpLink* last = stalled_.empty() ? nullptr : &stalled_.back(); last;) {
         TcpLink& link = stalled_.front();
-        worked |= link.read();
+        worked |= link.retry();
         if (&link == last)
             break;
     }
+    for (TcpLink& link : borrowers_)
+        worked |= link.review_borrowed();
     return worked;
 }
 
 void TcpTransport::tick(Time now) noexcept {
+    joins_.tick(now);
+    for (Reconnector& reconnector : reconnecting_)
+        reconnector.tick(now);
     if (suspects_.empty() || now < next_check_)
         return;
-    next_check_ = now + timeout_ / checks_per_timeout;
+    next_check_ = now + check_period_;
     for (TcpLink& link : suspects_)
         if (!link.check(now, timeout_))
             List<TcpLink, SuspectTag>::remove(link);
 }
 
+Time TcpTransport::next_deadline() noexcept {
+    Time deadline = std::min(joins_.next_deadline(), suspects_.empty() ? Time::max() : next_check_);
+    for (const Reconnector& reconnector : reconnecting_)
+        deadline = std::min(deadline, reconnector.next_deadline());
+    return borrowers_.empty() ? deadline : coarse_now();
+}
+
 bool TcpTransport::arm() noexcept {
-    if (!suspects_.empty())
-        events_.reactor().wake_by(next_check_);
+    if (const Time deadline = next_deadline(); deadline != Time::max())
+        events_.reactor().wake_by(deadline);
     return (!uring_ || uring_->arm()) && held_.empty() && stalled_.empty();
 }
 
 // Linger takes over what is left. Waiting while bytes move only serves a process that next ends without calling exit.
 void TcpTransport::drain() noexcept {
     listener_.reset();
+    joins_.clear();
+    if (rail_listeners_)
+        rail_listeners_->stop();
     const Time start = Clock::now();
     Time moved_at = start;
     for (size_t before = SIZE_MAX;; std::this_thread::sleep_for(std::chrono::microseconds(200))) {

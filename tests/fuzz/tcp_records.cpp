@@ -5,6 +5,28 @@
 using namespace weft;
 using namespace weft::test;
 
+namespace {
+
+// tcp_link has the records that a link keeps to itself.
+struct EngineSink {
+    bool on_frame(Bytes frame) const { return events.on_frame(link, frame); }
+    MutableBytes rx_buffer(wire::Stream stream) const { return events.rx_buffer(link, stream); }
+    bool on_bulk(wire::Stream stream, Bytes bytes) const { return events.on_bulk(link, stream, bytes); }
+    void on_receipt_due(uint64_t /*position*/) const {}
+    void on_violation(const char* cause) const { events.on_down(link, FI_ECONNABORTED, cause); }
+
+    bool on_record(wire::Record record, Bytes /*body*/) const {
+        if (record.type == wire::Record::Type::acknowledgement)
+            events.on_acknowledged(link, record.value);
+        return true;
+    }
+
+    LinkEvents& events;
+    Link& link;
+};
+
+} // namespace
+
 int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     Script script(data, size);
     const size_t read_size = script.byte() + 1;
@@ -16,7 +38,8 @@ int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     victim.poll();
     victim.act(script.byte());
 
-    tcp::Input input(victim.node().engine().link_events(), *accepted.link);
+    EngineSink sink{victim.node().engine().link_events(), *accepted.link};
+    tcp::Input input(sink);
     while (!script.done() && accepted.link) {
         victim.node().call([&] {
             const Engine::Entry entry(victim.node().engine());

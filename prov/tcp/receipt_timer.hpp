@@ -1,0 +1,42 @@
+// When to stop waiting for the receipt of borrowed payloads, and copy them so that their sends complete. Waiting pays
+// while the peer reads or the network is at work, but not while the peer computes.
+#pragma once
+
+#include "prov/util/os/clock.hpp"
+
+#include <utility>
+
+namespace weft::tcp {
+
+class ReceiptTimer {
+public:
+    // After a receipt has been late, none is waited for until one has come.
+    void start(Time now, size_t borrowed) noexcept { deadline_ = late_ ? now : now + patience(borrowed); }
+
+    void on_receipt(Time now, size_t borrowed) noexcept {
+        late_ = false;
+        start(now, borrowed);
+    }
+
+    bool is_late() const noexcept { return late_; }
+    bool is_due(Time now) const noexcept { return now >= deadline_; }
+
+    // For a timer that is due. `queued` is what the kernel has yet to deliver.
+    bool should_copy(Time now, size_t borrowed, size_t queued) noexcept {
+        late_ |= std::exchange(queued_, queued) == queued || queued == 0;
+        start(now, borrowed);
+        return late_;
+    }
+
+private:
+    // A few times as long as the peer takes to read them.
+    static Clock::duration patience(size_t borrowed) noexcept {
+        return std::chrono::microseconds(200) + std::chrono::nanoseconds(borrowed);
+    }
+
+    Time deadline_;
+    size_t queued_ = 0;
+    bool late_ = false;
+};
+
+} // namespace weft::tcp
