@@ -6,7 +6,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import fabric, mpi
+from . import fabric, mpi, rails
 from .programs import REFERENCE, ROOT, Bench, MeasurementError, run
 from .rows import BARE, LIBFABRIC, UCX, report
 
@@ -20,12 +20,13 @@ modes:
   mpi [PROVIDER]...    IMB-MPI1 and hpcc on Weft, on libfabric and on the MPI's own shared memory (shm and tcp)
   growth [PROVIDER]... latency with long queues and many idle peers, and memory per peer (shm and tcp)
   auto                 the auto provider's latency beside shm's and tcp's
+  rails                auto between two network namespaces, over several shaped links
 """
 EPILOG = """\
 exit status: 0 if every row meets its target (with --markdown, if every row has its ratios), 1 if not,
 2 if nothing could be measured
 """
-MODES = ("table", "patterns", "sweep", "mpi", "growth", "auto")
+MODES = ("table", "patterns", "sweep", "mpi", "growth", "auto", "rails")
 ISOLATED = "WEFT_BENCH_ISOLATED"
 
 
@@ -74,6 +75,11 @@ def measure(args: argparse.Namespace) -> bool:
 
     if mode == "auto":
         return report(fabric.auto_overhead(bench, rounds), ["shm or tcp"], args.markdown)
+    if mode == "rails":
+        rows = [rails.bandwidth(bench, rates, peers, rounds) for rates in rails.LINKS]
+        wide = report(rows, [rails.SUM, *peers], args.markdown)
+        print()
+        return report([rails.latency(bench, 3 * rounds)], [rails.ONE_RAIL], args.markdown) and wide
     if mode == "growth":
         flat = report([row for name in providers for row in fabric.growth(bench, name, rounds)], ["few"], args.markdown)
         memory = [fabric.peer_memory(bench, name, rounds) for name in providers]

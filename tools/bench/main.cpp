@@ -37,6 +37,7 @@ Options:
   -q, --quick                a rough figure: one batch of 10 ms
   -c, --cpus A,B             the CPUs to pin to (the first two that are allowed)
       --time-limit SECONDS   give up on a case after this long (60)
+      --network FILE         run the second process in this network namespace, such as /run/netns/NAME
   -l, --list                 print the cases' names, and measure nothing
   -j, --json                 print a JSON object per case
   -h, --help
@@ -118,14 +119,14 @@ struct Selection {
 
 // Returns nothing once it has answered --help or --version.
 std::optional<Options> parse_options(int argc, char** argv) {
-    enum { time_limit_option = 256, modifier_option };
+    enum { time_limit_option = 256, network_option, modifier_option };
     std::vector<option> known{
         {"filter", required_argument, nullptr, 'f'}, {"provider", required_argument, nullptr, 'p'},
         {"size", required_argument, nullptr, 's'},   {"time", required_argument, nullptr, 't'},
         {"quick", no_argument, nullptr, 'q'},        {"cpus", required_argument, nullptr, 'c'},
         {"list", no_argument, nullptr, 'l'},         {"json", no_argument, nullptr, 'j'},
         {"help", no_argument, nullptr, 'h'},         {"time-limit", required_argument, nullptr, time_limit_option},
-        {"version", no_argument, nullptr, 'V'},
+        {"version", no_argument, nullptr, 'V'},        {"network", required_argument, nullptr, network_option},
     };
     for (const Modifier& modifier : modifiers())
         known.push_back(
@@ -157,6 +158,9 @@ std::optional<Options> parse_options(int argc, char** argv) {
             break;
         case time_limit_option:
             options.plan.time_limit = parse_size(optarg, "--time-limit", 1, 86400);
+            break;
+        case network_option:
+            options.plan.network = optarg;
             break;
         case modifier_option:
             selection.modifiers.push_back(known[index].name + (optarg ? '=' + std::string(optarg) : ""));

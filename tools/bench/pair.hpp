@@ -24,6 +24,7 @@ struct Plan {
     double seconds = 0.2; // to spend on the timed batches of a case
     unsigned batches = 5;
     unsigned time_limit = 60;
+    std::string network{}; // the file of the second process's network namespace, unless it is empty
 };
 
 struct Result {

@@ -133,9 +133,10 @@ static int is_known(const char* word) {
 }
 
 static void print_usage(FILE* out, const char* program) {
-    fprintf(out, "Usage: mpiexec -n RANKS %s [[^]SECTION | [^]GROUP]...\n", program);
+    fprintf(out, "Usage: mpiexec -n RANKS %s [[^]SECTION | [^]GROUP]... [--seconds=N]\n", program);
     for (int i = 0; i < COUNT(sections); ++i)
         fprintf(out, "  %-12s %s\n", sections[i].name, sections[i].group ? sections[i].group : "(only when named)");
+    fprintf(out, "With --seconds, the sections are repeated for that long.\n");
 }
 
 static int print_if_libfabric(struct dl_phdr_info* object, size_t size, void* unused) {
@@ -146,8 +147,30 @@ static int print_if_libfabric(struct dl_phdr_info* object, size_t size, void* un
     return 0;
 }
 
+// Returns how many have passed.
+static int run_sections(char** words) {
+    int passed = 0;
+    for (int i = 0; i < COUNT(sections); ++i) {
+        if (!is_selected(&sections[i], words))
+            continue;
+        running = sections[i].name;
+        sections[i].run();
+        MPI_Barrier(WORLD);
+        free_blocks();
+        ++passed;
+        if (rank == 0)
+            printf("ok %s\n", running);
+    }
+    return passed;
+}
+
 int main(int argc, char** argv) {
     int wanted = MPI_THREAD_SINGLE;
+    long seconds = 0;
+    if (argc > 1 && strncmp(argv[argc - 1], "--seconds=", 10) == 0) {
+        seconds = strtol(argv[--argc] + 10, NULL, 10);
+        argv[argc] = NULL;
+    }
     for (int i = 1; i < argc; ++i) {
         if (!is_known(argv[i])) {
             const int help = strcmp(argv[i], "--help") == 0;
@@ -171,16 +194,12 @@ int main(int argc, char** argv) {
         dl_iterate_phdr(print_if_libfabric, NULL);
 
     int passed = 0;
-    for (int i = 0; i < COUNT(sections); ++i) {
-        if (!is_selected(&sections[i], argv + 1))
-            continue;
-        running = sections[i].name;
-        sections[i].run();
-        MPI_Barrier(WORLD);
-        free_blocks();
-        ++passed;
-        if (rank == 0)
-            printf("ok %s\n", running);
+    const double end = MPI_Wtime() + (double)seconds;
+    for (int again = 1; again;) {
+        passed = run_sections(argv + 1);
+        again = MPI_Wtime() < end;
+        if (seconds != 0)
+            MPI_Bcast(&again, 1, MPI_INT, 0, WORLD);
     }
     MPI_Finalize();
     if (rank == 0)
