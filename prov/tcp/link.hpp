@@ -62,7 +62,7 @@ public:
         output_.unlock();
     }
 
-    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept override;
+    size_t send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t total, bool stable) noexcept override;
     void acknowledge(uint32_t count) noexcept override;
     void push(Urgency urgency) noexcept override;
     uint64_t position() const noexcept override { return output_.position(); }

@@ -1,4 +1,4 @@
-// A transport in memory. It takes every liberty that transport.hpp allows, as often as its Weather says, and checks
+// A transport in memory. It takes every liberty that link.hpp allows, as often as its Weather says, and checks
 // that the engine keeps its side of that contract.
 #pragma once
 
@@ -22,7 +22,7 @@ struct Weather {
     unsigned slow_connect = 0;
     unsigned register_send = 0;
     unsigned fetch = 0;
-    unsigned steal = 0;
+    unsigned fetch_now = 0;
     // The device takes an RMA operation, and again that it carries it out.
     unsigned grant = 0;
     // A link that ends without a goodbye loses some of what had departed.
@@ -107,7 +107,8 @@ public:
     bool sends_whole(size_t size) noexcept override;
     std::byte* reserve(size_t size) noexcept override;
     void commit(size_t size) noexcept override;
-    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept override;
+    size_t send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t total,
+                     bool stable) noexcept override;
     void acknowledge(uint32_t count) noexcept override;
     void push(Urgency urgency) noexcept override;
     uint64_t position() const noexcept override { return traits.commit_delivers ? 0 : ours_.written; }

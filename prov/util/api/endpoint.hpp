@@ -1,4 +1,4 @@
-// Every fid_ep that leads to an engine or a match queues: an endpoint, an alias, or a context.
+// Every fid_ep that leads to an engine or to match queues: an endpoint, an alias, or a context.
 #pragma once
 
 #include "prov/util/api/av.hpp"
@@ -32,12 +32,13 @@ struct DataPath {
     unsigned context_bits = 0;
     // Whether sends need no lock and no counter.
     bool direct_sends = false;
-    // Whether receives need no lock and are plain, given FI_COMPLETION if `needed_receive_flags` has it.
-    bool direct_receives = false;
+    // Receives shorter than this need no lock and no descriptor, and are plain, given FI_COMPLETION if
+    // `needed_receive_flags` has it.
+    size_t direct_receive_limit = 0;
     uint64_t needed_receive_flags = 0;
     // The rest is empty, because the endpoint belongs to the parent of this process.
     bool inherited = false;
-    // Whether a null receive buffer is taken as one of no size, and not refused. libfabric's fi_shared_ctx posts them.
+    // Whether a null receive buffer counts as one of no size, and not refused. libfabric's fi_shared_ctx posts them.
     bool null_buffer_is_empty = false;
 };
 
@@ -140,7 +141,7 @@ private:
     size_t min_multi_receive_ = limits::inject_size;
     std::vector<Endpoint*> aliases_;
     std::vector<Waitable::Attachment> attachments_;
-    Pollable* enrolled_ = nullptr;
+    Pollable* progress_source_ = nullptr;
     ForkHandler fork_handler_{[](void* path) noexcept { *static_cast<DataPath*>(path) = {.inherited = true}; }, &path_};
 };
 
