@@ -120,7 +120,7 @@ void TcpLink::on_established(const wire::Mac& secret, bool dialled) noexcept {
                                                      listener_);
     } catch (const std::exception&) {
         log_exception(events_.provider(), FI_LOG_EP_CTRL);
-        return;
+        return listener_.reset();
     }
     if (own && output_.append_record(record::addresses, encode_addresses(own->addresses())))
         write_if_room();
@@ -159,6 +159,8 @@ void TcpLink::disconnect() noexcept {
     stage_ = Stage::connected;
     drop_feed();
     const std::scoped_lock turn(output_);
+    // The peer may learn this position from a proof, and Linger must never give an earlier one.
+    output_.note_received(input_.position(), false);
     output_.drop_rails();
     rails_.abort();
     blocked_ = 1;
@@ -217,7 +219,7 @@ bool TcpLink::check(Time now, milliseconds timeout) noexcept {
     }
     if (reconnector_)
         reconnector_->check(now);
-    else if (rails_.check(now, timeout).silent != 0)
+    else if (rails_.silent(now, timeout) != 0)
         end(FI_ETIMEDOUT, silent_network);
     if (has_ended() || rails_.empty())
         return false;

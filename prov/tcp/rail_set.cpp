@@ -60,14 +60,12 @@ bool RailSet::any_failed() const noexcept {
     return std::ranges::any_of(all(), [](const auto& rail) { return has_failed(rail->socket); });
 }
 
-RailSet::Health RailSet::check(Time now, milliseconds patience) noexcept {
-    Health health;
-    for (size_t rail = 0; rail != size_; ++rail) {
-        const LivenessCheck::Health found = rails_[rail]->liveness.check(rails_[rail]->socket, now, patience);
-        health.silent |= RailMask{found == LivenessCheck::Health::lost} << rail;
-        health.idle &= found == LivenessCheck::Health::idle;
-    }
-    return health;
+RailMask RailSet::silent(Time now, milliseconds patience) noexcept {
+    RailMask mask = 0;
+    for (size_t index = 0; index != size_; ++index)
+        if (Rail& rail = *rails_[index]; rail.liveness.check(rail.socket, now, patience) == LivenessCheck::Health::lost)
+            mask |= RailMask{1} << index;
+    return mask;
 }
 
 RailMask RailSet::timed_out() const noexcept {

@@ -19,12 +19,6 @@ struct Rail {
 
 class RailSet {
 public:
-    struct Health {
-        RailMask silent = 0;
-        // Whether nothing is waiting in the kernel.
-        bool idle = true;
-    };
-
     // One handler hears of all the sockets, so an event that was fetched before its socket closed does no harm.
     RailSet(Reactor& reactor, Reactor::Handler& handler) noexcept : reactor_(reactor), handler_(handler) {}
 
@@ -42,8 +36,8 @@ public:
 
     void watch(RailMask readable, RailMask writable) noexcept;
     bool any_failed() const noexcept;
-    // A rail is silent if its peer's kernel hasn't answered for `patience`.
-    Health check(Time now, milliseconds patience) noexcept;
+    // The rails on which the peer's kernel hasn't answered for `patience`.
+    RailMask silent(Time now, milliseconds patience) noexcept;
     // The rails that keep-alive probes have found silent.
     RailMask timed_out() const noexcept;
     size_t bytes_queued() const noexcept;

@@ -97,7 +97,7 @@ void Reconnector::on_break(int error) noexcept {
 }
 
 void Reconnector::review_silence(Time now) noexcept {
-    const RailMask silent = link_.rails().check(now, silence_limit(dialler_.path_count())).silent;
+    const RailMask silent = link_.rails().silent(now, silence_limit(dialler_.path_count()));
     silent_ = interfaces_of(silent);
     was_silent_ = silent != 0;
     if (was_silent_) {
@@ -225,7 +225,7 @@ void Reconnector::on_proof(Join& join, const Join::Terms& theirs, uint64_t epoch
         acceptable &= !(key().dialled && rails == 0 && dialler_.committed());
     if (acceptable && join.purpose() == Purpose::resume) {
         const Time now = coarse_now();
-        silent_ |= interfaces_of(link_.rails().check(now, silence_limit(dialler_.path_count())).silent);
+        silent_ |= interfaces_of(link_.rails().silent(now, silence_limit(dialler_.path_count())));
         link_.disconnect();
         dialler_.cancel();
         if (!stopped_) {
