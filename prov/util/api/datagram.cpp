@@ -18,15 +18,15 @@ constexpr fi_ops_msg untagged_ops{
     .recvv = message_ops::recvv,
     .recvmsg = message_ops::recvmsg,
     .send =
-        [](fid_ep* endpoint, const void* buffer, size_t size, void*, fi_addr_t address, void* context) noexcept {
+        [](fid_ep* endpoint, const void* buffer, size_t size, void* desc, fi_addr_t address, void* context) noexcept {
             const uint64_t flags = FI_MSG | object_of<Endpoint>(endpoint).transmit_flags();
-            return message_ops::send_slowly(endpoint, buffer, size, address, 0, 0, flags, context);
+            return message_ops::send_slowly(endpoint, buffer, size, address, 0, 0, flags, context, desc);
         },
     .sendv = message_ops::sendv,
     .sendmsg = message_ops::sendmsg,
     .inject =
         [](fid_ep* endpoint, const void* buffer, size_t size, fi_addr_t address) noexcept {
-            return message_ops::send_slowly(endpoint, buffer, size, address, 0, 0, FI_MSG | FI_INJECT, nullptr);
+            return message_ops::send_slowly(endpoint, buffer, size, address, 0, 0, FI_MSG | FI_INJECT, nullptr, nullptr);
         },
     .senddata = unsupported,
     .injectdata = unsupported,
