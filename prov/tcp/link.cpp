@@ -236,7 +236,8 @@ bool TcpLink::check(Time now, milliseconds timeout) noexcept {
         output_.note_received(receipted_ = reported_ = input_.position(), true);
         write_if_room();
     }
-    const bool idle = !lacks_rail && output_.empty() && rails_.bytes_queued() == 0;
+    const bool has_paused = std::exchange(checked_position_, position() + received()) == position() + received();
+    const bool idle = has_paused && !lacks_rail && output_.empty() && rails_.bytes_queued() == 0;
     if (idle)
         output_.shrink();
     return !idle || (reconnector_ && reconnector_->has_outage());

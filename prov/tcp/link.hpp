@@ -168,12 +168,16 @@ private:
     // The position of the last receipt, sent or waiting, and of the last that was sure to leave.
     uint64_t receipted_ = 0;
     uint64_t reported_ = 0;
+    // The sum of both streams' positions at the last check.
+    uint64_t checked_position_ = 0;
     bool owes_receipt_ = false;
     bool streaming_ = false;
     bool said_goodbye_ = false;
     // Whether the output may have borrowed payloads, and whether a send is waiting for them.
     bool borrows_ = false;
     bool awaits_receipts_ = false;
+    // Since the timer was last started.
+    bool has_borrowed_more_ = false;
     // Why the link is broken.
     int error_ = 0;
     // The poll after which the program last sent.

@@ -8,8 +8,8 @@ constexpr int reads_per_poll = 8;
 constexpr ssize_t long_read = 1024;
 // After this many bytes a receipt goes with the next record, which keeps the peer's retention in its cache.
 constexpr uint64_t receipt_size = 1 << 10;
-// After this many it leaves alone.
-constexpr uint64_t urgent_receipt_size = 1 << 20;
+// After this many it leaves alone, even in the middle of a record.
+constexpr uint64_t urgent_receipt_size = 2 << 20;
 
 } // namespace
 
@@ -109,7 +109,9 @@ void TcpLink::on_receipt_due(uint64_t position) noexcept {
         return;
     owes_receipt_ = true;
     const std::scoped_lock turn(output_);
-    output_.note_received(position, true);
+    if (!output_.has_receipt())
+        reported_ = output_.received();
+    output_.note_received(position, false);
 }
 
 void TcpLink::send_receipt() noexcept {
@@ -119,7 +121,7 @@ void TcpLink::send_receipt() noexcept {
     std::unique_lock turn(output_);
     if (!output_.has_receipt())
         reported_ = output_.received();
-    const bool urgent = std::exchange(owes_receipt_, false) || receipted_ - reported_ >= urgent_receipt_size;
+    const bool urgent = receipted_ - reported_ >= (std::exchange(owes_receipt_, false) ? prompt_receipt_size : urgent_receipt_size);
     output_.note_received(receipted_, urgent);
     turn.unlock();
     transport_.note_written(*this);

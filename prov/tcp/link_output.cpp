@@ -61,7 +61,9 @@ size_t TcpLink::send_bulk(wire::Stream stream, Bytes bytes, const Region* /*regi
         bytes = bytes.first(chunk->size);
     }
     transport_.note_written(*this);
+    const size_t borrowed = output_.borrowed();
     const size_t taken = output_.write_bulk(Record::type_of(stream), bytes, rail, stable, blocked_);
+    has_borrowed_more_ |= output_.borrowed() > borrowed;
     borrows_ = output_.borrowed() != 0;
     if (taken == 0)
         wait_for_room();
@@ -129,7 +131,7 @@ void TcpLink::await_receipts() noexcept {
     if (!borrows_ || !output_.retains())
         return;
     awaits_receipts_ = true;
-    if (!List<TcpLink, BorrowerTag>::holds(*this))
+    if (std::exchange(has_borrowed_more_, false) || !List<TcpLink, BorrowerTag>::holds(*this))
         receipt_timer_.start(Clock::now(), output_.borrowed());
     transport_.review_soon(*this);
     events_.wake_sleepers();

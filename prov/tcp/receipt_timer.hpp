@@ -1,7 +1,8 @@
 // When to stop waiting for the receipt of borrowed payloads, and copy them so that their sends complete. Waiting pays
-// while the peer reads or the network is at work, but not while the peer computes.
+// while the program goes on sending, or a prompt receipt is due and the peer isn't computing.
 #pragma once
 
+#include "prov/tcp/record.hpp"
 #include "prov/util/os/clock.hpp"
 
 #include <utility>
@@ -23,14 +24,16 @@ public:
 
     // For a timer that is due. `queued` is what the kernel has yet to deliver.
     bool should_copy(Time now, size_t borrowed, size_t queued) noexcept {
-        late_ |= std::exchange(queued_, queued) == queued || queued == 0;
+        late_ |= std::exchange(queued_, queued) == queued || queued == 0 || borrowed < prompt_receipt_size;
         start(now, borrowed);
         return late_;
     }
 
 private:
-    // A few times as long as the peer takes to read them.
+    // About as long as a copy takes, or else a few times as long as the peer takes to read them.
     static Clock::duration patience(size_t borrowed) noexcept {
+        if (borrowed < prompt_receipt_size)
+            return std::chrono::nanoseconds(borrowed / 8);
         return std::chrono::microseconds(200) + std::chrono::nanoseconds(borrowed);
     }
 

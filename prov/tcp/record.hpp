@@ -30,9 +30,11 @@ inline constexpr Record::Type join = private_type(4);
 // Copying a payload of this size costs less than the system call that merging saves.
 inline constexpr size_t inline_limit = 16 << 10;
 inline constexpr size_t max_frame = inline_limit + 256;
-// The sender may keep a bulk payload of this size by reference, so its receipt is due at once, and before anything
-// that the receiver's engine says about it.
+// The sender may keep a bulk payload of this size by reference, so its receipt must precede anything that the
+// receiver's engine says about it.
 inline constexpr size_t smallest_borrowed = 32 << 10;
+// The receipt leaves at once if it covers this much. For less, a system call at each end costs more than a copy.
+inline constexpr size_t prompt_receipt_size = 512 << 10;
 inline constexpr size_t max_rails = 8;
 
 static_assert(max_frame >= wire::max_frame);
