@@ -1,27 +1,61 @@
 // Promise 27: auto uses every network that leads to a peer, and goes on when one fails.
 #include "fabtests/faults/traffic.hpp"
 
+#include <array>
 #include <sstream>
 
+#include <net/ethernet.h>
+#include <net/if.h>
 #include <netinet/in.h>
+#include <netpacket/packet.h>
+#include <poll.h>
+#include <sys/socket.h>
 
 namespace weft::suite {
 namespace {
 
 constexpr double longest_pause = 3;
 
+void plug_in(const std::string& name, const std::string& address) {
+    meet();
+    shell("ip address add " + address + " dev " + name + " && ip link set " + name + " up");
+    meet();
+    const std::string is_up = "PATH=$PATH:/usr/sbin:/sbin; ip link show " + name + " | grep -q 'state UP'";
+    UNTIL(std::system(is_up.c_str()) == 0);
+    meet();
+}
+
 // Beside the first cable, with 198.18.SUBNET.0/24 unless the address is given.
 void add_cable(const std::string& name, int subnet, const std::string& address = "") {
     const pid_t other = share(getpid(), 1);
     if (initiator())
         shell(text("ip link add %s type veth peer name %s netns %d", name.c_str(), name.c_str(), other));
-    meet();
-    const std::string own = address.empty() ? text("198.18.%d.%d/24", subnet, rank() + 1) : address;
-    shell("ip address add " + own + " dev " + name + " && ip link set " + name + " up");
-    meet();
-    const std::string is_up = "PATH=$PATH:/usr/sbin:/sbin; ip link show " + name + " | grep -q 'state UP'";
-    UNTIL(std::system(is_up.c_str()) == 0);
-    meet();
+    plug_in(name, address.empty() ? text("198.18.%d.%d/24", subnet, rank() + 1) : address);
+}
+
+// Passes frames between the interfaces tap0 and tap1, each at least `seconds` late.
+[[noreturn]] void run_delay_line(double seconds) {
+    std::array<pollfd, 2> taps{};
+    for (const int side : {0, 1}) {
+        taps[side] = {socket(AF_PACKET, SOCK_RAW | SOCK_NONBLOCK, 0), POLLIN, 0};
+        // This header carries a frame's offloads along.
+        const int on = 1;
+        OK(setsockopt(taps[side].fd, SOL_PACKET, PACKET_VNET_HDR, &on, sizeof on));
+        const sockaddr_ll address{.sll_family = AF_PACKET,
+                                  .sll_protocol = htons(ETH_P_ALL),
+                                  .sll_ifindex = static_cast<int>(if_nametoindex(text("tap%d", side).c_str()))};
+        OK(bind(taps[side].fd, reinterpret_cast<const sockaddr*>(&address), sizeof address));
+    }
+    for (std::vector<char> frame(128 * kib);;) {
+        poll(taps.data(), taps.size(), -1);
+        std::vector<std::pair<int, std::string>> held;
+        for (const int side : {0, 1})
+            for (ssize_t size = 0; (size = recv(taps[side].fd, frame.data(), frame.size(), 0)) > 0;)
+                held.emplace_back(taps[1 - side].fd, std::string(frame.data(), size));
+        sleep_for(seconds);
+        for (const auto& [to, bytes] : held)
+            send(to, bytes.data(), bytes.size(), 0);
+    }
 }
 
 void enter_two_networks() {
@@ -36,15 +70,11 @@ bool on_both(bool mine) {
     return !all[0].empty() && !all[1].empty();
 }
 
-// Runs traffic until a round has sent bulk data over each of the interfaces, both ways.
+// Runs traffic until bulk data has gone over each of the interfaces, both ways.
 void await_use(Traffic& traffic, std::initializer_list<const char*> interfaces) {
     for (const char* interface : interfaces) {
-        for (Waiting waiting(interface);; waiting.turn()) {
-            const size_t before = bytes_sent_by(interface);
-            traffic.round();
-            if (on_both(bytes_sent_by(interface) - before > 256 * kib))
-                break;
-        }
+        const size_t before = bytes_sent_by(interface);
+        UNTIL(traffic.round(), on_both(bytes_sent_by(interface) - before > mib));
     }
 }
 
@@ -94,15 +124,17 @@ void check_failover(void (*cut)(const char* interface, bool on)) {
             if (initiator())
                 cut(interface, true);
         });
-        const double longest = std::max({pause, traffic.round(), traffic.round()});
+        // The end that notices says so, once for each change.
+        const std::string notice = text("%s no longer reaches", interface);
+        double longest = pause;
+        UNTIL(longest = std::max(longest, traffic.round()), !on_both(count_in_log(notice) == 0));
         std::printf("cutting %s paused traffic for %.2f s\n", interface, longest);
         CHECK(longest < longest_pause);
         if (initiator())
             cut(interface, false);
         await_use(traffic, {"cable", "second"});
-        // The end that has noticed says so, once for each change.
-        const size_t lost = count_in_log(text("%s no longer reaches", interface));
-        CHECK(lost <= 1 && !on_both(lost == 0));
+        const size_t lost = count_in_log(notice);
+        CHECK(lost <= 1);
         CHECK_EQ(count_in_log(text("%s reaches", interface)), lost);
     }
 }
@@ -131,6 +163,46 @@ CASE(promise27_small_messages_fail_over_too, .types = rdm) {
     const double start = now();
     n.round_trip();
     CHECK(now() - start < longest_pause);
+}
+
+CASE(promise27_an_idle_rail_that_fails_is_noticed, .types = rdm, .time_limits = 2) {
+    enter_two_networks();
+    const Node n(Traffic::setup());
+    Traffic traffic(n);
+    await_use(traffic, {"second"});
+    sleep_for(0.1); // until the kernel has no acknowledgement left to wait for
+    meet();
+    if (initiator())
+        silence("second", true);
+    UNTIL(!on_both(count_in_log("second no longer reaches") == 0));
+    CHECK(traffic.round() < longest_pause);
+}
+
+CASE(promise27_small_messages_move_to_the_quickest_rail, .types = rdm, .time_limits = 2) {
+    set_variable("FI_TCP_IFACE", "slow,cable");
+    enter_two_networks();
+    const pid_t other = share(getpid(), 1);
+    if (initiator())
+        shell(text("ip link add tap0 up arp off type veth peer name slow && "
+                   "ip link add tap1 up arp off type veth peer name slow netns %d",
+                   other));
+    plug_in("slow", text("198.18.2.%d/24", rank() + 1));
+    const Child delay([] {
+        if (initiator())
+            run_delay_line(0.003);
+    });
+    const Node n({.caps = FI_TAGGED});
+    const auto small_messages_take = [&](const char* interface) {
+        constexpr size_t count = 10, size = 4 * kib;
+        const size_t before = bytes_sent_by(interface);
+        for (size_t i = 0; i != count; ++i)
+            n.round_trip(size);
+        return on_both(bytes_sent_by(interface) - before > count * size);
+    };
+    CHECK(small_messages_take("slow"));
+    n.round_trip(300 * kib);
+    UNTIL(small_messages_take("cable"));
+    CHECK(log_so_far().empty());
 }
 
 CASE(promise27_rails_outlive_resets, .types = rdm, .time_limits = 3) {

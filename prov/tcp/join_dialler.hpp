@@ -68,11 +68,13 @@ private:
     };
 
     struct Attempt {
+        Attempt(Join started, size_t index, Time now) noexcept : join(std::move(started)), path(index), since(now) {}
+
         Join join;
         size_t path;
         Time since;
         Stage stage = Stage::connecting;
-        std::optional<Reactor::Watch> watch{};
+        std::optional<Reactor::Watch> watch;
     };
 
     const Attempt* find(Stage stage) const noexcept;

@@ -17,7 +17,7 @@ constexpr milliseconds longest_join(10000);
 void JoinListener::add(Fd socket, Bytes start) noexcept {
     try {
         std::list<Caller> added;
-        Caller& caller = added.emplace_back(Join(std::move(socket), Join::Purpose::resume, start), coarse_now());
+        Caller& caller = added.emplace_back(Join(std::move(socket), Join::Purpose::resume, start));
         if (hear(caller))
             return;
         Reactor& reactor = transport_.events().reactor();

@@ -23,11 +23,13 @@ public:
 
 private:
     struct Caller {
+        explicit Caller(Join started) noexcept : join(std::move(started)) {}
+
         Join join;
-        Time since;
+        Time since = coarse_now();
         // The link's, when the caller was challenged.
-        std::optional<uint64_t> epoch{};
-        std::optional<Reactor::Watch> watch{};
+        std::optional<uint64_t> epoch;
+        std::optional<Reactor::Watch> watch;
     };
 
     void on_ready(uint32_t events) noexcept override;

@@ -1,5 +1,7 @@
 #include "prov/tcp/outage.hpp"
 
+#include <algorithm>
+
 namespace weft::tcp {
 namespace {
 

@@ -13,7 +13,7 @@ std::vector<Interface> choose(std::vector<Interface> interfaces, const SockAddr&
     const text::NameList filter(settings::tcp_iface.view());
     const Reach worst = filter.empty() || filter.negated() ? Reach::routable : Reach::overlay;
     apply_filter(interfaces, settings::tcp_iface.view());
-    std::ranges::stable_partition(interfaces, [&](const Interface& each) { return same_host(each.address, listening); });
+    std::stable_partition(interfaces.begin(), interfaces.end(), [&](const Interface& each) { return same_host(each.address, listening); });
     std::vector<Interface> chosen;
     for (Interface& each : interfaces) {
         const auto is_same_device = [&](const Interface& other) {

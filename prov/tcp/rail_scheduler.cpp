@@ -18,13 +18,26 @@ constexpr double memory = 0.2;
 // A new rail is taken to have delivered this, which earns it a first chunk or two.
 constexpr double assumed_bytes = 16 << 10;
 constexpr double assumed_seconds = 0.004;
-// A rail that is too slow to be chosen is measured anew, after this many times as long as a chunk takes on it.
+constexpr double trial_time = 0.016;
+// A shorter transfer would feel a slow rail's trial.
+constexpr size_t smallest_trial = 256 << 10;
+// A rail that is too slow to be chosen is tried anew, after this many times as long as a chunk takes on it.
 constexpr double retrial_factor = 100;
 
 } // namespace
 
 double RailScheduler::Rail::rate() const noexcept {
     return (bytes + assumed_bytes) / (seconds + assumed_seconds);
+}
+
+// A rate that is too low would keep a rail from the traffic that corrects it. So until a rail has been measured for
+// long enough, it gets a chunk whenever its queue is short. The chunks grow with what it delivers.
+bool RailScheduler::Rail::wants_trial(size_t queued, Time now) noexcept {
+    if (static_cast<double>(queued) >= std::max(rate() * chunk_time, assumed_bytes))
+        return false;
+    if (Seconds(now - chosen_at).count() > std::max(1.0, retrial_factor * smallest_chunk / rate()))
+        bytes = seconds = 0;
+    return seconds < trial_time;
 }
 
 bool RailScheduler::wants_measurements(Time now) noexcept {
@@ -65,18 +78,11 @@ std::optional<RailScheduler::Chunk> RailScheduler::choose(std::span<const size_t
     double soonest = 0;
     for (size_t index = 0; index != queued.size(); ++index) {
         Rail& rail = rails_[index];
+        const bool is_tried = total >= smallest_trial && rail.wants_trial(queued[index], now);
         size_t size = std::clamp(static_cast<size_t>(rail.rate() * time), smallest_chunk, largest_chunk);
         if (left < size + smallest_chunk)
             size = left;
-        const double unused = Seconds(now - rail.chosen_at).count();
-        if (queued[index] < smallest_chunk / 4 && size < 2 * smallest_chunk && total >= 32 * smallest_chunk &&
-            unused > std::max(1.0, retrial_factor * static_cast<double>(size) / rail.rate())) {
-            rail.bytes /= 16;
-            rail.seconds /= 16;
-            best = {index, size};
-            break;
-        }
-        const double arrival = static_cast<double>(queued[index] + size) / rail.rate() + rail.delay;
+        const double arrival = is_tried ? 0 : static_cast<double>(queued[index] + size) / rail.rate() + rail.delay;
         if (index == 0 || arrival < soonest) {
             best = {index, size};
             soonest = arrival;

@@ -27,6 +27,7 @@ private:
     struct Rail {
         // Bytes per second.
         double rate() const noexcept;
+        bool wants_trial(size_t queued, Time now) noexcept;
 
         // Sums in which old measurements fade.
         double bytes = 0;

@@ -15,7 +15,8 @@ constexpr std::chrono::microseconds noticeable_delay(200);
 } // namespace
 
 void RailSet::add(Fd socket, uint32_t events) {
-    auto rail = std::make_unique<Rail>(std::move(socket));
+    auto rail = std::make_unique<Rail>();
+    rail->socket = std::move(socket);
     rail->watch.emplace(reactor_, handler_).set(rail->socket, events);
     if (size_ == 1) {
         scheduler_ = std::make_unique<RailScheduler>();

@@ -11,10 +11,10 @@ namespace weft::tcp {
 struct Rail {
     Fd socket;
     // Unset on a link's first connection until the link is established.
-    SockAddr local{};
-    SockAddr remote{};
-    LivenessCheck liveness{};
-    std::optional<Reactor::Watch> watch{};
+    SockAddr local;
+    SockAddr remote;
+    LivenessCheck liveness;
+    std::optional<Reactor::Watch> watch;
 };
 
 class RailSet {

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from .programs import REFERENCE, UCX_PERFTEST, Bench, MeasurementError, run
-from .rows import LIBFABRIC, UCX, WEFT, Row, alternate
+from .rows import LIBFABRIC, TOLERANCE, UCX, WEFT, Row, alternate
 
 SUM, ONE_RAIL = "the links' sum", "one rail"
 # In Mbit/s.
@@ -107,7 +107,7 @@ def bandwidth(bench: Bench, rates: Sequence[int], peers: Sequence[str], rounds: 
         measured = alternate(name, in_gigabytes, rounds)
     samples = {who: [value * 8000 for value in values] for who, values in measured.items()}
     samples[SUM] = [float(sum(rates))] * rounds
-    return Row(name, "Mbit/s", samples, {SUM: SHARE_OF_SUM, **dict.fromkeys(peers, 1)}, tolerance=1)
+    return Row(name, "Mbit/s", samples, {SUM: SHARE_OF_SUM, **dict.fromkeys(peers, TOLERANCE)}, tolerance=1)
 
 
 def latency(bench: Bench, rounds: int) -> Row:

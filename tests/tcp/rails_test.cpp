@@ -126,6 +126,19 @@ Test(rails, shared_and_local_addresses_are_never_dialled) {
     cr_assert(paths({"10.0.0.1", "10.1.0.1"}, {"10.0.0.2", "127.0.0.1", "0.0.0.0", "224.0.0.1", "::1"}).empty());
 }
 
+// Retention keeps the queues of fast rails far shorter than a chunk would take at the rate assumed for a new one.
+Test(rails, a_fast_rail_is_found_beside_a_measured_one) {
+    constexpr size_t rate = 3000000, total = 8 << 20, transfers = 100;
+    RailScheduler scheduler;
+    Time now = Time() + std::chrono::hours(1);
+    std::vector<SocketStatistics> statistics(2);
+    for (size_t i = 0; i != transfers; ++i)
+        time_transfer(scheduler, {rate}, total, now, statistics);
+    for (size_t i = 0; i != transfers; ++i)
+        time_transfer(scheduler, {rate, rate}, total, now, statistics);
+    cr_assert(statistics[1].bytes_acknowledged > transfers * total * 2 / 5);
+}
+
 Test(rails, the_split_follows_the_rates_when_they_change) {
     constexpr size_t total = 128 << 20;
     RailScheduler scheduler;
