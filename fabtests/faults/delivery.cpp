@@ -138,7 +138,8 @@ CASE(promise05_acknowledgement_leaves_before_the_receiver_computes) {
     const Node n({.caps = FI_TAGGED});
     n.round_trip();
     for (int round = 0; round != 3; ++round)
-        check_while_stopped([&] { n.recv_pattern(8, 1); }, [&] { n.send_pattern(8, 1, {.flags = FI_DELIVERY_COMPLETE}); });
+        check_while_stopped([&] { n.recv_pattern(8, 1); },
+                            [&] { n.send_pattern(8, 1, {.flags = FI_DELIVERY_COMPLETE}); });
 }
 
 CASE(promise05_burst_leaves_while_another_endpoint_is_polled, .types = rdm) {

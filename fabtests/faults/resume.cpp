@@ -95,8 +95,9 @@ CASE(promise26_only_one_end_can_dial, .types = rdm, .time_limits = 2) {
     check_resets(6);
 }
 
+// TCP itself would next retransmit after 6 s.
 CASE(promise26_an_outage_within_the_timeout_gives_no_error, .types = rdm, .time_limits = 2) {
-    set_variable("FI_PEER_TIMEOUT_MS", "4000");
+    set_variable("FI_PEER_TIMEOUT_MS", "4500");
     enter_network();
     const Node n(Traffic::setup());
     Traffic traffic(n);
@@ -105,7 +106,7 @@ CASE(promise26_an_outage_within_the_timeout_gives_no_error, .types = rdm, .time_
         if (!initiator())
             return;
         drop_packets(true);
-        for (const double end = now() + 3; now() < end; sleep_for(0.002))
+        for (const double end = now() + 3.5; now() < end; sleep_for(0.002))
             progress();
         drop_packets(false);
     });

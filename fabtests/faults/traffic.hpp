@@ -9,7 +9,10 @@ class Traffic {
 public:
     static Setup setup() { return {.caps = FI_TAGGED | FI_RMA | FI_ATOMIC, .order = FI_ORDER_SAS}; }
 
-    explicit Traffic(const Node& n) : node_(n), window_(n, region_size) { window_.word() = 0; meet(); }
+    explicit Traffic(const Node& n) : node_(n), window_(n, region_size) {
+        window_.word() = 0;
+        meet();
+    }
 
     // Both ranks send messages of all protocols, write, read and add. `disturb` runs while those are under way.
     // Returns the seconds that it took from there on.

@@ -45,7 +45,9 @@ class Faults(threading.Thread):
             host = self.cluster.hosts[period % len(self.cluster.hosts)]
             command = [*host.enter, "ss", "-HKt", "state", "established", "not", "dst", MANAGEMENT.format(0) + "/24"]
             command += ["and", "not", "dst", "127.0.0.0/8"]
-            self.resets += len(subprocess.run(command, capture_output=True, timeout=30, check=False).stdout.splitlines())
+            self.resets += len(
+                subprocess.run(command, capture_output=True, timeout=30, check=False).stdout.splitlines()
+            )
 
     @contextlib.contextmanager
     def running(self):

@@ -148,8 +148,8 @@ bool Input<Sink>::take_record(Bytes& bytes) noexcept {
         return violation("it sent a frame that is too long");
     if (rest.size() < body)
         return false;
-    refused_ = record.type == Record::Type::frame ? !sink_.on_frame(rest.first(body))
-                                                  : !accepts(record, rest.first(body));
+    refused_ =
+        record.type == Record::Type::frame ? !sink_.on_frame(rest.first(body)) : !accepts(record, rest.first(body));
     if (refused_)
         return false;
     position_ += sizeof record + body;

@@ -1,7 +1,7 @@
 // The handshake by which a new connection joins a link that exists:
 //     request, challenge, proof, then acceptance.
-// Each note is signed with the secret of the link's first handshake. From the challenge on, the signature covers a fresh
-// nonce of each side, so no recording helps a stranger, and no other machine can pass for the peer.
+// Each note is signed with the secret of the link's first handshake. From the challenge on, the signature covers a
+// fresh nonce of each side, so no recording helps a stranger, and no other machine can pass for the peer.
 #pragma once
 
 #include "prov/tcp/record.hpp"

@@ -75,7 +75,8 @@ void JoinDialler::dial(size_t path, Purpose purpose, Time now) noexcept {
     try {
         const Path& way = paths_[path].path;
         std::list<Attempt> added;
-        Attempt& attempt = added.emplace_back(Join(dial_from(way.source, way.destination, way.device), purpose), path, now);
+        Attempt& attempt =
+            added.emplace_back(Join(dial_from(way.source, way.destination, way.device), purpose), path, now);
         if (reactor_)
             attempt.watch.emplace(*reactor_, *handler_).set(attempt.join.socket(), EPOLLOUT);
         attempts_.splice(attempts_.end(), added);

@@ -116,8 +116,8 @@ void TcpLink::on_established(const wire::Mac& secret, bool dialled) noexcept {
     const RailListeners* own = is_local ? nullptr : transport_.open_rail_listeners();
     const std::scoped_lock turn(output_);
     try {
-        reconnector_ = std::make_unique<Reconnector>(*this, transport_, JoinKey{secret, JoinKey::id_of(secret), dialled},
-                                                     listener_);
+        reconnector_ = std::make_unique<Reconnector>(*this, transport_,
+                                                     JoinKey{secret, JoinKey::id_of(secret), dialled}, listener_);
     } catch (const std::exception&) {
         log_exception(events_.provider(), FI_LOG_EP_CTRL);
         return listener_.reset();

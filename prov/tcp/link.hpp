@@ -1,5 +1,5 @@
-// One end of a byte stream, over connections that its Reconnector may replace. The first send after a poll is written at
-// once. The rest of its burst, and acknowledgements, are held for the next poll or send if the link has earned that.
+// One end of a byte stream, over connections that its Reconnector may replace. The first send after a poll is written
+// at once. The rest of its burst, and acknowledgements, are held for the next poll or send if the link has earned that.
 #pragma once
 
 #include "prov/tcp/closing_stream.hpp"
@@ -31,7 +31,8 @@ class TcpLink final : public Link,
                       Reactor::Handler,
                       Feed::Reader {
 public:
-    static constexpr Traits link_traits{.route = "tcp", .inline_limit = inline_limit, .eager_limit = 1 << 20, .commit_delivers = false};
+    static constexpr Traits link_traits{
+        .route = "tcp", .inline_limit = inline_limit, .eager_limit = 1 << 20, .commit_delivers = false};
 
     // An adopted link is an FI_EP_MSG connection, and is never resumed.
     enum class Origin : uint8_t { dialling, dialled, accepted, adopted };
@@ -62,7 +63,8 @@ public:
         output_.unlock();
     }
 
-    size_t send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t total, bool stable) noexcept override;
+    size_t send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t total,
+                     bool stable) noexcept override;
     void acknowledge(uint32_t count) noexcept override;
     void push(Urgency urgency) noexcept override;
     uint64_t position() const noexcept override { return output_.position(); }

@@ -11,7 +11,8 @@ namespace {
 // A probe is known by the maximum segment size in its SYN, which is lower than any that a path would set.
 constexpr uint32_t probe_mss = 421;
 
-// Picks socket 1 of the port's SO_REUSEPORT group for a probe, and socket 0 otherwise. Linux sends the MSS option first.
+// Picks socket 1 of the port's SO_REUSEPORT group for a probe, and socket 0 otherwise. Linux sends the MSS option
+// first.
 void steer_probes(const Fd& socket) {
     constexpr auto ip = static_cast<uint32_t>(SKF_NET_OFF);
     constexpr uint32_t ipv6_header = 40;

@@ -13,7 +13,8 @@ std::vector<Interface> choose(std::vector<Interface> interfaces, const SockAddr&
     const text::NameList filter(settings::tcp_iface.view());
     const Reach worst = filter.empty() || filter.negated() ? Reach::routable : Reach::overlay;
     apply_filter(interfaces, settings::tcp_iface.view());
-    std::stable_partition(interfaces.begin(), interfaces.end(), [&](const Interface& each) { return same_host(each.address, listening); });
+    std::stable_partition(interfaces.begin(), interfaces.end(),
+                          [&](const Interface& each) { return same_host(each.address, listening); });
     std::vector<Interface> chosen;
     for (Interface& each : interfaces) {
         const auto is_same_device = [&](const Interface& other) {
@@ -56,7 +57,8 @@ RailListeners::RailListeners(const fi_provider* provider, Reactor& reactor, Join
 }
 
 const Interface* RailListeners::interface_at(const SockAddr& address) const noexcept {
-    const auto found = std::ranges::find_if(all_, [&](const Interface& each) { return same_host(each.address, address); });
+    const auto found =
+        std::ranges::find_if(all_, [&](const Interface& each) { return same_host(each.address, address); });
     return found != all_.end() ? &*found : nullptr;
 }
 

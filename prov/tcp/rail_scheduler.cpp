@@ -67,7 +67,7 @@ void RailScheduler::measure(size_t index, const SocketStatistics& statistics, si
 }
 
 std::optional<RailScheduler::Chunk> RailScheduler::choose(std::span<const size_t> queued, size_t left, size_t total,
-                                                  Time now) noexcept {
+                                                          Time now) noexcept {
     double all_rates = 0;
     for (const Rail& rail : std::span(rails_).first(queued.size()))
         all_rates += rail.rate();

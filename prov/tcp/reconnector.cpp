@@ -33,8 +33,9 @@ bool is_on(const Path& path, const Rail& rail) noexcept {
 
 Reconnector::Reconnector(TcpLink& link, TcpTransport& transport, const JoinKey& key,
                          const std::optional<SockAddr>& listener)
-    : link_(link), transport_(transport),
-      first_{.source = link.rails()[0].local, .destination = listener.value_or(link.rails()[0].remote), .proven = true},
+    : link_(link), transport_(transport), first_{.source = link.rails()[0].local,
+                                                 .destination = listener.value_or(link.rails()[0].remote),
+                                                 .proven = true},
       round_trip_(std::min(statistics_of(link.rails()[0].socket).least_round_trip, longest_round_trip)),
       dialler_(key, &transport.events().reactor(), this) {
     if (listener)

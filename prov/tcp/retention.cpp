@@ -243,12 +243,12 @@ bool Retention::rewind(uint64_t position) noexcept {
 }
 
 void Retention::shrink() noexcept {
+    spare_blocks_ = std::vector<Block>();
     if (block_.capacity <= largest_idle_block || size() > largest_idle_size || borrowed_ != 0)
         return;
     seal();
     if (!segments_.reserve(1))
         return;
-    spare_blocks_ = std::vector<Block>();
     for (size_t i = 0; i != segments_.size(); ++i) {
         Block block = allocate(segments_[i].size);
         if (!block.bytes)

@@ -57,7 +57,8 @@ public:
 
     // Needs a position from confirmed() to written().
     void confirm(uint64_t position) noexcept;
-    // Makes all from `position` on unwritten, and gives it to rail 0. Returns false if it was never written, or is gone.
+    // Makes all from `position` on unwritten, and gives it to rail 0. Returns false if it was never written, or is
+    // gone.
     bool rewind(uint64_t position) noexcept;
     // Gives large blocks back, if little is left.
     void shrink() noexcept;

@@ -21,10 +21,10 @@ TcpTransport::TcpTransport(LinkEvents& events, Networks networks)
 Name TcpTransport::listen(const Name& wanted) {
     Bound bound = bind_listener(to_sockaddr(wanted));
     Name name = to_name(bound.address);
-    listener_ = std::make_unique<Listener>(events_.provider(), events_.reactor(), std::move(bound.socket),
-                                           [this](Fd socket) {
-        events_.on_accepted(std::make_unique<TcpLink>(*this, std::move(socket), TcpLink::Origin::accepted));
-    });
+    listener_ =
+        std::make_unique<Listener>(events_.provider(), events_.reactor(), std::move(bound.socket), [this](Fd socket) {
+            events_.on_accepted(std::make_unique<TcpLink>(*this, std::move(socket), TcpLink::Origin::accepted));
+        });
     listener_->add_socket(listen_for_probes(listener_->socket()));
     listening_ = local_address(listener_->socket());
     return name;
@@ -38,19 +38,21 @@ std::unique_ptr<Link> TcpTransport::dial(const Name& peer, unsigned /*attempt*/)
     const SockAddr address = to_sockaddr(peer);
     require(address.family() == listening_.family(), FI_EHOSTUNREACH,
             listening_.family() == AF_INET ? "the address families differ: it has IPv6, and this endpoint IPv4"
-                               : "the address families differ: it has IPv4, and this endpoint IPv6");
+                                           : "the address families differ: it has IPv4, and this endpoint IPv6");
     Fd socket = dial_from(listening_, address);
     errno = connect_result(socket);
     if (errno != 0 && errno != EINPROGRESS)
         throw_errno("connect");
     const TcpLink::Origin origin = errno == 0 ? TcpLink::Origin::dialled : TcpLink::Origin::dialling;
-    return std::make_unique<TcpLink>(*this, std::move(socket), origin, std::make_unique<DialProbe>(address, coarse_now()));
+    return std::make_unique<TcpLink>(*this, std::move(socket), origin,
+                                     std::make_unique<DialProbe>(address, coarse_now()));
 }
 
 const RailListeners* TcpTransport::open_rail_listeners() noexcept {
     try {
         if (!rail_listeners_ && listener_ && networks_ == Networks::all && settings::tcp_max_rails.get() > 1)
-            rail_listeners_ = std::make_unique<RailListeners>(events_.provider(), events_.reactor(), joins_, listening_);
+            rail_listeners_ =
+                std::make_unique<RailListeners>(events_.provider(), events_.reactor(), joins_, listening_);
     } catch (const std::exception&) {
         log_exception(events_.provider(), FI_LOG_EP_CTRL);
     }

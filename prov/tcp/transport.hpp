@@ -34,7 +34,9 @@ public:
     }
 
     void tick(Time now) noexcept override;
-    PollBudget poll_budget() const noexcept override { return hot_ || uring_replaces_epoll() ? PollBudget{16, 16} : PollBudget{1, 1}; }
+    PollBudget poll_budget() const noexcept override {
+        return hot_ || uring_replaces_epoll() ? PollBudget{16, 16} : PollBudget{1, 1};
+    }
     bool arm() noexcept override;
     void drain() noexcept override;
     bool has_links() const noexcept { return !links_.empty(); }

@@ -19,7 +19,8 @@ constexpr int max_steps = 64;
 
 class FuzzedPeer {
 public:
-    FuzzedPeer() : victim_({.provider = &tcp::provider, .name = to_name(SockAddr::loopback(AF_INET))}, to_name(address_)) {
+    FuzzedPeer()
+        : victim_({.provider = &tcp::provider, .name = to_name(SockAddr::loopback(AF_INET))}, to_name(address_)) {
         const std::vector<std::byte> hello = victim_.greeting(wire::Kind::hello);
         connections_.push_back(connect());
         send(record::origin, encode_addresses({&address_, 1}));
@@ -48,7 +49,8 @@ public:
             send(Record::Type::frame, script.piece());
             break;
         case 2:
-            write(connections_[0], bytes_of(Record{.type = static_cast<Record::Type>(choice / 8), .value = small(script)}));
+            write(connections_[0],
+                  bytes_of(Record{.type = static_cast<Record::Type>(choice / 8), .value = small(script)}));
             break;
         case 3:
             send(record::addresses, script.piece());
@@ -124,7 +126,8 @@ private:
             const Join::Note* note = join.receive();
             return note && note->kind == answer;
         };
-        if (!is_answered(Join::Kind::request, Join::Kind::challenge) || !is_answered(Join::Kind::proof, Join::Kind::acceptance))
+        if (!is_answered(Join::Kind::request, Join::Kind::challenge) ||
+            !is_answered(Join::Kind::proof, Join::Kind::acceptance))
             return false;
         if (purpose == Join::Purpose::resume) {
             connections_.clear();

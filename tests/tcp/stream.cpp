@@ -1,6 +1,6 @@
-// stream [FIRST [COUNT]] runs both ends of tcp's byte stream over socket pairs, for COUNT seeds. Rails run ahead of each
-// other, and are cut with their bytes in flight. All that is sent must arrive once and in order, and the sender must
-// never read a payload that it has given back.
+// stream [FIRST [COUNT]] runs both ends of tcp's byte stream over socket pairs, for COUNT seeds. Rails run ahead of
+// each other, and are cut with their bytes in flight. All that is sent must arrive once and in order, and the sender
+// must never read a payload that it has given back.
 #include "prov/tcp/input.hpp"
 #include "prov/tcp/output.hpp"
 #include "prov/util/os/fd.hpp"
@@ -134,7 +134,8 @@ public:
     }
 
     MutableBytes rx_buffer(wire::Stream /*stream*/) {
-        return MutableBytes(destination_).first(random_.one_of<size_t>({0, 3000, destination_.size(), destination_.size()}));
+        return MutableBytes(destination_)
+            .first(random_.one_of<size_t>({0, 3000, destination_.size(), destination_.size()}));
     }
 
     bool on_bulk(wire::Stream /*stream*/, Bytes bytes) {

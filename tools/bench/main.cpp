@@ -126,7 +126,7 @@ std::optional<Options> parse_options(int argc, char** argv) {
         {"quick", no_argument, nullptr, 'q'},        {"cpus", required_argument, nullptr, 'c'},
         {"list", no_argument, nullptr, 'l'},         {"json", no_argument, nullptr, 'j'},
         {"help", no_argument, nullptr, 'h'},         {"time-limit", required_argument, nullptr, time_limit_option},
-        {"version", no_argument, nullptr, 'V'},        {"network", required_argument, nullptr, network_option},
+        {"version", no_argument, nullptr, 'V'},      {"network", required_argument, nullptr, network_option},
     };
     for (const Modifier& modifier : modifiers())
         known.push_back(

@@ -55,8 +55,8 @@ int Pair::child_main(const std::function<Result(Pair&)>& body) {
         CPU_SET(plan_.cpus[rank_], &cpus);
         check_system(sched_setaffinity(0, sizeof cpus, &cpus), "pinning to a CPU");
         if (rank_ == 1 && !plan_.network.empty()) {
-            const tools::Descriptor network(
-                open(plan_.network.c_str(), O_RDONLY | O_CLOEXEC), "opening the network namespace");
+            const tools::Descriptor network(open(plan_.network.c_str(), O_RDONLY | O_CLOEXEC),
+                                            "opening the network namespace");
             check_system(setns(network.get(), CLONE_NEWNET), "entering the network namespace");
         }
         const Result result = body(*this);
