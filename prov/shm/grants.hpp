@@ -7,6 +7,7 @@
 #include "prov/util/state/region_table.hpp"
 
 #include <optional>
+#include <rdma/fi_rma.h>
 
 namespace weft::shm {
 
