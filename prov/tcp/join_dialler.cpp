@@ -65,6 +65,7 @@ void JoinDialler::reset() noexcept {
     pace_ = {};
     for (PathState& state : paths_) {
         state.retry_at = {};
+        state.refused = false;
         state.failures = 0;
     }
 }
@@ -92,7 +93,8 @@ void JoinDialler::note_failure(size_t path, Purpose purpose, int error, Time now
     WEFT_LOG(nullptr, FI_LOG_INFO, FI_LOG_EP_CTRL, "a connection did not join its link: %s", fi_strerror(error));
     if (error == FI_EINVAL)
         error = ECONNREFUSED;
-    refused_ |= error == ECONNREFUSED && state.path.proven;
+    state.refused |= error == ECONNREFUSED;
+    refused_ |= state.refused && state.path.proven;
     const milliseconds pause = std::max(pace_, pause_after(state.failures++, state.path, purpose, error));
     state.retry_at = now + std::min(pause, longest_pause_);
 }
@@ -125,7 +127,7 @@ std::optional<Join::Terms> JoinDialler::step(Attempt& attempt, Time now) {
         return note->terms;
     require(attempt.stage == Stage::requested && note->kind == Kind::challenge, FI_EBUSY, "it has declined");
     attempt.stage = Stage::challenged;
-    refused_ = false;
+    refused_ = paths_[attempt.path].refused = false;
     return {};
 }
 
@@ -172,7 +174,8 @@ bool JoinDialler::peer_is_busy() const noexcept {
     return std::ranges::any_of(attempts_, [&](const Attempt& attempt) {
         const Path& way = path(attempt.path);
         if (attempt.stage == Stage::requested)
-            return (way.proven || way.direct) && bytes_queued(attempt.join.socket()) == 0;
+            return (way.proven || way.direct) && !paths_[attempt.path].refused &&
+                   bytes_queued(attempt.join.socket()) == 0;
         return attempt.stage != Stage::connecting;
     });
 }

@@ -65,6 +65,8 @@ private:
         Path path;
         Time retry_at{};
         unsigned failures = 0;
+        // Whoever takes its next request is then no sign of the peer.
+        bool refused = false;
     };
 
     struct Attempt {

@@ -83,8 +83,9 @@ void TcpLink::finish_connect() noexcept {
     const int error = connect_result(rails_[0].socket);
     if (error == EINPROGRESS)
         return;
+    // A connection that this host has reset is dialled again, like one that the peer has.
     if (error != 0)
-        return events_.on_down(*this, error, fi_strerror(error));
+        return events_.on_down(*this, error == ECONNABORTED ? FI_ECONNRESET : error, fi_strerror(error));
     stage_ = Stage::connected;
     feed_ = transport_.feed(rails_[0].socket, *this);
     announce_listener();

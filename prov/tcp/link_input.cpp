@@ -167,6 +167,11 @@ bool TcpLink::on_addresses(Record::Type type, Bytes body) noexcept {
         }
         if (type == record::origin) {
             SockAddr caller = peer_address(rails_[0].socket);
+            // It has been reset already: see read_once().
+            if (caller.family() == AF_UNSPEC) {
+                end(FI_ECONNRESET, peer_died);
+                return false;
+            }
             caller.set_port(addresses->front().port());
             // Its own address has the scope of this host.
             if (addresses->front().reaches(caller))

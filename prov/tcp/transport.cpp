@@ -41,6 +41,7 @@ std::unique_ptr<Link> TcpTransport::dial(const Name& peer, unsigned /*attempt*/)
                                            : "the address families differ: it has IPv4, and this endpoint IPv6");
     Fd socket = dial_from(listening_, address);
     errno = connect_result(socket);
+    require(errno != ECONNABORTED && errno != ECONNRESET, FI_EAGAIN, "the connection was reset at once");
     if (errno != 0 && errno != EINPROGRESS)
         throw_errno("connect");
     const TcpLink::Origin origin = errno == 0 ? TcpLink::Origin::dialled : TcpLink::Origin::dialling;

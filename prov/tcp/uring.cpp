@@ -89,7 +89,8 @@ struct UnarmedTag;
 
 class SocketFeed final : public Feed, public ListNode<>, public ListNode<ReadyTag>, public ListNode<UnarmedTag> {
 public:
-    SocketFeed(KernelUring& ring, int socket, Reader& reader) noexcept : uring_(ring), socket_(socket), reader_(reader) {}
+    SocketFeed(KernelUring& ring, int socket, Reader& reader) noexcept
+        : uring_(ring), socket_(socket), reader_(reader) {}
     ~SocketFeed() override;
 
     std::optional<ssize_t> take(std::span<const iovec> pieces) noexcept override;
