@@ -63,11 +63,17 @@ Test(sockaddr, interfaces_are_ranked_by_reach) {
         return classify(name, flags, type, SockAddr::from_numeric(address).value());
     };
     cr_expect(reach("br0", "10.0.0.1") == Reach::routable && reach("veth0", "fd00::1") == Reach::routable);
-    cr_expect(reach("br-3fa2", "172.18.0.1") == Reach::overlay && reach("usb0", "169.254.3.1") == Reach::overlay);
+    cr_expect(reach("br-3fa2", "172.18.0.1") == Reach::overlay && reach("usb0", "169.254.3.1") == Reach::link_local);
     cr_expect(reach("vpn", "10.8.0.1", IFF_RUNNING, ARPHRD_NONE) == Reach::overlay);
     cr_expect(reach("lo", "10.0.0.1", IFF_RUNNING | IFF_LOOPBACK) == Reach::overlay);
     cr_expect(reach("lo", "::1") == Reach::loopback);
-    cr_expect(reach("eth0", "fe80::1") == Reach::doubtful && reach("eth0", "10.0.0.1", 0) == Reach::doubtful);
+    cr_expect(reach("eth0", "fe80::1") == Reach::link_local && reach("eth0", "10.0.0.1", 0) == Reach::no_carrier);
+}
+
+Test(sockaddr, a_partial_name_is_a_prefix_only_on_request) {
+    const Interface ib{"ibweft0"}, like_loopback{"lo2"};
+    cr_expect(is_named_by(ib, "ibweft", PartialNames::prefix) && !is_named_by(ib, "ibweft"));
+    cr_expect_not(is_named_by(like_loopback, "lo", PartialNames::prefix));
 }
 
 Test(shm_name, this_host_has_many_spellings) {
@@ -78,8 +84,9 @@ Test(shm_name, this_host_has_many_spellings) {
     for (const char* node : {"LocalHost", "127.0.0.1", "::1", "0.0.0.0", static_cast<const char*>(host)})
         cr_expect(shm::make_name(node, "9228") == name, "%s", node);
     cr_expect(shm::make_name("fi_ns://mine", nullptr) == "fi_ns://mine");
-    cr_expect(shm::is_placeholder(shm::make_name("10.0.0.1", nullptr)) &&
+    cr_expect(shm::is_placeholder(shm::make_name("127.0.0.1", nullptr)) &&
               shm::is_placeholder(shm::make_name(nullptr, "0")));
+    cr_expect(shm::make_name("job", nullptr) == "fi_shm://job");
 }
 
 Test(shm_name, all_have_one_length_and_differ) {
@@ -87,11 +94,14 @@ Test(shm_name, all_have_one_length_and_differ) {
     const auto add = [&](const std::string& name) {
         cr_assert(name.size() + 1 == shm::name_size && !shm::is_placeholder(name), "%s", name.c_str());
         cr_assert(names.insert(name).second, "%s", name.c_str());
+        cr_assert(shm::canonical_name(name) == name && shm::canonical_name(shm::without_padding(name)) == name, "%s",
+                  name.c_str());
     };
     for (size_t length = 1; length < 100; ++length) {
         add(shm::make_name(std::string(length, 'n').c_str(), "1"));
         add(shm::make_name(std::string(length, 'n').c_str(), "2"));
         add(shm::make_name(nullptr, std::string(length, '_').c_str()));
         add(shm::unique_name());
+        add(shm::name_from_stem("fi_shm://" + std::string(length, 'n')));
     }
 }

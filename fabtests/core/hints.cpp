@@ -57,7 +57,7 @@ Test(hints, open_objects_are_reported_and_narrow_the_search) {
     const Info narrowed = find(by_handle);
     cr_assert(narrowed);
     for (const fi_info* entry = narrowed.get(); entry; entry = entry->next)
-        cr_expect(entry->domain_attr->domain == domain && strcmp(entry->fabric_attr->prov_name, "tcp") == 0);
+        cr_expect(entry->domain_attr->domain == domain && entry->ep_attr->protocol == info->ep_attr->protocol);
     cr_assert(fi_close(&domain->fid) == 0 && fi_close(&fabric->fid) == 0);
     cr_expect_null(find(hints)->fabric_attr->fabric);
 }
@@ -197,6 +197,19 @@ Test(hints, mr_modes_follow_the_api_version) {
     cr_expect_eq(mode_for(FI_MR_BASIC, FI_VERSION(1, 4)), FI_MR_BASIC);
 }
 
+Test(hints, auto_keeps_provider_keys_if_they_are_offered) {
+    const auto mode_for = [](const char* provider, int hinted) {
+        const Info hints = hints_for(provider);
+        hints->domain_attr->mr_mode = hinted;
+        return find(hints)->domain_attr->mr_mode;
+    };
+    if (!find(hints_for("auto")))
+        cr_skip_test("configured without the auto provider");
+    constexpr int offered = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+    cr_expect(mode_for("auto", offered) == (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR) && mode_for("auto", FI_MR_LOCAL) == 0);
+    cr_expect(mode_for("tcp", offered) == 0 && mode_for("shm", offered) == 0);
+}
+
 Test(hints, a_clients_destination_is_the_servers_source) {
     for (const char* provider : providers) {
         const Info hints = hints_for(provider);
@@ -228,7 +241,7 @@ Test(hints, an_address_that_does_not_fit_is_refused) {
     cr_expect_not(find(with_source("shm", sizeof(sockaddr_in))));
     cr_expect_not(find(with_source("tcp", sizeof(sockaddr_in)), newest, "::1"));
     cr_expect_not(find(hints_for("tcp"), newest, "localhost", nullptr, FI_NUMERICHOST));
-    cr_expect_not(find(hints_for("shm"), newest, ("fi_ns://" + std::string(60, 'x')).c_str()));
+    cr_expect_not(find(hints_for("shm"), newest, ("fi_ns://" + std::string(300, 'x')).c_str()));
 }
 
 Test(hints, a_copy_outlives_its_original) {

@@ -16,6 +16,7 @@ public:
 
 private:
     void enable() override;
+    void permit_shared_memory(bool permitted) override { parent_->permit_shared_memory(permitted); }
     bool transmits() const noexcept { return fid.fclass == FI_CLASS_TX_CTX; }
     EngineEndpoint::Contexts& family() const noexcept;
 
@@ -24,8 +25,9 @@ private:
     uint64_t caps_;
 };
 
-// An engine has no transmit queue of fixed size to share, so this only records who is bound to it.
-class SharedTransmit final : public fid_stx, public InDomain, public Usable {
+// An engine has no transmit queue of fixed size to share, so nothing depends on this, and it can be closed before the
+// endpoints that are bound to it, as OpenSHMEM does.
+class SharedTransmit final : public fid_stx, public InDomain {
 public:
     using Fid = fid_stx;
     static constexpr fi_log_subsys subsys = FI_LOG_EP_CTRL;

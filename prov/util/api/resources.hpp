@@ -8,11 +8,14 @@
 namespace weft {
 
 class SharedReceive;
-class SharedTransmit;
 
 struct Resources {
     explicit Resources(const fi_info& info) noexcept;
     ~Resources();
+
+    static bool comes_before_enabling(const fid& other) noexcept {
+        return other.fclass == FI_CLASS_AV || other.fclass == FI_CLASS_EQ || other.fclass == FI_CLASS_SRX_CTX;
+    }
 
     // Returns false if `other` is none of these. A shared receive context's lock replaces `mutex`.
     bool bind(const InDomain& owner, fid& other, OptionalMutex& mutex);
@@ -23,7 +26,8 @@ struct Resources {
 
     Use<Av> av;
     Use<Eq> events;
-    Use<SharedTransmit> shared_transmit;
+    // Only compared, because it may have been closed.
+    const fid* shared_transmit = nullptr;
     Use<SharedReceive> shared_receive;
     bool needs_shared_receive;
 };
