@@ -5,8 +5,29 @@
 #include "prov/util/os/clock.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace weft::tcp {
+
+// The time that a thread has spent writing small output, on any link. It is no delay of the program's making: the less
+// that links hold, the more of it there is.
+struct WritingTime {
+    static WritingTime& of_this_thread() noexcept {
+        thread_local WritingTime time;
+        return time;
+    }
+
+    void add(Clock::duration write) noexcept {
+        total += write;
+        usual += (std::clamp<Clock::duration>(write, quickest, 4 * quickest) - usual) / 8;
+    }
+
+    static constexpr Clock::duration quickest = std::chrono::microseconds(4);
+
+    Clock::duration total{};
+    // Of one write.
+    Clock::duration usual = quickest;
+};
 
 class HoldBalance {
 public:
@@ -20,14 +41,17 @@ public:
         open_ = true;
         since_ = now;
         merged_ = 0;
+        opener_ = &WritingTime::of_this_thread();
+        written_before_ = opener_->total;
     }
 
     void note_merge() noexcept { ++merged_; }
-    // Time in a write that holding would have spared is no delay of the program's.
-    void exclude(Clock::duration writing) noexcept { since_ += writing; }
 
     void close(Time now) noexcept {
-        const Clock::duration gain = merged_ * write_cost - (now - std::exchange(since_, now));
+        const WritingTime& writing = WritingTime::of_this_thread();
+        const Clock::duration excluded = &writing == opener_ ? writing.total - written_before_ : Clock::duration();
+        const Clock::duration delay = std::max(now - std::exchange(since_, now) - excluded, Clock::duration());
+        const Clock::duration gain = merged_ * writing.usual - delay;
         balance_ = std::clamp(balance_ + std::min(gain, most), least, most);
         open_ = holds_ = false;
     }
@@ -39,7 +63,6 @@ public:
     }
 
 private:
-    static constexpr Clock::duration write_cost = std::chrono::microseconds(4);
     static constexpr Clock::duration most = std::chrono::microseconds(100);
     // The Flusher's delay.
     static constexpr Clock::duration least = -milliseconds(2);
@@ -48,6 +71,9 @@ private:
 
     Clock::duration balance_ = -most;
     Time since_;
+    // Only compared, since its thread may have ended.
+    const WritingTime* opener_ = nullptr;
+    Clock::duration written_before_{};
     int64_t merged_ = 0;
     bool open_ = false;
     bool holds_ = false;

@@ -65,6 +65,7 @@ public:
 
     size_t send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t total,
                      bool stable) noexcept override;
+    bool is_long() noexcept override;
     void acknowledge(uint32_t count) noexcept override;
     void push(Urgency urgency) noexcept override;
     uint64_t position() const noexcept override { return output_.position(); }
@@ -147,6 +148,7 @@ private:
     void await_receipts() noexcept;
     // These need the output's lock.
     bool write() noexcept;
+    void write_timed() noexcept;
     bool write_if_room() noexcept { return (blocked_ & 1) == 0 && write(); }
     void note_backlog() noexcept;
     void wait_for_room() noexcept;

@@ -12,6 +12,14 @@ bool TcpLink::write() noexcept {
     return (blocked_ & 1) == 0;
 }
 
+void TcpLink::write_timed() noexcept {
+    const bool is_small = output_.unwritten() <= inline_limit;
+    const Time start = Clock::now();
+    write();
+    if (is_small)
+        WritingTime::of_this_thread().add(Clock::now() - start);
+}
+
 void TcpLink::note_backlog() noexcept {
     // A trailer that had no memory is tried again as soon as the socket has room.
     const RailMask backlog = output_.backlog();
@@ -40,8 +48,8 @@ void TcpLink::note_poll() noexcept {
 bool TcpLink::flush() noexcept {
     const std::scoped_lock turn(output_);
     const bool held = !output_.empty();
-    if (held)
-        write_if_room();
+    if (held && (blocked_ & 1) == 0)
+        write_timed();
     return held;
 }
 
@@ -73,6 +81,11 @@ size_t TcpLink::send_bulk(wire::Stream stream, Bytes bytes, const Region* /*regi
     if (reconnector_)
         reconnector_->on_bulk(taken);
     return taken;
+}
+
+bool TcpLink::is_long() noexcept {
+    constexpr std::chrono::microseconds long_round_trip(500);
+    return !rails_.empty() && statistics_of(rails_[0].socket).least_round_trip >= long_round_trip;
 }
 
 void TcpLink::acknowledge(uint32_t count) noexcept {
@@ -111,9 +124,7 @@ void TcpLink::hold_or_write(HoldBalance& balance) noexcept {
         balance.open(Clock::now());
     if (balance.holds() && hold())
         return;
-    const Time start = Clock::now();
-    write();
-    balance.exclude(Clock::now() - start);
+    write_timed();
     transport_.flush_at_next_poll(*this);
 }
 

@@ -128,6 +128,10 @@ void MemoryLink::commit(size_t size) noexcept {
     reserved_.reset();
 }
 
+bool MemoryLink::is_long() noexcept {
+    return network_.random.percent(network_.weather.distant);
+}
+
 bool MemoryLink::sends_whole(size_t size) noexcept {
     return size <= limits::inject_size ||
            (size <= traits.inline_limit && !network_.random.percent(network_.weather.split));

@@ -31,6 +31,8 @@ struct Weather {
     unsigned drops = 0;
     // A link has no RemoteMemory, as a socket has none.
     unsigned plain = 0;
+    // A link says that its round trip is long.
+    unsigned distant = 0;
     // The unread bytes at which a link is full.
     size_t capacity = SIZE_MAX;
     PollBudget poll_budget{1, 1};
@@ -105,6 +107,7 @@ public:
     Ends ends() const noexcept override { return {}; }
     void on_established(const wire::Mac& secret, bool dialled) noexcept override;
     bool sends_whole(size_t size) noexcept override;
+    bool is_long() noexcept override;
     std::byte* reserve(size_t size) noexcept override;
     void commit(size_t size) noexcept override;
     size_t send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t total,

@@ -180,6 +180,23 @@ Test(links, a_first_message_succeeds_though_its_receiver_has_since_closed) {
     cr_expect(errors(a) == Errors{0});
 }
 
+Test(credit, grows_until_a_long_link_needs_no_rendezvous) {
+    Network network(1);
+    network.weather.plain = network.weather.distant = 100;
+    Node a(0, 2, {.unexpected_bytes = 64 << 20}), b(1, 2, {.unexpected_bytes = 64 << 20});
+    connect(a, 1, b);
+    std::vector<std::byte> large(5 << 20), room(large.size());
+    for (int round = 0; round != 5; ++round) {
+        cr_assert_eq(a.call(fi_tsend, a.ep, large.data(), large.size(), nullptr, 1, 0, nullptr), 0);
+        run_until_idle({&a});
+        // Only the first waits for its receiver.
+        cr_expect_eq(a.outcomes.size(), round == 0 ? 0 : 1, "in round %d", round);
+        cr_assert_eq(b.call(fi_trecv, b.ep, room.data(), room.size(), nullptr, 0, 0, 0, nullptr), 0);
+        run_until_idle({&b, &a});
+        cr_expect(errors(a) == Errors{0} && errors(b) == Errors{0});
+    }
+}
+
 Test(links, a_peer_that_dies_after_a_first_message_is_lost_though_it_had_no_channel) {
     for (const bool sender_dies : {false, true}) {
         const Network network(1);

@@ -40,6 +40,7 @@ void Simulation::choose_conditions() {
                         .lose = share(),
                         .drops = random_.one_of({0U, 0U, 1U, 5U}),
                         .plain = share(),
+                        .distant = share(),
                         .capacity = random_.one_of<size_t>({1, 6000, 50000, SIZE_MAX}),
                         .poll_budget = random_.one_of<PollBudget>({{1, 1}, {16, 64}, {1000, 1000}})};
     fault_chance_ = random_.one_of({0U, 0U, 1U, 4U});
