@@ -25,7 +25,7 @@ Retention::Block allocate(size_t size) noexcept {
 bool copy_if_mapped(std::byte* to, Bytes from) noexcept {
     std::array<int, 2> ends{};
     if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) {
-        std::memcpy(to, from.data(), from.size());
+        copy_bytes(to, from.data(), from.size());
         return true;
     }
     const auto close_end = [](const int* end) { close(*end); };
@@ -131,7 +131,7 @@ void Retention::adopt(Segment& segment, Block block) noexcept {
 }
 
 void Retention::copy_into(Segment& segment, Block block) noexcept {
-    std::memcpy(block.bytes.get(), segment.data, segment.size);
+    copy_bytes(block.bytes.get(), segment.data, segment.size);
     adopt(segment, std::move(block));
 }
 

@@ -310,7 +310,7 @@ std::optional<ssize_t> SocketFeed::take(std::span<const iovec> pieces) noexcept 
              !room.empty() && !chunks_.empty();) {
             Bytes& bytes = chunks_.front().bytes;
             const size_t size = std::min(room.size(), bytes.size());
-            std::memcpy(room.data(), bytes.data(), size);
+            copy_in(room.data(), host_memory, bytes.first(size));
             room = room.subspan(size);
             bytes = bytes.subspan(size);
             taken += static_cast<ssize_t>(size);

@@ -6,8 +6,12 @@ namespace weft {
 
 void ChannelSelector::on_new_channel(Channel& channel) noexcept {
     Peer& peer = *channel.peer;
-    if (const Channel* chosen = peer.chosen(); chosen && chosen->incarnation == channel.incarnation)
+    Channel* old = peer.chosen();
+    if (old && old->incarnation == channel.incarnation)
         return;
+    // Its link may still refer to the payload of the request that is about to fail.
+    if (old && !old->link->release_buffers())
+        scheduler_.fail(*old, FI_ENOMEM, "out of memory");
     // An old primary belongs to an endpoint that has given up the name. It is read until it ends.
     const Explanation text(peer, "it has been restarted");
     transmitter_.fail_started_request(peer, {FI_ECONNRESET, text});
