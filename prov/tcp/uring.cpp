@@ -7,6 +7,7 @@
 
 #include "config.h"
 #include "prov/util/base/bytes.hpp"
+#include "prov/util/base/copy.hpp"
 #include "prov/util/base/error.hpp"
 #include "prov/util/base/list.hpp"
 #include "src/log.hpp"
