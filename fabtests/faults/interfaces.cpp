@@ -58,6 +58,44 @@ CASE(first_send_reaches_another_host_with_no_further_call, .types = rdm) {
     check_first_send();
 }
 
+// The first SYN is lost, so the connection opens a second after the send has returned.
+CASE(first_send_waits_for_a_slow_connection_with_no_further_call, .types = rdm) {
+    enter_two_network_hosts();
+    const Node n({.caps = FI_TAGGED});
+    const Buffer buffer(n, 8, 1);
+    Op op;
+    if (!initiator())
+        drop_packets(true);
+    meet_idle();
+    if (initiator())
+        OK(fi_tsend(n.ep, buffer.data, buffer.size, buffer.desc, n.peer, 0, &op));
+    meet_idle();
+    if (!initiator()) {
+        drop_packets(false);
+        n.recv_pattern(8, 1);
+    }
+    meet_idle();
+    if (initiator())
+        success(&op);
+}
+
+CASE(first_inject_is_counted_with_its_reason_to_try_again, .types = rdm) {
+    set_variable("FI_LOG_LEVEL", "info");
+    Node n({.caps = FI_TAGGED});
+    const Buffer buffer(n, 8, 1);
+    size_t refusals = 0;
+    if (initiator())
+        RETURNS(fi_tinject(n.ep, buffer.data, buffer.size, n.peer, 0), -FI_EAGAIN);
+    meet_idle();
+    if (initiator())
+        POST((++refusals, fi_tinject(n.ep, buffer.data, buffer.size, n.peer, 0)));
+    else
+        n.recv_pattern(8, 1);
+    meet();
+    n.close();
+    CHECK(log_so_far().find(text("no_link=%zu queue_full=0", refusals)) != std::string::npos);
+}
+
 // Rank 0 listens everywhere, and is named after its first address. It calls rank 1 from its second.
 CASE(source_is_known_by_the_address_it_calls_from, .types = connectionless) {
     enter_two_network_hosts();

@@ -75,7 +75,7 @@ void ClosingStream::disconnect() noexcept {
 ClosingStream::Progress ClosingStream::resume(Time now) noexcept {
     JoinDialler& dialler = *remains_.dialler;
     if (!outage_)
-        outage_.emplace(dialler, now, remains_.patience);
+        outage_.emplace(dialler, now, remains_.time_limit);
     outage_->redial(now);
     if (std::optional<JoinDialler::Joined> joined = dialler.advance(now)) {
         if (!remains_.retention.rewind(joined->theirs.received))

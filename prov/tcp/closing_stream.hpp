@@ -19,7 +19,7 @@ public:
         // The last position that the peer may have had a receipt for.
         uint64_t received = 0;
         // How long the network may stay silent.
-        milliseconds patience{};
+        milliseconds time_limit{};
     };
 
     enum class Progress : uint8_t { moving, waiting, done };

@@ -5,28 +5,39 @@
 #include "prov/util/os/clock.hpp"
 
 #include <algorithm>
+#include <array>
+#include <atomic>
+#include <thread>
 #include <utility>
 
 namespace weft::tcp {
 
 // The time that a thread has spent writing small output, on any link. It is no delay of the program's making: the less
 // that links hold, the more of it there is.
-struct WritingTime {
+class alignas(64) WritingTime {
+public:
+    // Threads may share one, which only blurs it. A thread_local would end the process if it couldn't be allocated.
     static WritingTime& of_this_thread() noexcept {
-        thread_local WritingTime time;
-        return time;
+        constexpr size_t slots = 61;
+        constinit static std::array<WritingTime, slots> times;
+        return times[std::hash<std::thread::id>()(std::this_thread::get_id()) % slots];
     }
+
+    Clock::duration total() const noexcept { return total_.load(std::memory_order_relaxed); }
+    // Of one write.
+    Clock::duration usual() const noexcept { return quickest + above_quickest_.load(std::memory_order_relaxed); }
 
     void add(Clock::duration write) noexcept {
-        total += write;
-        usual += (std::clamp<Clock::duration>(write, quickest, 4 * quickest) - usual) / 8;
+        total_.store(total() + write, std::memory_order_relaxed);
+        above_quickest_.store((7 * usual() + std::clamp(write, quickest, 4 * quickest)) / 8 - quickest,
+                              std::memory_order_relaxed);
     }
 
+private:
     static constexpr Clock::duration quickest = std::chrono::microseconds(4);
 
-    Clock::duration total{};
-    // Of one write.
-    Clock::duration usual = quickest;
+    std::atomic<Clock::duration> total_{};
+    std::atomic<Clock::duration> above_quickest_{};
 };
 
 class HoldBalance {
@@ -42,16 +53,16 @@ public:
         since_ = now;
         merged_ = 0;
         opener_ = &WritingTime::of_this_thread();
-        written_before_ = opener_->total;
+        written_before_ = opener_->total();
     }
 
     void note_merge() noexcept { ++merged_; }
 
     void close(Time now) noexcept {
         const WritingTime& writing = WritingTime::of_this_thread();
-        const Clock::duration excluded = &writing == opener_ ? writing.total - written_before_ : Clock::duration();
+        const Clock::duration excluded = &writing == opener_ ? writing.total() - written_before_ : Clock::duration();
         const Clock::duration delay = std::max(now - std::exchange(since_, now) - excluded, Clock::duration());
-        const Clock::duration gain = merged_ * writing.usual - delay;
+        const Clock::duration gain = merged_ * writing.usual() - delay;
         balance_ = std::clamp(balance_ + std::min(gain, most), least, most);
         open_ = holds_ = false;
     }
@@ -71,7 +82,6 @@ private:
 
     Clock::duration balance_ = -most;
     Time since_;
-    // Only compared, since its thread may have ended.
     const WritingTime* opener_ = nullptr;
     Clock::duration written_before_{};
     int64_t merged_ = 0;

@@ -56,13 +56,13 @@ bool Join::authentic(const JoinKey& key) const noexcept {
            crypto_verify_32(in_.mac.data(), sign(in_, key).data()) == 0;
 }
 
-void Join::send(Kind kind, const JoinKey& key, const Terms& terms) {
+void Join::send(Kind kind, const JoinKey& key, const Claims& claims) {
     Note note{.record = header,
               .kind = kind,
               .purpose = purpose_,
               .dialled = static_cast<uint8_t>(key.dialled),
               .link = key.id,
-              .terms = terms};
+              .claims = claims};
     if (kind == Kind::request || kind == Kind::challenge)
         nonces_[kind == Kind::request ? 0 : 1] = note.nonce = random_value<wire::Nonce>();
     if (kind != Kind::unknown)

@@ -39,7 +39,7 @@ public:
     };
 
     // What a proof or an acceptance says of its sender.
-    struct Terms {
+    struct Claims {
         // To resume: how far it has read, and how long its own stream is.
         uint64_t received = 0;
         uint64_t end = 0;
@@ -56,7 +56,7 @@ public:
         uint8_t dialled = 0;
         std::array<uint8_t, 5> reserved{};
         uint64_t link = 0;
-        Terms terms;
+        Claims claims;
         wire::Nonce nonce{};
         wire::Mac mac{};
     };
@@ -72,8 +72,8 @@ public:
     uint64_t epoch() const noexcept;
 
     // These throw an Error. A new socket always has room for all that one side says.
-    void send(Kind kind, const JoinKey& key, const Terms& terms);
-    void send(Kind kind, const JoinKey& key) { send(kind, key, Terms()); }
+    void send(Kind kind, const JoinKey& key, const Claims& claims);
+    void send(Kind kind, const JoinKey& key) { send(kind, key, Claims()); }
     // Null until a whole note has come, and it reads no further. FI_EINVAL means that the bytes are no note.
     const Note* receive();
     // Of the last note received.

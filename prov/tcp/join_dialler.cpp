@@ -99,7 +99,7 @@ void JoinDialler::note_failure(size_t path, Purpose purpose, int error, Time now
     state.retry_at = now + std::min(pause, longest_pause_);
 }
 
-std::optional<Join::Terms> JoinDialler::step(Attempt& attempt, Time now) {
+std::optional<Join::Claims> JoinDialler::step(Attempt& attempt, Time now) {
     Join& join = attempt.join;
     if (attempt.stage == Stage::connecting) {
         const int error = connect_result(join.socket());
@@ -124,7 +124,7 @@ std::optional<Join::Terms> JoinDialler::step(Attempt& attempt, Time now) {
     }
     require(note->kind != Kind::unknown && join.authentic(key_), ECONNREFUSED, "it is not the peer");
     if (attempt.stage == Stage::committed && note->kind == Kind::acceptance)
-        return note->terms;
+        return note->claims;
     require(attempt.stage == Stage::requested && note->kind == Kind::challenge, FI_EBUSY, "it has declined");
     attempt.stage = Stage::challenged;
     refused_ = paths_[attempt.path].refused = false;
@@ -135,7 +135,7 @@ std::optional<JoinDialler::Joined> JoinDialler::advance(Time now) noexcept {
     for (auto attempt = attempts_.begin(); attempt != attempts_.end();) {
         int failure = FI_ENOMEM;
         try {
-            if (const std::optional<Join::Terms> theirs = step(*attempt, now)) {
+            if (const std::optional<Join::Claims> theirs = step(*attempt, now)) {
                 attempt->watch.reset();
                 Joined joined{std::move(attempt->join), *theirs};
                 attempts_.erase(attempt);
@@ -158,7 +158,7 @@ std::optional<Purpose> JoinDialler::challenged() const noexcept {
     return attempt ? std::optional(attempt->join.purpose()) : std::nullopt;
 }
 
-void JoinDialler::commit(const Join::Terms& ours, Time now) noexcept {
+void JoinDialler::commit(const Join::Claims& ours, Time now) noexcept {
     const auto attempt = std::ranges::find(attempts_, Stage::challenged, &Attempt::stage);
     try {
         attempt->join.send(Kind::proof, key_, ours);

@@ -14,7 +14,7 @@ class JoinDialler {
 public:
     struct Joined {
         Join join;
-        Join::Terms theirs;
+        Join::Claims theirs;
     };
 
     // `handler` must call advance(). With no Reactor, the owner polls.
@@ -47,7 +47,7 @@ public:
     // The purpose of an attempt whose peer has proved itself, unless one is committed.
     std::optional<Join::Purpose> challenged() const noexcept;
     // Sends that attempt's proof.
-    void commit(const Join::Terms& ours, Time now) noexcept;
+    void commit(const Join::Claims& ours, Time now) noexcept;
     bool committed() const noexcept { return find(Stage::committed) != nullptr; }
     bool idle() const noexcept { return attempts_.empty(); }
 
@@ -80,8 +80,8 @@ private:
     };
 
     const Attempt* find(Stage stage) const noexcept;
-    // Returns the peer's terms once it has accepted.
-    std::optional<Join::Terms> step(Attempt& attempt, Time now);
+    // Returns the peer's claims once it has accepted.
+    std::optional<Join::Claims> step(Attempt& attempt, Time now);
     void note_failure(size_t path, Join::Purpose purpose, int error, Time now) noexcept;
 
     JoinKey key_;

@@ -55,7 +55,7 @@ bool JoinListener::hear(Caller& caller) noexcept {
             return false;
         }
         caller.watch.reset();
-        link->on_proof(join, note->terms, *caller.epoch);
+        link->on_proof(join, note->claims, *caller.epoch);
     } catch (const Error& error) {
         // Port scans and abandoned dials just hang up.
         if (error.code() == FI_EACCES || error.code() == FI_EINVAL)

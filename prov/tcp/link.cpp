@@ -18,11 +18,13 @@ TcpLink::TcpLink(TcpTransport& transport, Fd socket, Origin origin, std::unique_
     : Link(link_traits), transport_(transport), events_(transport.events()), output_(origin != Origin::adopted),
       rails_(events_.reactor(), *this), input_(*this),
       stage_(origin == Origin::dialling ? Stage::connecting : Stage::connected), probe_(std::move(probe)) {
-    rails_.add(std::move(socket), connected() ? EPOLLIN : EPOLLOUT);
+    rails_.add(std::move(socket), is_connecting() ? EPOLLOUT : EPOLLIN);
     output_.add_rail(rails_[0].socket.get());
-    if (connected())
+    if (!is_connecting())
         feed_ = transport.feed(rails_[0].socket, *this);
-    if (origin == Origin::dialled)
+    else
+        blocked_ = 1;
+    if (origin == Origin::dialled || origin == Origin::dialling)
         announce_listener();
     update_watches();
     transport.add(*this);
@@ -54,7 +56,7 @@ Link::Ends TcpLink::ends() const noexcept {
 }
 
 void TcpLink::update_watches() noexcept {
-    if (!connected())
+    if (is_connecting())
         return;
     watched_turn_ = input_.turn();
     const bool fed = watched_turn_ == 0 && feed_ && transport_.uring_replaces_epoll();
@@ -62,7 +64,7 @@ void TcpLink::update_watches() noexcept {
 }
 
 void TcpLink::on_ready(uint32_t events) noexcept {
-    if (!connected())
+    if (is_connecting())
         return finish_connect();
     if ((events & EPOLLOUT) != 0 && !rails_.empty()) {
         const std::scoped_lock turn(output_);
@@ -80,17 +82,35 @@ void TcpLink::on_ready(uint32_t events) noexcept {
 }
 
 void TcpLink::finish_connect() noexcept {
-    const int error = connect_result(rails_[0].socket);
+    int error = connect_result(rails_[0].socket);
     if (error == EINPROGRESS)
         return;
-    // A connection that this host has reset is dialled again, like one that the peer has.
-    if (error != 0)
+    std::unique_lock turn(output_);
+    // The Flusher's write may have taken the socket's error.
+    if (error == 0 && output_.departed() == 0)
+        error = output_.error();
+    if (error != 0) {
+        turn.unlock();
+        // A connection that this host has reset is dialled again, like one that the peer has.
         return events_.on_down(*this, error == ECONNABORTED ? FI_ECONNRESET : error, fi_strerror(error));
+    }
     stage_ = Stage::connected;
+    if (!output_.can_write() && output_.error() == 0)
+        output_.add_rail(rails_[0].socket.get());
+    output_.was_flushed = false;
     feed_ = transport_.feed(rails_[0].socket, *this);
-    announce_listener();
+    blocked_ = 0;
+    write();
     update_watches();
-    events_.on_connected(*this);
+}
+
+bool TcpLink::hold_back() noexcept {
+    const std::scoped_lock turn(output_);
+    if (!is_connecting() || output_.departed() != 0)
+        return false;
+    if (output_.error() == 0)
+        output_.drop_rails();
+    return true;
 }
 
 // It leaves with the hello, so the peer can tell a reset from this process's death from the first moment.
@@ -167,7 +187,7 @@ void TcpLink::disconnect() noexcept {
     blocked_ = 1;
 }
 
-bool TcpLink::rewind(const Join::Terms& theirs) noexcept {
+bool TcpLink::rewind(const Join::Claims& theirs) noexcept {
     input_.restart(theirs.end);
     const std::scoped_lock turn(output_);
     return !output_.surrendered() && output_.rewind(theirs.received);
@@ -205,7 +225,7 @@ void TcpLink::end(int error, const char* cause) noexcept {
 }
 
 bool TcpLink::check(Time now, milliseconds timeout) noexcept {
-    if (!connected())
+    if (is_connecting())
         finish_connect();
     if (has_ended() || rails_.empty())
         return false;
@@ -215,7 +235,7 @@ bool TcpLink::check(Time now, milliseconds timeout) noexcept {
             events_.on_down(*this, FI_EAGAIN, "its backlog is full");
         else if (verdict == DialProbe::Verdict::timed_out)
             events_.on_down(*this, FI_ETIMEDOUT, connect_timed_out);
-        if (verdict != DialProbe::Verdict::answered || !connected())
+        if (verdict != DialProbe::Verdict::answered || is_connecting())
             return true;
     }
     if (reconnector_)
@@ -245,7 +265,7 @@ bool TcpLink::check(Time now, milliseconds timeout) noexcept {
 }
 
 size_t TcpLink::drain() noexcept {
-    if (!connected())
+    if (is_connecting())
         return 0;
     // Closing a socket that has unread input resets it, which drops its output.
     for (size_t rail = 0; rail != rails_.size(); ++rail)
@@ -267,7 +287,7 @@ ClosingStream::Remains TcpLink::surrender(std::array<Fd, max_rails> sockets) noe
     remains.received = output_.received();
     try {
         if (reconnector_) {
-            remains.patience = reconnector_->is_suspended() ? milliseconds(0) : peer_timeout();
+            remains.time_limit = reconnector_->is_suspended() ? milliseconds(0) : peer_timeout();
             remains.dialler.emplace(reconnector_->dialler_for_closing());
         }
     } catch (const std::exception&) {
@@ -277,7 +297,7 @@ ClosingStream::Remains TcpLink::surrender(std::array<Fd, max_rails> sockets) noe
 }
 
 void TcpLink::linger_at_exit() noexcept {
-    if (stage_ == Stage::ended || !connected() || output_.surrendered())
+    if (stage_ == Stage::ended || is_connecting() || output_.surrendered())
         return;
     if (output_.write() && !is_broken() && rails_.bytes_at_risk() == 0 && !rails_.any_failed())
         return;

@@ -41,7 +41,7 @@ public:
     TcpLink(TcpTransport& transport, Fd socket, Origin origin, std::unique_ptr<DialProbe> probe = nullptr);
     ~TcpLink() override;
 
-    bool connected() const noexcept override { return stage_ != Stage::connecting; }
+    bool hold_back() noexcept override;
     Ends ends() const noexcept override;
     void on_established(const wire::Mac& secret, bool dialled) noexcept override;
 
@@ -105,7 +105,7 @@ public:
     // Reads what has come, which may end the link, and resets all its connections.
     void disconnect() noexcept;
     // Between disconnect() and attach(). Returns false if the peer's position is impossible.
-    bool rewind(const Join::Terms& theirs) noexcept;
+    bool rewind(const Join::Claims& theirs) noexcept;
     // Returns false if there is no memory.
     bool attach(Fd socket) noexcept;
     void end(int error, const char* cause) noexcept;
@@ -130,6 +130,8 @@ private:
 
     enum class Read : uint8_t { nothing, some, more, refused };
 
+    // It takes frames meanwhile, which the Flusher writes if the program makes no further call.
+    bool is_connecting() const noexcept { return stage_ == Stage::connecting; }
     void on_ready(uint32_t events) noexcept override;
     void on_fed() noexcept override;
     void update_watches() noexcept;

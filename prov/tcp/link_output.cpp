@@ -189,7 +189,7 @@ bool TcpLink::release_buffers() noexcept {
 }
 
 void TcpLink::say_goodbye() noexcept {
-    if (!connected())
+    if (is_connecting())
         return;
     said_goodbye_ = true;
     const std::scoped_lock turn(output_);

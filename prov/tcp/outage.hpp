@@ -11,9 +11,9 @@ class Outage {
 public:
     enum class Verdict : uint8_t { waiting, unreachable, dead };
 
-    // The peer is unreachable once nothing has been heard of it for `patience`.
-    Outage(JoinDialler& dialler, Time now, milliseconds patience) noexcept
-        : dialler_(dialler), deadline_(now + patience) {
+    // The peer is unreachable once nothing has been heard of it for `time_limit`.
+    Outage(JoinDialler& dialler, Time now, milliseconds time_limit) noexcept
+        : dialler_(dialler), deadline_(now + time_limit) {
         dialler.reset();
     }
 

@@ -61,10 +61,11 @@ bool RailSet::any_failed() const noexcept {
     return std::ranges::any_of(all(), [](const auto& rail) { return has_failed(rail->socket); });
 }
 
-RailMask RailSet::silent(Time now, milliseconds patience) noexcept {
+RailMask RailSet::silent(Time now, milliseconds time_limit) noexcept {
     RailMask mask = 0;
     for (size_t index = 0; index != size_; ++index)
-        if (Rail& rail = *rails_[index]; rail.liveness.check(rail.socket, now, patience) == LivenessCheck::Health::lost)
+        if (Rail& rail = *rails_[index];
+            rail.liveness.check(rail.socket, now, time_limit) == LivenessCheck::Health::lost)
             mask |= RailMask{1} << index;
     return mask;
 }

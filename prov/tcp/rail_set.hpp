@@ -36,8 +36,8 @@ public:
 
     void watch(RailMask readable, RailMask writable) noexcept;
     bool any_failed() const noexcept;
-    // The rails on which the peer's kernel hasn't answered for `patience`.
-    RailMask silent(Time now, milliseconds patience) noexcept;
+    // The rails on which the peer's kernel hasn't answered for `time_limit`.
+    RailMask silent(Time now, milliseconds time_limit) noexcept;
     // The rails that keep-alive probes have found silent.
     RailMask timed_out() const noexcept;
     size_t bytes_queued() const noexcept;

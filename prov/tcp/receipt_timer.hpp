@@ -12,7 +12,7 @@ namespace weft::tcp {
 class ReceiptTimer {
 public:
     // After a receipt has been late, none is waited for until one has come.
-    void start(Time now, size_t borrowed) noexcept { deadline_ = late_ ? now : now + patience(borrowed); }
+    void start(Time now, size_t borrowed) noexcept { deadline_ = late_ ? now : now + time_limit(borrowed); }
 
     void on_receipt(Time now, size_t borrowed) noexcept {
         late_ = false;
@@ -31,7 +31,7 @@ public:
 
 private:
     // About as long as a copy takes, or else a few times as long as the peer takes to read them.
-    static Clock::duration patience(size_t borrowed) noexcept {
+    static Clock::duration time_limit(size_t borrowed) noexcept {
         if (borrowed < prompt_receipt_size)
             return std::chrono::nanoseconds(borrowed / 8);
         return std::chrono::microseconds(200) + std::chrono::nanoseconds(borrowed);

@@ -11,7 +11,7 @@ using Purpose = Join::Purpose;
 
 constexpr size_t bulk_for_rails = 256 << 10;
 // A peer that can't be dialled, and has reset its connection, is probably dead, which must be reported in 5 s.
-constexpr milliseconds patience_without_path(3000);
+constexpr milliseconds time_limit_without_path(3000);
 constexpr std::chrono::microseconds longest_round_trip(500000);
 constexpr milliseconds suspended_pace(2000);
 constexpr std::chrono::minutes longest_suspension(10);
@@ -73,27 +73,27 @@ void Reconnector::stop() noexcept {
     dialler_.cancel();
 }
 
-void Reconnector::begin_outage(Time now, milliseconds patience) noexcept {
+void Reconnector::begin_outage(Time now, milliseconds time_limit) noexcept {
     if (!outage_)
-        outage_.emplace(dialler_, now, patience);
+        outage_.emplace(dialler_, now, time_limit);
 }
 
 void Reconnector::on_break(int error) noexcept {
     const Time now = coarse_now();
-    milliseconds patience = peer_timeout();
+    milliseconds time_limit = peer_timeout();
     if (error == ECONNRESET || error == ECONNABORTED || error == EPIPE) {
         if (dialler_.path_count() == 0 || !dialler_.path(0).proven)
-            patience = std::min(patience, patience_without_path);
+            time_limit = std::min(time_limit, time_limit_without_path);
     } else if (link_.rails().size() == 1) {
         // Keep-alive probes have gone unanswered for half of the timeout.
-        patience /= 2;
+        time_limit /= 2;
     }
     WEFT_LOG(transport_.events().provider(), FI_LOG_INFO, FI_LOG_EP_CTRL, "resuming the link to %s: %s",
              describe_origin(link_).data(), fi_strerror(error));
     silent_ |= interfaces_of(link_.rails().timed_out());
     link_.disconnect();
     if (!stopped_)
-        begin_outage(now, patience);
+        begin_outage(now, time_limit);
     advance(now);
 }
 
@@ -187,7 +187,7 @@ void Reconnector::add_rails(Time now) noexcept {
     }
 }
 
-Join::Terms Reconnector::own_terms() const noexcept {
+Join::Claims Reconnector::own_claims() const noexcept {
     return {link_.received(), link_.position(), epoch_, link_.rails().size()};
 }
 
@@ -204,7 +204,7 @@ void Reconnector::answer_challenge(Purpose purpose, Time now) noexcept {
         if (stopped_)
             return;
     }
-    dialler_.commit(own_terms(), now);
+    dialler_.commit(own_claims(), now);
     if (purpose == Purpose::resume)
         begin_outage(now, peer_timeout());
 }
@@ -215,7 +215,7 @@ uint64_t Reconnector::on_request() noexcept {
     return epoch_;
 }
 
-void Reconnector::on_proof(Join& join, const Join::Terms& theirs, uint64_t epoch) {
+void Reconnector::on_proof(Join& join, const Join::Claims& theirs, uint64_t epoch) {
     const size_t rails = link_.rails().size();
     // A proof from before the last resumption has a stale position.
     bool acceptable = epoch == epoch_;
@@ -236,12 +236,12 @@ void Reconnector::on_proof(Join& join, const Join::Terms& theirs, uint64_t epoch
     }
     if (!acceptable || link_.has_ended())
         return join.send(Join::Kind::declined, key());
-    join.send(Join::Kind::acceptance, key(), own_terms());
+    join.send(Join::Kind::acceptance, key(), own_claims());
     take(join, theirs);
 }
 
 // A path that drops only large packets lets every handshake through, and no data.
-bool Reconnector::is_stuck(const Join::Terms& theirs, Time now) noexcept {
+bool Reconnector::is_stuck(const Join::Claims& theirs, Time now) noexcept {
     if (std::exchange(stuck_at_, theirs.received) != theirs.received || is_suspended())
         stuck_since_.reset();
     if (!std::exchange(was_silent_, false))
@@ -251,7 +251,7 @@ bool Reconnector::is_stuck(const Join::Terms& theirs, Time now) noexcept {
     return now - *stuck_since_ >= peer_timeout();
 }
 
-void Reconnector::take(Join& join, const Join::Terms& theirs) noexcept {
+void Reconnector::take(Join& join, const Join::Claims& theirs) noexcept {
     const Time now = coarse_now();
     const bool resumes = join.purpose() == Purpose::resume;
     if (resumes && is_stuck(theirs, now))

@@ -42,21 +42,21 @@ public:
 
     // For the JoinListener. The first returns the epoch, which is given back with the proof.
     uint64_t on_request() noexcept;
-    void on_proof(Join& join, const Join::Terms& theirs, uint64_t epoch);
+    void on_proof(Join& join, const Join::Claims& theirs, uint64_t epoch);
 
 private:
     void on_ready(uint32_t /*events*/) noexcept override { advance(coarse_now()); }
     void advance(Time now) noexcept;
     void wake_at(Time deadline) noexcept;
-    void begin_outage(Time now, milliseconds patience) noexcept;
+    void begin_outage(Time now, milliseconds time_limit) noexcept;
     void review_silence(Time now) noexcept;
     void judge(Time now) noexcept;
     void add_rails(Time now) noexcept;
     bool is_free(const Path& path) const noexcept;
     void answer_challenge(Join::Purpose purpose, Time now) noexcept;
-    Join::Terms own_terms() const noexcept;
-    void take(Join& join, const Join::Terms& theirs) noexcept;
-    bool is_stuck(const Join::Terms& theirs, Time now) noexcept;
+    Join::Claims own_claims() const noexcept;
+    void take(Join& join, const Join::Claims& theirs) noexcept;
+    bool is_stuck(const Join::Claims& theirs, Time now) noexcept;
     // A bit for the local interface of each rail.
     uint32_t interfaces_of(RailMask rails) const noexcept;
     void report_changes(RailMask added) noexcept;

@@ -1,5 +1,5 @@
 // The peer of an established tcp link, which knows its secret. Each step is a byte that picks an action, and that
-// action's arguments: records of any kind, resets, and connections that join with any terms.
+// action's arguments: records of any kind, resets, and connections that join with any claims.
 #include "prov/tcp/join.hpp"
 #include "prov/tcp/path.hpp"
 #include "prov/tcp/provider.hpp"
@@ -118,10 +118,10 @@ private:
             victim_.poll();
     }
 
-    bool join(Join::Purpose purpose, const Join::Terms& terms) {
+    bool join(Join::Purpose purpose, const Join::Claims& claims) {
         Join join(connect(), purpose);
         const auto is_answered = [&](Join::Kind sent, Join::Kind answer) {
-            join.send(sent, key_, terms);
+            join.send(sent, key_, claims);
             settle();
             const Join::Note* note = join.receive();
             return note && note->kind == answer;

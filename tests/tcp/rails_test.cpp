@@ -92,11 +92,11 @@ Test(rails, a_proof_holds_for_one_connection_only) {
     const Join::Note request = first.challenge();
     first.dialler->send(Kind::proof, dialler_key, {.received = 5});
     const Join::Note proof = *first.acceptor->receive();
-    cr_assert(first.acceptor->authentic(acceptor_key) && proof.terms.received == 5);
+    cr_assert(first.acceptor->authentic(acceptor_key) && proof.claims.received == 5);
     cr_assert(first.dialler->epoch() == first.acceptor->epoch());
 
     Join::Note altered = proof;
-    altered.terms.received = 4;
+    altered.claims.received = 4;
     cr_assert(!first.accepts(altered));
 
     Connection replayed;

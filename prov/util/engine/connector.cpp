@@ -28,6 +28,11 @@ Channel* rival_of(const Handshake& handshake) noexcept {
     return nullptr;
 }
 
+// Whether the peer can't have heard of a dial, which may then be given up.
+bool is_unheard(const Handshake& dial) noexcept {
+    return dial.state() == Handshake::State::connecting || dial.link().hold_back();
+}
+
 bool needs_channel(const Peer& peer) noexcept {
     return !peer.requests.empty() || DeliveryCheck::wants_channel(peer);
 }
@@ -187,16 +192,14 @@ void Connector::on_proven(Handshake& handshake) noexcept {
 // gets through. A link that replaces a channel waits until that has been read to its end, so that nothing overtakes.
 bool Connector::must_wait(const Handshake& handshake) const noexcept {
     const Handshake* own = handshake.peer->dial;
-    return (own && own->state() != Handshake::State::connecting && self_.incarnation > handshake.peer_incarnation()) ||
-           rival_of(handshake);
+    return (own && self_.incarnation > handshake.peer_incarnation() && !is_unheard(*own)) || rival_of(handshake);
 }
 
 // Until the winner has said that it holds our dial, that may have reached another endpoint of the same name, whose
 // welcome and messages are on their way.
 void Connector::give_up_crossed_dial(Peer& peer) noexcept {
     Handshake* own = peer.dial;
-    if (!own || !peer.chosen() ||
-        (own->state() != Handshake::State::connecting && !(own->state() == Handshake::State::held && rival_of(*own))))
+    if (!own || !peer.chosen() || (!is_unheard(*own) && !(own->state() == Handshake::State::held && rival_of(*own))))
         return;
     own->link().say_goodbye();
     own->fail(FI_ESHUTDOWN, "the peer dialled at the same time");

@@ -20,14 +20,14 @@ public:
     }
 
     // Whether a target that polls would have answered by now. The second is called every few polls.
-    bool is_due() const noexcept { return waits_ >= patience; }
-    bool count_wait() noexcept { return !waiting_.empty() && ++waits_ >= patience; }
+    bool is_due() const noexcept { return waits_ >= most_waits; }
+    bool count_wait() noexcept { return !waiting_.empty() && ++waits_ >= most_waits; }
     // Completes the unanswered reads that it can. Returns whether there were any.
     bool take_over() noexcept;
 
 private:
     // A few microseconds.
-    static constexpr unsigned patience = 128;
+    static constexpr unsigned most_waits = 128;
 
     List<Channel, ReadingTag> waiting_;
     unsigned waits_ = 0;

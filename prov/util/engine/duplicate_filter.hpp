@@ -36,7 +36,7 @@ public:
     }
 
     // The sender will repeat nothing more.
-    void settle(uint64_t sender) noexcept {
+    void on_goodbye(uint64_t sender) noexcept {
         if (const auto known = entries_.find(sender); known != entries_.end())
             known->second.awaits_repeat = false;
     }

@@ -57,6 +57,9 @@ public:
 
     // Whether a link that has just been dialled can take frames. If not, on_connected() follows.
     virtual bool connected() const noexcept { return true; }
+    // For a dial that takes frames while it is still connecting: whether none has left. If so, none does until the
+    // link next polls.
+    virtual bool hold_back() noexcept { return false; }
     virtual Ends ends() const noexcept = 0;
     // The handshake has succeeded. Only the two ends know `secret`, unless there was no key to prove.
     virtual void on_established(const wire::Mac& /*secret*/, bool /*dialled*/) noexcept {}

@@ -47,7 +47,7 @@ public:
     bool on_early_message(Peer& peer, uint64_t sender_id, uint32_t number, const wire::Message& message, Bytes payload);
     // Tells the user, and fails the receives that are directed at the peer.
     void on_peer_lost(Peer& peer, const Failure& failure) noexcept;
-    void on_goodbye(const Channel& channel) noexcept { duplicates_.settle(channel.sender_id()); }
+    void on_goodbye(const Channel& channel) noexcept { duplicates_.on_goodbye(channel.sender_id()); }
 
     void deliver(UnexpectedMessage& message, Receive& receive) noexcept override;
     void discard(UnexpectedMessage& message) noexcept override;
