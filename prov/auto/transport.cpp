@@ -101,7 +101,10 @@ PollBudget AutoTransport::poll_budget() const noexcept {
         return rdma_ ? std::min(shm_.poll_budget(), rdma_->poll_budget(),
                                 [](PollBudget a, PollBudget b) { return a.idle < b.idle; })
                      : shm_.poll_budget();
-    return local_streak_ != 0 ? PollBudget{polls_after_local, 4 * polls_between_reads} : tcp_.poll_budget();
+    if (local_streak_ == 0)
+        return tcp_.poll_budget();
+    return remote_is_active() ? PollBudget{polls_between_active_reads, polls_between_active_reads}
+                              : PollBudget{polls_after_local, 2 * polls_between_reads};
 }
 
 void AutoTransport::drain() noexcept {

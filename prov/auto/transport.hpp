@@ -18,15 +18,17 @@ public:
     void permit_shared_memory(bool permitted, const Name& name);
 
     // A system call takes longer than a message by shm or verbs, so while those are coming sockets are read only now
-    // and then.
+    // and then, and more often while remote peers are talking too.
     [[gnu::always_inline]] bool poll() noexcept override {
         bool local = shm_.poll();
         if (rdma_) [[unlikely]]
             local |= rdma_->poll();
         if (local)
             local_streak_ = polls_after_local;
-        if (local_streak_ == 0 || ++skipped_ % polls_between_reads == 0)
+        if (local_streak_ == 0 || (until_read_ -= local ? working_poll_cost : 1) <= 0) {
+            until_read_ = remote_is_active() ? polls_between_active_reads : polls_between_reads;
             return tcp_.poll() || local;
+        }
         --local_streak_;
         return tcp_.flush() || local;
     }
@@ -43,16 +45,21 @@ private:
         unsigned attempts;
     };
 
+    bool remote_is_active() const noexcept { return tcp_.polls_since_input() < polls_after_remote; }
     void listen_locally(const Name& name);
     std::unique_ptr<Link> dial_on(const Route& route, const Name& peer, unsigned attempt);
 
     static constexpr unsigned polls_after_local = 128;
-    static constexpr unsigned polls_between_reads = 512;
+    static constexpr unsigned polls_after_remote = 8192;
+    // In idle polls.
+    static constexpr int working_poll_cost = 16;
+    static constexpr int polls_between_reads = 1024;
+    static constexpr int polls_between_active_reads = 64;
 
     shm::ShmTransport shm_;
     std::unique_ptr<Transport> rdma_;
     unsigned local_streak_ = 0;
-    unsigned skipped_ = 0;
+    int until_read_ = 0;
     bool shm_permitted_ = true;
     tcp::TcpTransport tcp_;
     std::vector<Route> routes_;

@@ -39,6 +39,7 @@ public:
     }
     bool arm() noexcept override;
     void drain() noexcept override;
+    uint64_t polls_since_input() const noexcept { return polls_ - hot_heard_at_; }
     bool has_links() const noexcept { return !links_.empty(); }
 
     // For links.
