@@ -7,7 +7,7 @@ namespace weft::shm {
 namespace {
 
 constexpr size_t crowded_cells = (1536 << 10) / cell_size;
-// Faulting the cells in again takes about a thousandth of this.
+// Free cells go back to the kernel after this. Faulting them in again takes about a thousandth as long.
 constexpr std::chrono::seconds idle_time(1);
 
 } // namespace
@@ -44,7 +44,7 @@ bool CellPool::is_crowded() noexcept {
 }
 
 Time CellPool::next_deadline() const noexcept {
-    // A few handshakes touch too little to wake up for.
+    // So few cells, as handshakes alone use, are not worth waking up to free.
     if (untouched_ <= CellChain::max_cells || (!taken_ && idle_since_ == Time::max()))
         return Time::max();
     return (taken_ ? coarse_now() : idle_since_) + idle_time;

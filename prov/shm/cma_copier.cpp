@@ -35,7 +35,8 @@ bool CmaCopier::read_peer(std::span<const Piece> pieces, bool verify) noexcept {
     return done;
 }
 
-// Asked after a read. A peer that has dropped the link may have reused its buffers, so the bytes can't be trusted.
+// Called after reading the peer's memory. A peer that has dropped the link may have reused its buffers, so the
+// bytes can't be trusted.
 bool CmaCopier::peer_still_has_link() const noexcept {
     full_fence();
     return (theirs_->state.load(std::memory_order_relaxed) & (closed | gone)) == 0;

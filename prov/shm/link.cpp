@@ -12,7 +12,7 @@ namespace {
 constexpr unsigned slots_per_drain = 64;
 constexpr size_t bulk_per_drain = 512 << 10;
 
-// All of a frame's lines, and the first of bulk data, are asked for at once. GCC drops a call that only prefetches.
+// Prefetches a whole frame, or as much of bulk data. It must be inlined: GCC drops a call that only prefetches.
 [[gnu::always_inline]] inline void prefetch(Bytes bytes) noexcept {
     for (size_t at = 0; at < std::min(bytes.size(), wire::max_frame); at += sizeof(Slot))
         __builtin_prefetch(&bytes[at]);
@@ -206,7 +206,8 @@ void ShmLink::acknowledge(uint32_t count) noexcept {
 }
 
 void ShmLink::notify() noexcept {
-    // Pairs with the fence of a peer that is going to sleep: either it sees the slots, or this sees its number.
+    // Pairs with the fence of a peer that is going to sleep: either it sees the slots, or this sees its
+    // new sleep_number.
     full_fence();
     const uint32_t state = theirs_->state.load(std::memory_order_relaxed);
     if (peer_bell_ && (state & cold) != 0) {

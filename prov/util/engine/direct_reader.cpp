@@ -23,7 +23,8 @@ bool DirectReader::take_over() noexcept {
     waits_ = 0;
     while (!waiting_.empty()) {
         Channel& channel = waiting_.pop_front();
-        // In order, as the target would. Once it has seen a read it may have gone on to later writes.
+        // Reads are made in order, and only if the target has yet to see them: otherwise it may have gone on to later
+        // writes. Each stays listed after it is reported, because the target still answers it.
         size_t left = channel.sending.awaiting_reply_count;
         for (Operation& operation : channel.sending.awaiting_reply) {
             const size_t unseen = left--;

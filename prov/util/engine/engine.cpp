@@ -153,7 +153,7 @@ bool Engine::must_poll_fds() noexcept {
     PollBudget budget = base_transport().poll_budget();
     if (connector_.expects_links(now))
         budget.idle = std::min(budget.idle, idle_polls_while_expecting_links);
-    // After a sleep the news is in the Reactor.
+    // What ends a sleep comes through the Reactor, so an armed engine looks there on its next poll.
     throttle_.looked(now, scheduler_.is_armed() ? PollBudget{1, 1} : budget);
     return worked;
 }
@@ -196,7 +196,7 @@ bool Engine::serve(Channel& channel, bool idle) noexcept {
         return true;
     }
     bool worked = idle && PayloadReceiver::may_fetch_instead(channel) && receiver_.payloads().fetch_if_stalled(channel);
-    // Credit waits behind nothing, and grants don't pile up while the link is full.
+    // Credit is lent only while no control frame is queued, so that credit frames don't pile up on a full link.
     if (channel.controls.queue.empty()) {
         if (const Credit grant = flow_.lend(channel); grant.bytes != 0 || grant.messages != 0)
             scheduler_.control(channel, wire::Kind::credit, grant.bytes, grant.messages);

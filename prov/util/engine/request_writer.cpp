@@ -8,10 +8,10 @@ namespace {
 
 using State = Operation::State;
 
-// Anything larger takes longer to send than a round trip on most links.
+// The eager limit of a link with a long round trip. Beyond it, a rendezvous adds little to the time of the transfer.
 constexpr size_t long_link_eager_limit = 8 << 20;
 
-// The start of a message's frame, of any of the three kinds.
+// The start of a `message`, `long_message` or `rts` frame.
 std::byte* put_message(std::byte* out, const Channel& channel, const Operation& operation, wire::Kind kind,
                        uint8_t more_flags = 0, uint8_t iov_count = 0) noexcept {
     const bool repeated = operation.early_number != 0;
@@ -120,7 +120,8 @@ WriteStep RequestWriter::start(Channel& channel, Operation& operation) {
     return step;
 }
 
-// The receiver can't tell a sender that has stalled from one that has finished, so it is told, once per grant.
+// The receiver can't tell a sender that has stalled from one that has finished, so it is told, and again after each
+// credit frame.
 WriteStep RequestWriter::wait_for_credit(Channel& channel) noexcept {
     SendState& sending = channel.sending;
     if (!std::exchange(sending.stall_reported, true)) {

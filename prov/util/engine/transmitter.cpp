@@ -130,7 +130,7 @@ void Transmitter::track(Channel& channel, TxContext& tx, bool wants_ack, uint64_
 void Transmitter::move_to(Channel& channel, Operation& operation, State state) noexcept {
     SendState& sending = channel.sending;
     const State before = operation.state;
-    // These keep their place.
+    // In these states an operation stays where it is in its list.
     if (state == State::sending_payload || state == State::aborting_payload ||
         (state == State::aborting_rendezvous && before != State::awaiting_cts)) {
         WEFT_ASSERT(operation.is_request() ? &operation == &channel.peer->requests.front() : operation.linked());
@@ -210,7 +210,7 @@ bool Transmitter::complete_departed(Channel& channel) noexcept {
 
 void Transmitter::on_acknowledged(Channel& channel, uint32_t count) noexcept {
     SendState& sending = channel.sending;
-    // A count can lag behind a rejection.
+    // A rejection advances acks_seen too, so a later count may be behind it.
     const auto newly = static_cast<int32_t>(count - sending.acks_seen);
     if (newly <= 0)
         return;

@@ -15,9 +15,10 @@ namespace {
 using std::chrono::microseconds;
 
 constexpr size_t few_sources = 4;
-// The active sources share this time, which is about fifty times what parking and waking one costs.
+// A source is parked once it has been idle for this time divided by the number of active ones. It is about fifty times
+// what parking and waking one costs.
 constexpr microseconds idle_time(400);
-// A review's system call takes about a twentieth of this.
+// How often review() should run. Its system call takes about a twentieth of this.
 constexpr microseconds review_period(4);
 constexpr int longest_stride = 1024;
 // How far coarse_now() may be behind.
@@ -296,7 +297,8 @@ void SourceSet::set_timer() const noexcept {
         timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
 }
 
-// The epoll set and the timer are dummies here, and another thread may have been in the middle of any call.
+// In a forked child the epoll set and the timer are placeholder descriptors, and another thread of the parent may have
+// been in the middle of any call.
 void SourceSet::reset() noexcept {
     std::construct_at(&mutex_);
     forked_ = true;

@@ -104,7 +104,7 @@ int Waitable::try_wait() noexcept {
 
 int Waitable::wait(int timeout_ms, const std::function<bool()>& done) {
     const Time deadline = timeout_ms < 0 ? Time::max() : Clock::now() + milliseconds(timeout_ms);
-    // A signal waits for a sleep that blocks, and steady traffic may allow none.
+    // A sleep notices signals, but steady traffic may prevent any sleep, so they are also checked for now and then.
     constexpr unsigned rounds_between_checks = 32;
     std::optional<SignalWatch> signals;
     for (unsigned round = 1;; ++round) {
