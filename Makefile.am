@@ -73,6 +73,7 @@ print-cppflags:
 
 include include/Makefile.include
 include src/Makefile.include
+include src/snapshot/Makefile.include
 include src/tostr/Makefile.include
 include prov/util/Makefile.include
 include prov/util/api/Makefile.include

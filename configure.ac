@@ -46,9 +46,10 @@ AS_IF([test "$enable_sanitizers" = no], [
 
 PKG_CHECK_MODULES([NUMA], [numa], [], [AC_MSG_ERROR([libnuma is missing: install libnuma-dev])])
 PKG_CHECK_MODULES([SODIUM], [libsodium], [], [AC_MSG_ERROR([libsodium is missing: install libsodium-dev])])
-dnl Only the tools use it.
+dnl Only the tools use these.
 PKG_CHECK_MODULES([JSON], [nlohmann_json >= 3.9], [],
   [AC_MSG_ERROR([nlohmann-json 3.9 or newer is missing: install nlohmann-json3-dev])])
+PKG_CHECK_MODULES([CURSES], [ncursesw], [], [AC_MSG_ERROR([ncurses is missing: install libncurses-dev])])
 
 dnl WEFT_LIBRARY(VARIABLE, PREFIX, MODULES, PACKAGES) settles a choice that depends on a library.
 dnl Left open, it follows what is installed. Asked for, the library has to be there.

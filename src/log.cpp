@@ -4,6 +4,7 @@
 #include "src/export.hpp"
 #include "src/log_config.hpp"
 #include "src/log_file.hpp"
+#include "src/rank.hpp"
 #include "src/text.hpp"
 #include "src/tostr/names.hpp"
 
@@ -93,16 +94,25 @@ private:
     char text_[capacity];
 };
 
+// "rank 3" and `suffix`, or nothing.
+std::array<char, 24> rank_field(const char* suffix) {
+    std::array<char, 24> field{};
+    if (const int rank = launcher_rank(); rank >= 0)
+        snprintf(field.data(), field.size(), "rank %d%s", rank, suffix);
+    return field;
+}
+
 void deliver(const fi_provider* provider, fi_log_level level, fi_log_subsys subsys, const char* function, int line,
              const Message& message) {
     provider = or_core(provider);
     function = function ? function : "";
     if (const auto callback = imported_log.load(std::memory_order_acquire))
         return callback(provider, level, subsys, function, line, message.c_str());
-    char whole[Message::capacity + 256];
-    snprintf(whole, sizeof whole, "libfabric:%d:%lld::%.48s:%s:%.96s():%d<%s> %s", getpid(),
-             static_cast<long long>(time(nullptr)), provider->name, tostr::name_of(subsys, tostr::log_subsystems, "?"),
-             function, line, tostr::name_of(level, tostr::log_levels, "?"), message.c_str());
+    char whole[Message::capacity + 320];
+    snprintf(whole, sizeof whole, "libfabric:%d:%lld:%s:%.48s:%s:%.96s():%d<%s> %s", getpid(),
+             static_cast<long long>(time(nullptr)), rank_field("").data(), provider->name,
+             tostr::name_of(subsys, tostr::log_subsystems, "?"), function, line,
+             tostr::name_of(level, tostr::log_levels, "?"), message.c_str());
     write_line(location(), whole);
 }
 
@@ -142,7 +152,8 @@ void tell_user(const fi_provider* provider, fi_log_subsys subsys, const Message&
             deliver(provider, FI_LOG_WARN, subsys, "notice", 0, message);
     } else if (!limit || limit->admits(message)) {
         char whole[Message::capacity + 128];
-        snprintf(whole, sizeof whole, "libfabric:%d:%.48s: %s", getpid(), or_core(provider)->name, message.c_str());
+        snprintf(whole, sizeof whole, "libfabric:%d:%s%.48s: %s", getpid(), rank_field(":").data(),
+                 or_core(provider)->name, message.c_str());
         write_line(STDERR_FILENO, whole);
     }
 }

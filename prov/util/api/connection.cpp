@@ -39,6 +39,7 @@ DataPath Connection::start() {
         const Engine::Entry entry(engine());
         engine().add_observer(*this);
         engine().start(peer_table);
+        engine().publish();
         started_ = true;
     }
     return {.table = &peer_table, .null_buffer_is_empty = shares_transmits()};

@@ -82,6 +82,9 @@ public:
 
     virtual int bind(::fid& other, uint64_t flags);
     int control(int command, void* argument);
+    virtual int open_ops(const char* /*name*/, uint64_t /*flags*/, void** /*ops*/, void* /*context*/) {
+        return -FI_ENOSYS;
+    }
     ssize_t cancel(void* context);
     int get_option(int level, int name, void* value, size_t* size);
     int set_option(int level, int name, const void* value, size_t size);

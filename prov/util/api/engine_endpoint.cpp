@@ -1,6 +1,7 @@
 #include "prov/util/api/engine_endpoint.hpp"
 
 #include "prov/util/api/contexts.hpp"
+#include "prov/util/api/profile.hpp"
 #include "prov/util/collective/collectives.hpp"
 
 namespace weft {
@@ -19,10 +20,9 @@ EngineEndpoint::EngineEndpoint(Domain& domain, const fi_info& info, size_t fclas
     require((info.caps & FI_HMEM) == 0, FI_EINVAL, "device memory is not supported");
     // Under FI_THREAD_DOMAIN threads may still have a context each, or drive a group through its event queue.
     const bool locked = domain.locked() || scalable() || (info.caps & FI_COLLECTIVE) != 0;
-    engine_ =
-        domain.fabric().backend().make_engine({provider(), domain.addressing(), domain.regions(), domain.triggers(),
-                                               domain.auth_key(info), queue_size, locked},
-                                              info);
+    engine_ = domain.fabric().backend().make_engine({provider(), domain.addressing(), domain.regions(),
+                                                     domain.triggers(), domain.auth_key(info), queue_size, locked},
+                                                    info);
 }
 
 EngineEndpoint::~EngineEndpoint() {
@@ -61,6 +61,10 @@ int EngineEndpoint::set_name(void* address, size_t size) {
     return 0;
 }
 
+int EngineEndpoint::open_ops(const char* name, uint64_t flags, void** ops, void* context) {
+    return open_profile(*this, *engine_, name, flags, ops, context);
+}
+
 int EngineEndpoint::get_name(void* address, size_t* size) {
     const std::scoped_lock lock(contexts_mutex_);
     listen();
@@ -73,6 +77,7 @@ DataPath EngineEndpoint::start() {
     if (!started_) {
         listen();
         engine_->start(resources_.av->table());
+        engine_->publish();
         started_ = true;
     }
     return {.table = &resources_.av->table(),
@@ -96,14 +101,16 @@ void EngineEndpoint::enable() {
 
 int EngineEndpoint::open_transmit_context(int index, fi_tx_attr* attr, fid_ep** result, void* context) {
     require(scalable(), FI_ENOSYS, "only a scalable endpoint has contexts");
-    return open_object<ScalableContext>(result, *this, FI_CLASS_TX_CTX, index, attr && attr->caps != 0 ? attr->caps : caps_,
-                                attr ? attr->op_flags : transmit_flags(), context);
+    return open_object<ScalableContext>(result, *this, FI_CLASS_TX_CTX, index,
+                                        attr && attr->caps != 0 ? attr->caps : caps_,
+                                        attr ? attr->op_flags : transmit_flags(), context);
 }
 
 int EngineEndpoint::open_receive_context(int index, fi_rx_attr* attr, fid_ep** result, void* context) {
     require(scalable(), FI_ENOSYS, "only a scalable endpoint has contexts");
-    return open_object<ScalableContext>(result, *this, FI_CLASS_RX_CTX, index, attr && attr->caps != 0 ? attr->caps : caps_,
-                                attr ? attr->op_flags : receive_flags(), context);
+    return open_object<ScalableContext>(result, *this, FI_CLASS_RX_CTX, index,
+                                        attr && attr->caps != 0 ? attr->caps : caps_,
+                                        attr ? attr->op_flags : receive_flags(), context);
 }
 
 } // namespace weft

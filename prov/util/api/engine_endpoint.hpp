@@ -14,6 +14,7 @@ public:
     ~EngineEndpoint() override;
 
     int bind(::fid& other, uint64_t flags) override;
+    int open_ops(const char* name, uint64_t flags, void** ops, void* context) override;
     int set_name(void* address, size_t size) override;
     int get_name(void* address, size_t* size) override;
     // In collective/membership.cpp.

@@ -29,6 +29,8 @@ ssize_t Endpoint::post(const ReceiveRequest& request) noexcept {
         const std::scoped_lock lock(*path_.mutex);
         path_.rx->match_queues->post(*path_.rx, request);
         original().on_posted();
+        if (path_.engine)
+            path_.engine->publisher().on_posted();
         return 0;
     });
 }

@@ -21,7 +21,7 @@ inline constexpr struct Unsupported {
 } unsupported;
 
 // An object class T derives from its fid_... structure, which it names T::Fid, and has provider() and T::subsys for
-// the log. It may have bind(fid&, flags), control(command, argument) and in_use().
+// the log. It may have bind(fid&, flags), control(command, argument), open_ops(...) and in_use().
 template <class T>
 T& object_of(typename T::Fid* handle) noexcept {
     return static_cast<T&>(*handle);
@@ -81,7 +81,15 @@ inline constexpr fi_ops fid_ops{
                     return -FI_ENOSYS;
             });
         },
-    .ops_open = unsupported,
+    .ops_open =
+        [](fid* handle, const char* name, uint64_t flags, void** ops, void* context) noexcept {
+            return call_on(object_of<T>(handle), [&](T& object) {
+                if constexpr (requires { object.open_ops(name, flags, ops, context); })
+                    return object.open_ops(name, flags, ops, context);
+                else
+                    return -FI_ENOSYS;
+            });
+        },
     .tostr = unsupported,
     .ops_set = unsupported,
 };

@@ -7,6 +7,7 @@
 #include "prov/util/engine/link_key.hpp"
 #include "prov/util/engine/peer.hpp"
 
+#include <cstring>
 #include <unordered_map>
 #include <variant>
 
@@ -15,9 +16,23 @@ namespace weft {
 struct Receive;
 struct UnexpectedMessage;
 
-// This side's requests that have started. It is Transmitter's and RequestWriter's.
-struct SendState {
+// What even the smallest send changes.
+struct SendAccount {
+    // It makes one store, because between distant cores each costs a sender 4 ns.
+    [[gnu::always_inline]] void spend_tiny(size_t size) noexcept {
+        using Words [[gnu::vector_size(16)]] = uint64_t;
+        constexpr size_t offset = offsetof(SendAccount, credit.messages);
+        static_assert(offsetof(SendAccount, message_bytes) == offset + sizeof(uint64_t));
+        const Words words{credit.messages - 1, message_bytes + size};
+        std::memcpy(reinterpret_cast<std::byte*>(this) + offset, &words, sizeof words);
+    }
+
     Credit credit;
+    uint64_t message_bytes = 0;
+};
+
+// This side's requests that have started. It is Transmitter's and RequestWriter's.
+struct SendState : SendAccount {
     // The peer knows that `credit` is too little.
     bool stall_reported = false;
     uint32_t acks_seen = 0;
@@ -38,6 +53,11 @@ struct SendState {
     std::unordered_map<uint64_t, Operation*> by_rts_id;
     uint64_t next_rts_id = 0;
 
+    // All the credit for messages that has come, less what went to CQ data.
+    uint64_t messages_granted = 0;
+    uint64_t accesses = 0;
+    uint64_t access_bytes = 0;
+
     std::array<List<Operation>*, 6> lists() noexcept {
         return {&departing, &unacknowledged, &rendezvous, &awaiting_cts, &awaiting_reply, &on_device};
     }
@@ -50,6 +70,7 @@ struct SendState {
         credit.bytes += grant.bytes;
         credit.messages += grant.messages;
         count_offset += grant.messages;
+        messages_granted += grant.messages;
         stall_reported = false;
     }
 
@@ -57,6 +78,13 @@ struct SendState {
     void spend_uncounted(size_t payload) noexcept {
         credit.spend(payload);
         --count_offset;
+    }
+
+    void count_access(size_t size, bool has_data) noexcept {
+        ++accesses;
+        access_bytes += size;
+        if (has_data)
+            --messages_granted;
     }
 
     // Whether every request that has started has completed.
@@ -98,12 +126,14 @@ struct Payload : ListNode<> {
     std::unique_ptr<wire::RmaIov> source;
     bool prefers_fetch = false;
     bool wants_ack = false;
+    SeenAt seen_at = 0;
 };
 
 // The peer's messages. It is FlowControl's, Receiver's and PayloadReceiver's.
 struct ReceiveState {
     Loan byte_loan;
     Loan message_loan;
+    uint64_t message_bytes = 0;
     // The peer has a request that waits for credit.
     bool sender_stalled = false;
     uint64_t count_offset = 0;
@@ -113,6 +143,8 @@ struct ReceiveState {
     List<Payload> fetching;
     // When rendezvous data was first seen to have stopped.
     Time stalled_since;
+    // All the credit for messages that has been lent, less what went to CQ data and duplicates.
+    uint64_t messages_granted = 0;
 
     // As SendState::messages_sent().
     uint64_t messages_received() const noexcept { return count_offset - message_loan.remaining; }
@@ -208,6 +240,15 @@ struct Channel : ListNode<>, ListNode<BusyTag>, ListNode<StalledSenderTag>, List
             peer->ready_link = may_send_inline() ? &link->traits : nullptr;
     }
 
+    snapshot::Traffic traffic() const noexcept {
+        return {.sent_messages = sending.messages_granted - sending.credit.messages,
+                .sent_bytes = sending.message_bytes,
+                .received_messages = receiving.messages_granted - receiving.message_loan.remaining,
+                .received_bytes = receiving.message_bytes,
+                .rma_operations = sending.accesses,
+                .rma_bytes = sending.access_bytes};
+    }
+
     // The first invariant that doesn't hold, or null.
     const char* find_broken_invariant() noexcept;
 
@@ -219,6 +260,7 @@ struct Channel : ListNode<>, ListNode<BusyTag>, ListNode<StalledSenderTag>, List
     TargetState serving;
     // Which of requests, rendezvous data and replies is sent first in the next round.
     uint8_t turn = 0;
+    snapshot::Route route = snapshot::Route::none;
 
     State state = State::open;
     // Why it is not open. FI_ESHUTDOWN is an orderly end.

@@ -28,6 +28,12 @@ Channel* rival_of(const Handshake& handshake) noexcept {
     return nullptr;
 }
 
+snapshot::Route route_of(const Link& link) noexcept {
+    const auto* named = std::ranges::find(snapshot::route_names, std::string_view(link.traits.route));
+    return named == snapshot::route_names.end() ? snapshot::Route::self
+                                                : static_cast<snapshot::Route>(named - snapshot::route_names.begin());
+}
+
 bool needs_channel(const Peer& peer) noexcept {
     return !peer.requests.empty() || DeliveryCheck::wants_channel(peer);
 }
@@ -71,6 +77,7 @@ void Connector::dial(Peer& peer) noexcept {
         handshake.peer = &peer;
         peer.handshakes.push_back(handshake);
         peer.dial = &handshake;
+        peer.route = route_of(handshake.link());
         handshake.address_to(peer.name);
         // So that the hello is on its way before the program next calls.
         if (handshake.link().connected())
@@ -166,6 +173,7 @@ void Connector::on_greeted(Handshake& handshake) noexcept {
         if (handshake.key() && other.dialler_nonce() == handshake.dialler_nonce())
             handshake.fail(FI_ECONNABORTED, "it repeated the hello of another link");
     handshake.peer->handshakes.push_back(handshake);
+    handshake.peer->route = route_of(handshake.link());
     if (handshake.error() != 0)
         return;
     handshake.early.open = !rival_of(handshake);
@@ -245,6 +253,7 @@ void Connector::open(Channel& channel, const Credit& loan) noexcept {
     Peer& peer = *channel.peer;
     WEFT_LOG(scheduler_.provider(), FI_LOG_INFO, FI_LOG_EP_CTRL, "peer %s is reached by %s", peer.label.c_str(),
              channel.link->traits.route);
+    peer.route = channel.route = route_of(*channel.link);
     scheduler_.add(channel);
     flow_.record_loan(channel, loan);
     peer.dropped_dials = 0;

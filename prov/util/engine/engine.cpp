@@ -25,7 +25,7 @@ Engine::Engine(const EngineSetup& setup)
       closer_({scheduler_, peers_, flow_, transmitter_, receiver_, target_, delivery_check_, selector_, connector_}),
       events_({scheduler_, transmitter_, receiver_, reactor(), throttle_, flow_, regions_, target_, delivery_check_,
                link_release_, selector_, early_, connector_, closer_, submitting_}),
-      queue_size_(setup.queue_size) {}
+      publisher_({scheduler_, peers_, flow_, receiver_}), queue_size_(setup.queue_size) {}
 
 void Engine::listen(const Name& wanted) {
     self_.name = base_transport().listen(wanted);
@@ -63,9 +63,12 @@ ssize_t Engine::submit(TxContext& tx, const Request& request) {
     if (result != -FI_EAGAIN)
         return result;
     catch_up(!channel);
-    result = submit_to(peers_.at(request.to.address), tx, request);
-    if (result == -FI_EAGAIN)
+    Peer& peer = peers_.at(request.to.address);
+    result = submit_to(peer, tx, request);
+    if (result == -FI_EAGAIN) {
         scheduler_.statistics().count(last_retry_);
+        peer.marks.refuse(request);
+    }
     return result;
 }
 
@@ -115,6 +118,7 @@ ssize_t Engine::submit_to(Peer& peer, TxContext& tx, const Request& request) {
     else if (operation.copy)
         // With a copy of its own, an inject that has no credit can go by rendezvous.
         flush(*peer.primary, urgency_of(request.flags));
+    publisher_.on_posted();
     return 0;
 }
 
@@ -148,6 +152,7 @@ bool Engine::finish_round(bool worked, bool throttled) noexcept {
     const Time now = coarse_now();
     if (tick(now))
         base_transport().tick(now);
+    publisher_.on_poll(now);
     PollBudget budget = base_transport().poll_budget();
     if (connector_.expects_links(now))
         budget.idle = std::min(budget.idle, idle_polls_while_expecting_links);
@@ -225,7 +230,7 @@ bool Engine::prepare_to_sleep() noexcept {
         scheduler_.wake_sleepers();
         return false;
     }
-    reactor().wake_by(deadline);
+    reactor().wake_by(std::min(deadline, publisher_.before_sleep()));
     scheduler_.set_armed(true);
     throttle_.look_next_time();
     if (base_transport().arm() && scheduler_.is_armed())
@@ -282,6 +287,7 @@ void Engine::disconnect() noexcept {
 void Engine::shut_down() noexcept {
     if (std::exchange(ended_, true))
         return;
+    publisher_.stop();
     connector_.stop();
     // In a forked child the links are the parent's, and must be left as they are.
     if (!fork_guard_.inherited())

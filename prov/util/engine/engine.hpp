@@ -5,6 +5,7 @@
 #include "prov/util/base/error.hpp"
 #include "prov/util/engine/channel_writer.hpp"
 #include "prov/util/engine/link_events.hpp"
+#include "prov/util/engine/publisher.hpp"
 
 namespace weft {
 
@@ -44,6 +45,9 @@ public:
     TxContext& tx(size_t index) noexcept { return receiver_.contexts().tx(index); }
     RxContext& rx(size_t index) { return receiver_.contexts().rx(index); }
     Peers& peers() noexcept { return peers_; }
+    // From now on fi_top can see this engine. It follows start().
+    void publish() noexcept { publisher_.start(provider(), self_.incarnation, self_.name); }
+    Publisher& publisher() noexcept { return publisher_; }
 
     // Returns 0 or a negative error. It polls if that may spare the program an -FI_EAGAIN.
     ssize_t submit(TxContext& tx, const Request& request);
@@ -117,6 +121,7 @@ private:
     Connector connector_;
     ChannelCloser closer_;
     LinkEvents events_;
+    Publisher publisher_;
 
     size_t queue_size_;
     bool submitting_ = false;

@@ -58,6 +58,7 @@ Credit FlowControl::lend(Channel& channel) noexcept {
     const Credit grant{bytes.is_low() ? bytes_.budget.top_up(bytes, peer->held_bytes) : 0,
                        messages.is_low() ? messages_.budget.top_up(messages, peer->held_messages) : 0};
     channel.receiving.count_offset += grant.messages;
+    channel.receiving.messages_granted += grant.messages;
     if (!channel.receiving.sender_stalled) [[likely]]
         return grant;
     List<Channel, StalledSenderTag>::exclude(channel);
@@ -77,6 +78,7 @@ void FlowControl::record_loan(Channel& channel, const Credit& loan) noexcept {
     bytes_.budget.lend(receiving.byte_loan, receiving.byte_loan.window = loan.bytes);
     messages_.budget.lend(receiving.message_loan, receiving.message_loan.window = loan.messages);
     receiving.count_offset += loan.messages;
+    receiving.messages_granted += loan.messages;
 }
 
 void FlowControl::on_stall(Channel& channel, const Credit& left) noexcept {

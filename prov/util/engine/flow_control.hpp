@@ -26,6 +26,9 @@ class FlowControl {
 public:
     FlowControl(Scheduler& scheduler, Peers& peers, const BudgetLimits& limits) noexcept;
 
+    const Budget& byte_budget() const noexcept { return bytes_.budget; }
+    const Budget& message_budget() const noexcept { return messages_.budget; }
+
     // Whether the sender had the credit for a message with this payload. If not, its link is dropped.
     bool admits(Channel& channel, size_t payload) noexcept {
         return (channel.receiving.message_loan.remaining != 0 &&

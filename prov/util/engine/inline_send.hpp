@@ -30,7 +30,7 @@ template <SlottedLink LinkType>
     auto& link = static_cast<LinkType&>(*channel.link);
     if (channel.sending.credit.messages == 0 || !link.has_free_slot())
         return false;
-    --channel.sending.credit.messages;
+    channel.sending.spend_tiny(send.size);
     link.send_in_slot(sizeof(wire::Message) + send.size, [&](std::byte* out) {
         const wire::Header header = message_header(channel, wire_flags(send.flags), send.to.context);
         copy_tiny(wire::put_message(out, header, send.tag, send.data), send.buffer, send.size);
@@ -83,10 +83,14 @@ template <class LinkType, wire::Kind Kind>
     if (tracked && !acknowledged)
         link.watch_departure();
     link.push(urgency_of(send.flags));
-    if (!is_write)
+    if constexpr (is_write) {
+        sending.count_access(send.size, has_data);
+        if (has_data)
+            sending.spend_uncounted(wire::cq_data_cost);
+    } else {
         sending.credit.spend(send.size);
-    else if (has_data)
-        sending.spend_uncounted(wire::cq_data_cost);
+        sending.message_bytes += send.size;
+    }
 
     if (tracked)
         transmitter.track(channel, tx, acknowledged, send.flags, send.context, send.size);

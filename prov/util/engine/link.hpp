@@ -48,6 +48,15 @@ public:
         pid_t process = 0;
     };
 
+    // One of a link's connections, or an interface that has stopped reaching the peer. It refers into the link.
+    struct RailState {
+        const SockAddr* local;
+        const SockAddr* remote;
+        std::string_view interface;
+        bool failed;
+    };
+    static constexpr size_t max_rail_states = 16;
+
     explicit Link(const Traits& link_traits) noexcept : traits(link_traits) {}
     Link(const Link&) = delete;
     Link& operator=(const Link&) = delete;
@@ -56,6 +65,8 @@ public:
     // Whether a link that has just been dialled can take frames. If not, on_connected() follows.
     virtual bool connected() const noexcept { return true; }
     virtual Ends ends() const noexcept = 0;
+    // Fills the start of `states`, and returns how many it has filled. It makes no system call.
+    virtual size_t describe_rails(std::span<RailState> /*states*/) const noexcept { return 0; }
     // The handshake has succeeded. Only the two ends know `secret`, unless there was no key to prove.
     virtual void on_established(const wire::Mac& /*secret*/, bool /*dialled*/) noexcept {}
 

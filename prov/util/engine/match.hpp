@@ -54,6 +54,7 @@ struct Receive : ListNode<>, ListNode<IndexTag<0>>, ReceiveRequest { // NOLINT(*
     uint64_t sequence;
     // One buffer, whose success is reported by a completion and nothing else.
     bool plain = false;
+    SeenAt seen_at = 0;
     // Set while it waits for a matched message's payload.
     Envelope envelope;
     // A multi-receive buffer lends a piece to each message, and is released after the last of them has landed.
@@ -76,6 +77,7 @@ struct UnexpectedMessage : ListNode<>, ListNode<IndexTag<0>>, ListNode<IndexTag<
     bool claimed = false;
     // The sender was lost after this was claimed.
     bool lost = false;
+    SeenAt seen_at = 0;
 
     std::byte* payload() noexcept {
         return rendezvous_payload ? rendezvous_payload.get() : reinterpret_cast<std::byte*>(this + 1);
@@ -116,6 +118,7 @@ private:
 class PostedQueue {
 public:
     List<Receive>& all() noexcept { return order_; }
+    size_t size() const noexcept { return size_; }
 
     [[gnu::always_inline]] void push(Receive& receive) noexcept {
         receive.sequence = next_sequence_++;
@@ -162,6 +165,7 @@ class UnexpectedQueue {
 public:
     bool empty() const noexcept { return order_.empty(); }
     List<UnexpectedMessage>& all() noexcept { return order_; }
+    size_t size() const noexcept { return size_; }
     void push(UnexpectedMessage& unexpected) noexcept;
     void remove(UnexpectedMessage& unexpected) noexcept;
     UnexpectedMessage* find(const Filter& filter) noexcept;

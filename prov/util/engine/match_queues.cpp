@@ -151,7 +151,13 @@ void MatchQueues::release_whole(Receive& whole, const RxContext& rx) noexcept {
 void MatchQueues::peek(RxContext& rx, const ReceiveRequest& request) {
     UnexpectedQueue& queue = queues(request.flags).unexpected;
     UnexpectedMessage* unexpected = queue.find(request.filter);
+    if (unexpected || request.filter.tag != missed_peek_.filter.tag ||
+        request.filter.source != missed_peek_.filter.source)
+        missed_peek_ = {request.filter, request.flags};
     if (!unexpected) {
+        missed_peek_.flags = request.flags;
+        missed_peek_.filter.ignore = request.filter.ignore;
+        missed_peek_.repeated = true;
         if (rx.queue)
             rx.queue->push(unmatched_completion(request), {FI_ENOMSG, {}});
         return;

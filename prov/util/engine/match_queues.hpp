@@ -47,6 +47,15 @@ public:
         UnexpectedQueue unexpected;
     };
 
+    // The last FI_PEEK, if it found nothing. The rest is SnapshotTaker's.
+    struct MissedPeek {
+        Filter filter{};
+        uint64_t flags = 0;
+        bool repeated = false;
+        SeenAt since = 0;
+        SeenAt last = 0;
+    };
+
     MatchQueues() = default;
     MatchQueues(const MatchQueues&) = delete;
     MatchQueues& operator=(const MatchQueues&) = delete;
@@ -54,6 +63,7 @@ public:
     ~MatchQueues() { drop_receives(); }
 
     Queues& queues(uint64_t flags) noexcept { return queues_[(flags & FI_TAGGED) != 0 ? 1 : 0]; }
+    MissedPeek& missed_peek() noexcept { return missed_peek_; }
 
     // The common case, which needs no ReceiveRequest and no allocation. Returns false, having done nothing, otherwise.
     [[gnu::always_inline]] bool try_post(RxContext& rx, void* buffer, size_t size, const Filter& filter, uint64_t flags,
@@ -127,6 +137,7 @@ private:
     std::array<Queues, 2> queues_;
     // By context alone: Open MPI passes no true address or tag with FI_CLAIM.
     std::multimap<void*, UnexpectedMessage*> claims_;
+    MissedPeek missed_peek_;
 };
 
 // Tells the program that a receive ended without a message.

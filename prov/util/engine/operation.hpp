@@ -17,6 +17,9 @@ inline constexpr uint64_t flag_uncounted = 1ULL << 61;
 // Deferred work is cancelled without a report.
 inline constexpr uint64_t flag_deferred = 1ULL << 62;
 
+// When a snapshot first had something, in milliseconds that wrap around, or 0 until then.
+using SeenAt = uint32_t;
+
 // To its program such an inject has succeeded once its call has returned.
 inline bool is_silent_inject(uint64_t flags) noexcept {
     return (flags & (FI_INJECT | FI_COMPLETION)) == FI_INJECT;
@@ -135,8 +138,10 @@ struct Operation : ListNode<> { // NOLINT(*-member-init)
     wire::Header header;
     State state = State::queued;
     bool refused_by_device = false;
+    bool has_tag = false;
     // Not 0 if a copy has gone as an early message.
     uint32_t early_number = 0;
+    SeenAt seen_at = 0;
     // The incarnation that may have taken that copy, if one has answered the dial. No other may get the message.
     uint64_t early_receiver = 0;
     uint64_t flags;

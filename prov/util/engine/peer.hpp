@@ -3,6 +3,7 @@
 
 #include "prov/util/engine/operation.hpp"
 #include "prov/util/state/address_table.hpp"
+#include "src/snapshot/records.hpp"
 
 #include <optional>
 
@@ -66,6 +67,32 @@ struct Peer : ListNode<IdleTag>, ListNode<RedialTag>, ListNode<UnconfirmedTag>, 
     // Its unexpected messages and unread CQ data.
     size_t held_messages = 0;
     size_t held_bytes = 0;
+
+    // Of its latest link.
+    snapshot::Route route = snapshot::Route::none;
+    // Without what its open channels have carried.
+    snapshot::Traffic traffic;
+    // What SnapshotTaker remembers from one snapshot to the next.
+    struct Marks {
+        void refuse(const Request& request) noexcept {
+            refused = true;
+            refused_flags = request.flags;
+            refused_tag = request.tag;
+            refused_size = request.size();
+        }
+
+        uint32_t index = 0;
+        uint64_t started = 0;
+        uint64_t received = 0;
+        SeenAt silent_since = 0;
+        // A request has got -FI_EAGAIN since the last snapshot.
+        bool refused = false;
+        uint64_t refused_flags = 0;
+        uint64_t refused_tag = 0;
+        uint64_t refused_size = 0;
+        SeenAt refused_since = 0;
+        SeenAt refused_at = 0;
+    } marks;
 
     Channel* chosen() const noexcept { return primary ? primary : standby; }
 

@@ -25,6 +25,7 @@ public:
     }
 
     const AddressTable& table() const noexcept { return *table_; }
+    const Addressing& addressing() const noexcept { return addressing_; }
     // Throws if the address is not in the table.
     Peer& at(fi_addr_t address);
     Peer& named(const Name& name);

@@ -19,7 +19,11 @@ public:
 
     bool is_duplicate() const noexcept { return entry_ && entry_->has_seen(number_); }
 
-    void note() const noexcept {
+    void note(Channel& channel, uint64_t size) const noexcept {
+        if (is_duplicate())
+            --channel.receiving.messages_granted;
+        else
+            channel.receiving.message_bytes += size;
         if (entry_)
             entry_->note(number_, false);
     }
@@ -66,7 +70,7 @@ void Receiver::on_message(Channel& channel, const wire::Message& message, Bytes 
     const RepeatCheck repeat(duplicates_, channel, message.header);
     if (!repeat.is_duplicate() && !match_whole(open(*channel.peer, message, payload.size()), payload))
         FlowControl::note_kept(channel, payload.size());
-    repeat.note();
+    repeat.note(channel, payload.size());
     flow_.charge(channel, payload.size());
     if ((message.header.flags & wire::wants_ack) != 0)
         scheduler_.owe_ack(channel);
@@ -81,7 +85,7 @@ void Receiver::on_long_message(Channel& channel, const wire::LongMessage& messag
     auto payload = payloads_.make(channel, message.size, message.message.header.flags);
     if (!repeat.is_duplicate())
         match_announced(channel, message.message, *payload, message.size);
-    repeat.note();
+    repeat.note(channel, message.size);
     PayloadReceiver::expect_eager(*payload.release());
     flow_.charge_uncounted(channel, message.size);
 }
@@ -106,7 +110,7 @@ void Receiver::on_rts(Channel& channel, const wire::Rts& rts, Bytes rest) {
         payloads_.answer(*payload.release());
     else
         payloads_.keep_unanswered(*payload.release(), header.flags);
-    repeat.note();
+    repeat.note(channel, rts.size);
     flow_.charge_uncounted(channel, 0);
     if ((header.flags & (wire::until_matched | wire::by_choice)) == 0 && rts.size <= channel.link->traits.eager_limit)
         flow_.widen_loan(channel, rts.size);
@@ -121,6 +125,7 @@ bool Receiver::on_early_message(Peer& peer, uint64_t sender_id, uint32_t number,
         return false;
     match_whole(open(peer, message, payload.size()), payload);
     entry.note(number, true);
+    scheduler_.count_early(peer, {.received_messages = 1, .received_bytes = payload.size()});
     return true;
 }
 

@@ -37,6 +37,7 @@ public:
         contexts_.first_queues().finish_plain(*receive, envelope);
         --receiving.message_loan.remaining;
         receiving.byte_loan.remaining -= cost;
+        receiving.message_bytes += payload.size();
         return true;
     }
 

@@ -90,7 +90,18 @@ WriteStep RequestWriter::write_request(Channel& channel, size_t& written) noexce
     }
     written += std::min<size_t>(operation.size, limits::inject_size);
     try {
-        return start(channel, operation);
+        // Starting it may complete it.
+        const wire::Header header = operation.header;
+        const uint64_t size = operation.size;
+        const uint64_t credit = channel.sending.credit.messages;
+        const bool is_repeat = operation.refused_by_device;
+        const WriteStep step = start(channel, operation);
+        const bool spent = channel.sending.credit.messages != credit;
+        if (header.kind == wire::Kind::message)
+            channel.sending.message_bytes += spent ? size : 0;
+        else if (step == WriteStep::wrote && !is_repeat)
+            channel.sending.count_access(size, spent);
+        return step;
     } catch (const std::bad_alloc&) {
         const Failure failure{log_exception(scheduler_.provider(), FI_LOG_EP_DATA), "out of memory"};
         transmitter_.complete(channel, operation, &failure);

@@ -15,6 +15,7 @@ void Scheduler::remove(Channel& channel) noexcept {
     List<Channel>::remove(channel);
     List<Channel, PeerTag>::remove(channel);
     --channel_count_;
+    count(*channel.peer, channel.route, channel.traffic());
 }
 
 void Scheduler::defer(Task& task) noexcept {

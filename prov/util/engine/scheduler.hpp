@@ -36,6 +36,8 @@ public:
 
     const fi_provider* provider() const noexcept { return provider_; }
     Statistics& statistics() noexcept { return statistics_; }
+    // For an early message, which no channel counts.
+    void count_early(Peer& peer, const snapshot::Traffic& traffic) noexcept { count(peer, peer.route, traffic); }
 
     List<Channel>& channels() noexcept { return channels_; }
     size_t channel_count() const noexcept { return channel_count_; }
@@ -98,6 +100,11 @@ public:
     void remove_observers() noexcept { observers_.clear(); }
 
 private:
+    void count(Peer& peer, snapshot::Route route, const snapshot::Traffic& traffic) noexcept {
+        peer.traffic += traffic;
+        statistics_.routes[static_cast<size_t>(route)] += traffic;
+    }
+
     List<Channel, BusyTag> busy_;
     bool has_tasks_or_observers_ = false;
     bool armed_ = false;

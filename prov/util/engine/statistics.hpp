@@ -1,15 +1,14 @@
 // What an engine counts. Nothing is counted on the path of a small message that finds its receive.
 #pragma once
 
-#include <array>
-#include <cstdint>
+#include "src/snapshot/records.hpp"
+
 #include <rdma/fabric.h>
 #include <rdma/providers/fi_prov.h>
 
 namespace weft {
 
-// Why a call returned -FI_EAGAIN.
-enum class Retry : uint8_t { no_link, queue_full, behind_queue, no_credit, awaiting_completions, link_full, count };
+using snapshot::Retry;
 
 struct Statistics {
     void count(Retry reason) noexcept { ++retries[static_cast<size_t>(reason)]; }
@@ -22,7 +21,9 @@ struct Statistics {
     uint64_t rendezvous_sends = 0;
     uint64_t credit_stalls = 0;
     uint64_t unexpected_messages = 0;
-    std::array<uint64_t, static_cast<size_t>(Retry::count)> retries{};
+    std::array<uint64_t, snapshot::retry_names.size()> retries{};
+    // Without what the open channels have carried.
+    snapshot::TrafficByRoute routes{};
 };
 
 } // namespace weft

@@ -262,8 +262,10 @@ inline bool Target::has_credit(Channel& channel, const wire::Header& header) noe
 }
 
 inline void Target::charge(Channel& channel, const wire::Header& header) noexcept {
-    if ((header.flags & wire::has_data) != 0)
+    if ((header.flags & wire::has_data) != 0) {
         flow_.charge_uncounted(channel, wire::cq_data_cost);
+        --channel.receiving.messages_granted;
+    }
 }
 
 } // namespace weft

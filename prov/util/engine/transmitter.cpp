@@ -71,6 +71,7 @@ Operation& Transmitter::enqueue(Peer& peer, TxContext& tx, const Request& reques
     if (request.counter)
         operation.counter = request.counter;
     operation.tag = request.tag;
+    operation.has_tag = true;
     operation.data = request.data;
     operation.size = request.size();
     operation.local = request.local;
@@ -270,6 +271,7 @@ void Transmitter::on_early_ack(Peer& peer, uint32_t number) noexcept {
     for (Operation& operation : peer.requests) {
         if (operation.state != State::queued || operation.early_number == 0 || operation.early_number > number)
             break;
+        scheduler_.count_early(peer, {.sent_messages = 1, .sent_bytes = operation.size});
         complete_request(peer, operation, nullptr);
     }
     if (peer.primary)
