@@ -1,6 +1,6 @@
 #include "prov/shm/link.hpp"
 
-#include "prov/shm/copy_out.hpp"
+#include "prov/shm/streaming_copy.hpp"
 #include "prov/shm/transport.hpp"
 
 #include <sys/socket.h>
@@ -127,7 +127,8 @@ std::byte* ShmLink::reserve_in_cell(size_t size) noexcept {
     const CellChain& cells = control_->cells;
     const uint32_t offset = control_->cells.allocate(size, written_);
     if (offset == CellChain::no_room) [[unlikely]] {
-        // Reading the count again could miss the move that frees a cell.
+        // Use the count that the allocation saw. A newer one may already free a cell, and has_new_room() would miss
+        // that.
         full_at_ = cells.empty() ? theirs_->consumed.load(std::memory_order_relaxed) : cells.copier().last_count();
         transport_.note_full(*this);
         return nullptr;
@@ -148,15 +149,16 @@ void ShmLink::commit_frame(size_t size) noexcept {
         copier.copy(frame, transport_.staging(), size);
     publish_cell(Content::frame, size);
     cma_.note_sent_in_cells(size);
-    // In a dialogue the next frame's place is made ready while this one travels. It lies some way off, or the reader's
-    // hardware prefetch would take it back.
+    // In a ping-pong, claim the next frame's cache lines while this one travels. They lie some way off, or the reader's
+    // hardware prefetcher would take them back.
     constexpr size_t prefetch_reach = 1024;
     if (std::exchange(read_at_last_frame_, read_) != read_ && !copier.streams(size))
         if (const uint32_t next = control_->cells.skip(prefetch_reach, size); next != CellChain::no_room)
             Copier::prepare(transport_.cells() + next, size);
 }
 
-size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool /*stable*/) noexcept {
+size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t total,
+                          bool /*stable*/) noexcept {
     if (std::exchange(read_at_last_frame_, read_) != read_)
         bulk_since_input_ = 0;
     if (const size_t copied = has_slot() ? cma_.hand_over(stream, bytes, total, bulk_since_input_ != 0) : 0) {
@@ -167,7 +169,7 @@ size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool /
     std::byte* out = has_slot() ? reserve_in_cell(size) : nullptr;
     if (!out)
         return 0;
-    control_->cells.copier().copy(out, bytes.data(), size);
+    copy_out(out, bytes.data(), region, size, [&](auto... arguments) { control_->cells.copier().copy(arguments...); });
     bulk_since_input_ += size;
     cma_.note_sent_in_cells(size);
     publish_cell(Content::bulk, size, stream);
@@ -245,10 +247,10 @@ bool ShmLink::deliver_bulk(wire::Stream stream, Bytes bytes, bool streamed) noex
     const MutableBytes room = events_.rx_buffer(*this, stream);
     const bool fits = room.size() >= bytes.size();
     if (fits && (room.size() >= too_large_to_cache || room.data() == streaming_to_)) {
-        copy_to_memory(room.data(), bytes);
+        copy_in(room.data(), host_memory, bytes, copy_to_memory);
         streaming_to_ = room.size() != bytes.size() ? room.data() + bytes.size() : nullptr;
     } else if (fits && streamed) {
-        copy_from_memory(room.data(), bytes);
+        copy_in(room.data(), host_memory, bytes, copy_from_memory);
     } else {
         prefetch(bytes);
         return events_.on_bulk(*this, stream, bytes);
@@ -256,7 +258,8 @@ bool ShmLink::deliver_bulk(wire::Stream stream, Bytes bytes, bool streamed) noex
     return events_.on_bulk(*this, stream, room.first(bytes.size()));
 }
 
-// In a burst this overlaps the misses. Otherwise these lines are in cache from the last lap, and nothing moves.
+// In a burst, prefetching overlaps the cache misses. Otherwise these lines are in cache from the last lap, and nothing
+// moves.
 inline void ShmLink::prefetch_slots(uint32_t position) const noexcept {
     __builtin_prefetch(&in_[(position + 2) % ring_slots]);
     __builtin_prefetch(&in_[(position + 4) % ring_slots]);
@@ -330,7 +333,8 @@ inline bool ShmLink::take_acknowledgement() noexcept {
 }
 
 bool ShmLink::apply_acknowledgement(uint64_t latest) noexcept {
-    // One that must wait for its slots is kept as it is, or a fast peer's would be forever out of reach.
+    // An acknowledgement applies only after the slots before it. One that is waiting is not replaced by a newer one,
+    // or with a fast peer none would ever apply.
     const uint64_t ack = std::exchange(pending_ack_, std::nullopt).value_or(latest);
     const uint32_t ahead = static_cast<uint32_t>(ack) - read_;
     const bool early = ahead != 0 && ahead <= ring_slots;

@@ -133,7 +133,8 @@ bool MemoryLink::sends_whole(size_t size) noexcept {
            (size <= traits.inline_limit && !network_.random.percent(network_.weather.split));
 }
 
-size_t MemoryLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool /*stable*/) noexcept {
+size_t MemoryLink::send_bulk(wire::Stream stream, Bytes bytes, const Region* /*region*/, size_t total,
+                             bool /*stable*/) noexcept {
     EXPECT(!bytes.empty() && bytes.size() <= total);
     if (!has_room())
         return 0;
@@ -184,7 +185,7 @@ bool MemoryLink::fetch(const wire::RmaIov& from, const Buffers& to) noexcept {
 }
 
 bool MemoryLink::fetch_now(const fi_rma_iov& from, MutableBytes to) noexcept {
-    if (!network_.random.percent(network_.weather.steal) || theirs_.closed || !theirs_.packets.empty())
+    if (!network_.random.percent(network_.weather.fetch_now) || theirs_.closed || !theirs_.packets.empty())
         return false;
     EXPECT(network_.registrations.contains(from.key) && to.size() <= from.len);
     copy_bytes(to.data(), memory_of(from).data(), to.size());

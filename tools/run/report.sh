@@ -47,8 +47,8 @@ summarize() {
 prepare_report() {
     local directory=${TMPDIR:-/tmp}/weft-run.XXXXXXXXXX
     if ! $dry_run; then
-        directory=$(mktemp -d "$directory") && directory=$(realpath "$directory") ||
-            die "--report needs a temporary directory; set TMPDIR"
+        directory=$(mktemp -d "$directory") || die "--report needs a temporary directory; set TMPDIR"
+        directory=$(realpath "$directory")
         # shellcheck disable=SC2064 # it is this directory, whatever becomes of the variable
         trap "rm -rf -- ${directory@Q}" EXIT
     fi

@@ -69,13 +69,13 @@ int Connection::get_name(void* address, size_t* size) {
     const Engine::Entry entry(engine());
     if (name_.empty())
         name_ = bind_name(wanted_name());
-    return copy_out(name_, address, size);
+    return copy_result(name_, address, size);
 }
 
 int Connection::get_peer(void* address, size_t* size) {
     const Engine::Entry entry(engine());
     require(!peer_.empty(), FI_ENOTCONN, "the endpoint has no peer");
-    return copy_out(peer_, address, size);
+    return copy_result(peer_, address, size);
 }
 
 void Connection::aim_at(const Name& peer) {
@@ -156,7 +156,7 @@ void Connection::on_failed(int error, const char* cause) noexcept {
     std::snprintf(text.data(), text.size(), "peer %s: %s", label_.c_str(), cause);
     notice(provider(), subsys, "can't reach %s", text.data());
     end();
-    // With that error the program would take the text for a rejection's data.
+    // FI_ECONNREFUSED gets no text, which the program would take for a rejection's data.
     event_queue()->push_error(fid, fid.context, error, error == FI_ECONNREFUSED ? "" : text.data());
 }
 

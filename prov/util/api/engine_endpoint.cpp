@@ -68,7 +68,7 @@ int EngineEndpoint::open_ops(const char* name, uint64_t flags, void** ops, void*
 int EngineEndpoint::get_name(void* address, size_t* size) {
     const std::scoped_lock lock(contexts_mutex_);
     listen();
-    return copy_out(engine_->name(), address, size);
+    return copy_result(engine_->name(), address, size);
 }
 
 DataPath EngineEndpoint::start() {
