@@ -33,6 +33,7 @@ void check_gather(void), check_early(void), check_pipeline(void);
 void check_collectives(void);
 void check_fence(void), check_lock(void), check_accumulate(void), check_cas(void);
 void print_nodes(void), check_shared_window(void), check_lock_rounds(void), check_revoke(void);
+void stall_on_tag(void), stall_on_budget(void), stall_in_pairs(void), stall_on_last_rank(void), stream_forever(void);
 void measure_speed(void), exchange_near(void), exchange_far(void), exchange_forever(void);
 
 #endif
