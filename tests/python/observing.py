@@ -35,6 +35,7 @@ class Subject:
 
     def __init__(self, stack, rank=None, provider="auto", env=None, command=(BUILD / "tests/tools/subject",)):
         env = {"FI_PROVIDER": need_provider(provider), **({} if rank is None else {"PMI_RANK": rank}), **(env or {})}
+        env["LD_LIBRARY_PATH"] = BUILD / "lib"
         self.process = stack.enter_context(started(*command, env=env, stdin=subprocess.PIPE))
         self.pid = self.process.pid
         self.name = self._answer()
