@@ -127,6 +127,10 @@ private:
     }
 
     void add_wait(const Wait& wait) {
+        // Only a program that polls is still probing.
+        if (wait.entry->kind == Kind::probe && !wait.process->stopped &&
+            (wait.endpoint->asleep || is_idle(*wait.process)))
+            return;
         waits_.push_back(wait);
         const Peer* peer = wait.peer();
         const Process* other = peer ? directory_.find(*wait.process, *peer).process : nullptr;

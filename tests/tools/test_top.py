@@ -161,6 +161,7 @@ def test_a_process_that_computes_and_one_that_is_stopped(subject):
     assert re.search(f"rank 2 has waited {AGE} for a link to rank 0, to send tag 0x1", said)
     assert re.search(f"rank 3 has probed {AGE} for tag 0x9 from rank 1", said)
     assert others[1].endpoint()["eagain"]["no_link"] > 0
+    absent.endpoint(lambda endpoint: endpoint["last_poll_ms"] > 1000)
     assert "stale: the figures are" in fi_top("--once", absent.pid).stdout
     os.kill(absent.pid, signal.SIGSTOP)
     await_why(sentence + "; it is stopped", *pids)

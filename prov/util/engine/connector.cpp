@@ -256,6 +256,7 @@ void Connector::open(Channel& channel, const Credit& loan) noexcept {
     peer.route = channel.route = route_of(*channel.link);
     scheduler_.add(channel);
     flow_.record_loan(channel, loan);
+    peer.met_early = false;
     peer.dropped_dials = 0;
     peer.dial_error = 0;
     scheduler_.mark_busy(channel);
@@ -339,6 +340,7 @@ void Connector::tear_down(Handshake& handshake) noexcept {
     delivery_check_.on_direction_ended(handshake.receiving_id());
     owned.reset();
 
+    early_.check_lost(*peer, error, cause.data());
     peers_.may_be_idle(*peer);
     if (!was_dial) {
         // Our own dial may have been given up in favour of this link.

@@ -139,6 +139,8 @@ struct Operation : ListNode<> { // NOLINT(*-member-init)
     State state = State::queued;
     bool refused_by_device = false;
     bool has_tag = false;
+    // The DirectReader has completed this read. Its reply is dropped.
+    bool read_directly = false;
     // Not 0 if a copy has gone as an early message.
     uint32_t early_number = 0;
     SeenAt seen_at = 0;

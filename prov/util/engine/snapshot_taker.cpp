@@ -28,6 +28,10 @@ void set_tag(snapshot::Entry& entry, uint64_t flags, uint64_t tag, uint64_t mask
     entry.mask = (flags & FI_TAGGED) != 0 ? mask : 0;
 }
 
+bool is_being_repeated(SeenAt first, SeenAt last, SeenAt now) noexcept {
+    return first != 0 && now - last <= last - first;
+}
+
 size_t in_flight(const SendState& sending) noexcept {
     return sending.by_rts_id.size() + sending.unacknowledged_count + sending.awaiting_reply_count;
 }
@@ -164,10 +168,10 @@ void SnapshotTaker::add_requests(Peer& peer, Entry entry) {
     if (!peer.requests.empty()) {
         entry.count = static_cast<uint32_t>(peer.request_count);
         add_operation(peer.requests.front(), entry);
-    } else if (marks.refused_since != 0) {
+    } else if (is_being_repeated(marks.refused_since, marks.refused_at, now_)) {
         set_tag(entry, marks.refused_flags, marks.refused_tag);
         entry.size = marks.refused_size;
-        entry.age_ms = marks.refused_at - marks.refused_since;
+        entry.age_ms = age(marks.refused_since);
         out_->entries.push_back(entry);
     }
 }
@@ -186,7 +190,8 @@ void SnapshotTaker::add_transfers(Channel& channel, Entry entry) {
     const auto add_oldest = [&](Kind kind, List<Operation>& operations, size_t count) {
         entry.kind = kind;
         entry.count = static_cast<uint32_t>(count);
-        if (!operations.empty())
+        // One that has been reported keeps nobody waiting.
+        if (!operations.empty() && operations.front().tx)
             add_operation(operations.front(), entry);
     };
     add_oldest(Kind::match, sending.awaiting_cts, sending.rendezvous.empty() ? sending.by_rts_id.size() : 1);
@@ -295,9 +300,9 @@ void SnapshotTaker::add_probe(MatchQueues::MissedPeek& peek) {
     } else if (now_ - peek.last > repeat_ms) {
         peek.since = 0;
     }
-    if (peek.since == 0)
+    if (!is_being_repeated(peek.since, peek.last, now_))
         return;
-    Entry entry{.age_ms = peek.last - peek.since, .peer = index_of(peek.filter.source), .kind = Kind::probe};
+    Entry entry{.age_ms = age(peek.since), .peer = index_of(peek.filter.source), .kind = Kind::probe};
     set_tag(entry, peek.flags, peek.filter.tag, peek.filter.ignore);
     out_->entries.push_back(entry);
 }
