@@ -34,7 +34,8 @@ def test_a_wrong_tag(mpi):
 @MPIS
 def test_two_ranks_that_each_receive_first(mpi):
     with stalled(mpi, 4, "deadlock") as pids:
-        await_why("ranks 0 and 1 each wait for the other\nranks 2 and 3 each wait for the other", *pids)
+        said = await_why("ranks 0 and 1 each wait for the other\nranks 2 and 3 each wait for the other", *pids)
+        assert "any peer" not in said
 
 
 @MPIS

@@ -101,7 +101,7 @@ public:
         for (const Process& process : processes)
             for (const Observed& endpoint : process.endpoints)
                 for (const Entry& entry : endpoint.entries)
-                    if (entry.is_wait() && endpoint.age_of(entry) >= patience_ms)
+                    if (is_awaited(entry) && endpoint.age_of(entry) >= patience_ms)
                         add_wait({&process, &endpoint, &entry});
     }
 
@@ -133,6 +133,8 @@ private:
             return;
         waits_.push_back(wait);
         const Peer* peer = wait.peer();
+        if (!peer)
+            wildcard_waiters_.insert(wait.process);
         const Process* other = peer ? directory_.find(*wait.process, *peer).process : nullptr;
         // A receive may be posted long before it is needed, while other messages flow.
         if (!other || other == wait.process ||
@@ -146,17 +148,32 @@ private:
         return waiters.size() == 1 ? directory_.names_of(waiters) + " waits" : Directory::count_of(waiters) + " wait";
     }
 
+    // The ranks that would take a message from any peer, as the root of a barrier may, and those that wait for them.
+    std::set<const Process*> possible_waiters(const Process& idle) const {
+        std::set<const Process*> waiters;
+        for (const Process* process : wildcard_waiters_)
+            if (directory_.goes_by_rank(idle) && directory_.goes_by_rank(*process) && !is_idle(*process) &&
+                waiters.insert(process).second)
+                waiters.merge(reach(awaited_by_, process));
+        waiters.erase(&idle);
+        return waiters;
+    }
+
     void explain_idleness(const Process& process) {
         if (!is_idle(process))
             return;
         std::string text = directory_.name_of(process) + " has not polled for " + format_duration(process.idle_ms());
         std::set<const Process*> waiters = reach(awaited_by_, &process);
         waiters.erase(&process);
-        if (!waiters.empty()) {
+        const bool by_wildcard = waiters.empty();
+        if (by_wildcard)
+            waiters = possible_waiters(process);
+        if (!waiters.empty())
             text += ", and " + they_wait({waiters.begin(), waiters.end()}) + " for it";
-            if (const size_t indirect = waiters.size() - awaited_by_.at(&process).size(); indirect != 0)
-                text += ", " + format_count(indirect) + " of them through others";
-        }
+        if (!waiters.empty() && by_wildcard)
+            text += " or for any peer";
+        else if (!waiters.empty() && waiters.size() != awaited_by_.at(&process).size())
+            text += ", " + format_count(waiters.size() - awaited_by_.at(&process).size()) + " of them through others";
         sentences_.push_back(text + (process.stopped ? "; it is stopped" : ""));
     }
 
@@ -303,6 +320,7 @@ private:
     std::vector<Wait> waits_;
     Graph waits_for_;
     Graph awaited_by_;
+    std::set<const Process*> wildcard_waiters_;
     std::vector<std::string> sentences_;
 };
 

@@ -17,6 +17,13 @@ struct Rates {
     double received_bytes = 0;
 };
 
+// Whether the program is likely to be waiting for it. Several untagged receives from any peer are a pool of buffers.
+inline bool is_awaited(const Entry& entry) noexcept {
+    constexpr uint32_t smallest_pool = 4;
+    return entry.is_wait() && (entry.peer != Entry::any_peer || entry.operation != Entry::Operation::message ||
+                               entry.count < smallest_pool);
+}
+
 struct Observed : Endpoint {
     // How long before the reading the snapshot was taken.
     uint64_t age_ms = 0;
@@ -60,6 +67,8 @@ public:
     explicit Directory(std::span<const Process> processes);
 
     Place find(const Process& from, const Peer& peer) const;
+    // Whether it has a rank that no other has.
+    bool goes_by_rank(const Process& process) const;
     // "rank 3", or "process 1234", with as much more as it takes to tell it from the others.
     std::string name_of(const Process& process) const;
     std::string name_of(const Process& from, const Peer& peer) const;
@@ -69,8 +78,6 @@ public:
     static std::string count_of(std::span<const Process* const> processes);
 
 private:
-    bool goes_by_rank(const Process& process) const;
-
     std::map<uint64_t, Place> by_id_;
     std::multimap<std::string_view, Place> by_name_;
     std::map<int64_t, size_t> rank_counts_;

@@ -76,7 +76,7 @@ void add_endpoint(Metrics& metrics, const Observed& endpoint, const std::string&
         process_labels + label("provider", summary.provider.view()) + label("endpoint", format_hex(summary.id));
     uint64_t longest_wait = 0;
     for (const Entry& entry : endpoint.entries)
-        longest_wait = std::max(longest_wait, entry.is_wait() ? endpoint.age_of(entry) : 0);
+        longest_wait = std::max(longest_wait, is_awaited(entry) ? endpoint.age_of(entry) : 0);
     metrics.add("last_poll_age_seconds", false, "Time since the program last polled", labels,
                 seconds(endpoint.idle_ms));
     metrics.add("snapshot_age_seconds", false, "Age of the endpoint's other metrics", labels, seconds(endpoint.age_ms));

@@ -97,7 +97,7 @@ struct Sum {
             for (const Peer& peer : endpoint.peers)
                 routes[static_cast<size_t>(peer.route)] = true;
             for (const Entry& entry : endpoint.entries)
-                longest_wait = std::max(longest_wait, entry.is_wait() ? endpoint.age_of(entry) : 0);
+                longest_wait = std::max(longest_wait, is_awaited(entry) ? endpoint.age_of(entry) : 0);
         }
     }
 

@@ -24,7 +24,7 @@ void StallNotice::check(const fi_provider* provider, const snapshot::Endpoint& e
     deadline_ = Time::max();
     const Time told_before = told_until_;
     const auto is_news = [&](const snapshot::Entry& entry) {
-        return entry.is_wait() && now - milliseconds(entry.age_ms) > told_before + rounding;
+        return snapshot::is_awaited(entry) && now - milliseconds(entry.age_ms) > told_before + rounding;
     };
     for (const snapshot::Entry& entry : endpoint.entries) {
         const Time since = now - milliseconds(entry.age_ms);
