@@ -23,8 +23,11 @@ struct SendAccount {
         using Words [[gnu::vector_size(16)]] = uint64_t;
         constexpr size_t offset = offsetof(SendAccount, credit.messages);
         static_assert(offsetof(SendAccount, message_bytes) == offset + sizeof(uint64_t));
-        const Words words{credit.messages - 1, message_bytes + size};
-        std::memcpy(reinterpret_cast<std::byte*>(this) + offset, &words, sizeof words);
+        std::byte* both = reinterpret_cast<std::byte*>(this) + offset;
+        Words words;
+        std::memcpy(&words, both, sizeof words);
+        words += Words{UINT64_MAX, size};
+        std::memcpy(both, &words, sizeof words);
     }
 
     Credit credit;

@@ -54,7 +54,8 @@ struct Receive : ListNode<>, ListNode<IndexTag<0>>, ReceiveRequest { // NOLINT(*
     uint64_t sequence;
     // One buffer, whose success is reported by a completion and nothing else.
     bool plain = false;
-    SeenAt seen_at = 0;
+    // Unset until PostedQueue::seen_at() has been asked for it.
+    SeenAt seen_at;
     // Set while it waits for a matched message's payload.
     Envelope envelope;
     // A multi-receive buffer lends a piece to each message, and is released after the last of them has landed.
@@ -120,6 +121,15 @@ public:
     List<Receive>& all() noexcept { return order_; }
     size_t size() const noexcept { return size_; }
 
+    // For a walk from the front that leaves none out. It spares push() a store.
+    SeenAt& seen_at(Receive& receive) noexcept {
+        if (receive.sequence >= first_unseen_) {
+            first_unseen_ = receive.sequence + 1;
+            receive.seen_at = 0;
+        }
+        return receive.seen_at;
+    }
+
     [[gnu::always_inline]] void push(Receive& receive) noexcept {
         receive.sequence = next_sequence_++;
         order_.push_back(receive);
@@ -159,6 +169,7 @@ private:
     // One table holds all shapes, and a message is looked up once under each.
     Buckets<Receive, IndexTag<0>> buckets_;
     std::vector<ShapeInUse> shapes_;
+    uint64_t first_unseen_ = 0;
 };
 
 class UnexpectedQueue {

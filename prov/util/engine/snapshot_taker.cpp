@@ -269,7 +269,7 @@ void SnapshotTaker::add_posted(PostedQueue& queue) {
         if (left-- == 0 || out_->entries.size() - first == max_groups)
             break;
         Entry entry{.size = receive.buffers.size(),
-                    .age_ms = age(receive.seen_at),
+                    .age_ms = age(queue.seen_at(receive)),
                     .peer = index_of(receive.filter.source),
                     .kind = (receive.flags & FI_MULTI_RECV) != 0 ? Kind::multi_receive : Kind::receive};
         set_tag(entry, receive.flags, receive.filter.tag, receive.filter.ignore);

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <bit>
+#include <cstring>
 #include <span>
 #include <sys/stat.h>
 #include <sys/utsname.h>
@@ -24,7 +25,9 @@ void store(uint64_t& word, uint64_t value, std::memory_order order = std::memory
 
 template <class Record>
 std::byte* append(std::byte* out, std::span<const Record> records) noexcept {
-    return std::ranges::copy(std::as_bytes(records), out).out;
+    if (!records.empty())
+        std::memcpy(out, records.data(), records.size_bytes());
+    return out + records.size_bytes();
 }
 
 // Guarded by fork_mutex().
