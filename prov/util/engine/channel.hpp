@@ -7,7 +7,6 @@
 #include "prov/util/engine/link_key.hpp"
 #include "prov/util/engine/peer.hpp"
 
-#include <cstring>
 #include <unordered_map>
 #include <variant>
 
@@ -16,26 +15,9 @@ namespace weft {
 struct Receive;
 struct UnexpectedMessage;
 
-// What even the smallest send changes.
-struct SendAccount {
-    // It makes one store, because between distant cores each costs a sender 4 ns.
-    [[gnu::always_inline]] void spend_tiny(size_t size) noexcept {
-        using Words [[gnu::vector_size(16)]] = uint64_t;
-        constexpr size_t offset = offsetof(SendAccount, credit.messages);
-        static_assert(offsetof(SendAccount, message_bytes) == offset + sizeof(uint64_t));
-        std::byte* both = reinterpret_cast<std::byte*>(this) + offset;
-        Words words;
-        std::memcpy(&words, both, sizeof words);
-        words += Words{UINT64_MAX, size};
-        std::memcpy(both, &words, sizeof words);
-    }
-
-    Credit credit;
-    uint64_t message_bytes = 0;
-};
-
 // This side's requests that have started. It is Transmitter's and RequestWriter's.
-struct SendState : SendAccount {
+struct SendState {
+    SendCredit credit;
     // The peer knows that `credit` is too little.
     bool stall_reported = false;
     uint32_t acks_seen = 0;
@@ -58,6 +40,8 @@ struct SendState : SendAccount {
 
     // All the credit for messages that has come, less what went to CQ data.
     uint64_t messages_granted = 0;
+    // Without `credit.tiny_bytes`.
+    uint64_t message_bytes = 0;
     uint64_t accesses = 0;
     uint64_t access_bytes = 0;
 
@@ -71,9 +55,11 @@ struct SendState : SendAccount {
 
     void add_credit(const Credit& grant) noexcept {
         credit.bytes += grant.bytes;
-        credit.messages += grant.messages;
-        count_offset += grant.messages;
-        messages_granted += grant.messages;
+        const uint64_t messages = std::min<uint64_t>(grant.messages, SendCredit::max_messages - credit.messages);
+        credit.messages += static_cast<uint32_t>(messages);
+        count_offset += messages;
+        messages_granted += messages;
+        message_bytes += std::exchange(credit.tiny_bytes, 0);
         stall_reported = false;
     }
 
@@ -251,7 +237,7 @@ struct Channel : ListNode<>,
 
     snapshot::Traffic traffic() const noexcept {
         return {.sent_messages = sending.messages_granted - sending.credit.messages,
-                .sent_bytes = sending.message_bytes,
+                .sent_bytes = sending.message_bytes + sending.credit.tiny_bytes,
                 .received_messages = receiving.messages_granted - receiving.message_loan.remaining,
                 .received_bytes = receiving.message_bytes,
                 .rma_operations = sending.accesses,

@@ -5,6 +5,8 @@
 #include "prov/util/engine/wire.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cstddef>
 
 namespace weft {
 
@@ -22,11 +24,32 @@ struct Credit {
         constexpr size_t kept_for_injects = 2 * limits::inject_size;
         return messages != 0 && (payload <= wire::free_payload || payload + (inject ? 0 : kept_for_injects) <= bytes);
     }
+};
+
+// The same as a sender keeps it.
+struct SendCredit {
+    // Far more than any loan, and few enough that `tiny_bytes` can't overflow between grants.
+    static constexpr uint32_t max_messages = UINT32_MAX / wire::free_payload;
+
+    bool covers(size_t payload, bool inject) const noexcept { return Credit{bytes, messages}.covers(payload, inject); }
 
     void spend(size_t payload) noexcept {
         bytes -= credit_cost(payload);
         --messages;
     }
+
+    // For a payload that needs no credit. It counts that too with the one store, since each costs a sender 4 ns
+    // between distant cores.
+    [[gnu::always_inline]] void spend_tiny(size_t payload) noexcept {
+        static_assert(std::endian::native == std::endian::little &&
+                      offsetof(SendCredit, messages) == offsetof(SendCredit, tiny_bytes) + sizeof tiny_bytes);
+        using Both [[gnu::may_alias]] = uint64_t;
+        *reinterpret_cast<Both*>(&tiny_bytes) += payload - (uint64_t{1} << 32);
+    }
+
+    uint64_t bytes = 0;
+    uint32_t tiny_bytes = 0;
+    uint32_t messages = 0;
 };
 
 // What a receiver has lent to one link, of one resource.

@@ -30,7 +30,7 @@ template <SlottedLink LinkType>
     auto& link = static_cast<LinkType&>(*channel.link);
     if (channel.sending.credit.messages == 0 || !link.has_free_slot())
         return false;
-    channel.sending.spend_tiny(send.size);
+    channel.sending.credit.spend_tiny(send.size);
     link.send_in_slot(
         sizeof(wire::Message) + send.size, [&](std::byte * out) __attribute__((always_inline)) {
             const wire::Header header = message_header(channel, wire_flags(send.flags), send.to.context);
