@@ -1,6 +1,7 @@
 #pragma once
 
 #include "prov/util/api/fabric.hpp"
+#include "prov/util/api/link_local_addressing.hpp"
 #include "prov/util/state/progress_set.hpp"
 #include "prov/util/state/region_table.hpp"
 
@@ -64,6 +65,7 @@ public:
 
 private:
     Use<Fabric> fabric_;
+    std::optional<LinkLocalAddressing> link_local_;
     const Addressing& addressing_;
     uint64_t caps_;
     bool automatic_progress_;

@@ -46,8 +46,11 @@ private:
 
     bool scalable() const noexcept { return fid.fclass == FI_CLASS_SEP; }
     void listen();
+    void permit_shared_memory(bool permitted) final;
 
     uint64_t caps_;
+    uint64_t msg_order_;
+    size_t queue_size_;
     Name wanted_name_;
     bool started_ = false;
     Resources resources_;
