@@ -40,7 +40,7 @@ bool Directory::goes_by_rank(const Process& process) const {
 }
 
 std::string Directory::name_of(const Process& process) const {
-    const std::string rank = "rank " + std::to_string(process.rank);
+    std::string rank = "rank " + std::to_string(process.rank);
     if (goes_by_rank(process))
         return rank;
     const std::string name = "process " + std::to_string(process.pid) + (several_hosts_ ? " on " + process.host : "");
