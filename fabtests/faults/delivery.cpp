@@ -138,7 +138,8 @@ CASE(promise05_acknowledgement_leaves_before_the_receiver_computes) {
     const Node n({.caps = FI_TAGGED});
     n.round_trip();
     for (int round = 0; round != 3; ++round)
-        check_while_stopped([&] { n.recv_pattern(8, 1); }, [&] { n.send_pattern(8, 1, {.flags = FI_DELIVERY_COMPLETE}); });
+        check_while_stopped([&] { n.recv_pattern(8, 1); },
+                            [&] { n.send_pattern(8, 1, {.flags = FI_DELIVERY_COMPLETE}); });
 }
 
 CASE(promise05_burst_leaves_while_another_endpoint_is_polled, .types = rdm) {
@@ -175,8 +176,8 @@ CASE(promise05_acknowledgement_leaves_after_trywait, .types = rdm, .time_limits 
     meet_idle();
 }
 
+// A filter that refuses connections makes a live peer look dead, so the link is not resumed.
 CASE(promise26_nothing_is_delivered_past_a_hole, .types = rdm) {
-    set_variable("FI_PEER_TIMEOUT_MS", "400");
     enter_two_hosts();
     require_network();
     const Node n({.caps = FI_TAGGED});
@@ -184,18 +185,21 @@ CASE(promise26_nothing_is_delivered_past_a_hole, .types = rdm) {
     const Buffer buffer(n, 8, 2);
     Op op;
     meet();
-    drop_packets(true);
+    if (!initiator())
+        shell("nft 'add table inet r; add chain inet r c { type filter hook input priority 0; };"
+              "add rule inet r c meta l4proto tcp reject with tcp reset'");
     meet();
     if (initiator()) {
         n.send_pattern(8, 1);
         UNTIL(contains(log_so_far(), "lost "));
     }
     meet();
-    drop_packets(false);
+    if (!initiator())
+        shell("nft delete table inet r");
     meet();
     if (initiator()) {
-        failure(nullptr, FI_ECONNRESET);
         n.send(&op, buffer);
+        failure(nullptr, FI_ECONNRESET);
         failure(&op, FI_ECONNRESET);
     } else {
         n.recv(&op, buffer);

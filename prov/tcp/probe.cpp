@@ -11,7 +11,8 @@ namespace {
 // A probe is known by the maximum segment size in its SYN, which is lower than any that a path would set.
 constexpr uint32_t probe_mss = 421;
 
-// Picks socket 1 of the port's SO_REUSEPORT group for a probe, and socket 0 otherwise. Linux sends the MSS option first.
+// Picks socket 1 of the port's SO_REUSEPORT group for a probe, and socket 0 otherwise. Linux sends the MSS option
+// first.
 void steer_probes(const Fd& socket) {
     constexpr auto ip = static_cast<uint32_t>(SKF_NET_OFF);
     constexpr uint32_t ipv6_header = 40;
@@ -35,8 +36,7 @@ Fd start_probe(const SockAddr& peer) {
     Fd socket = make_socket(peer.family());
     set_option(socket, IPPROTO_TCP, TCP_MAXSEG, probe_mss);
     // Closing resets it, so it leaves nothing in the peer's queues.
-    const linger abortive{1, 0};
-    checked(setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &abortive, sizeof abortive), "set a socket option");
+    set_abortive(socket, true);
     start_connect(socket, peer);
     return socket;
 }
@@ -61,9 +61,7 @@ Fd listen_for_probes(const Fd& listener) noexcept {
     }
 }
 
-DialProbe::Verdict DialProbe::check(const Fd& dial, Time now, milliseconds timeout) noexcept {
-    if (is_answered(dial))
-        return Verdict::answered;
+DialProbe::Verdict DialProbe::check(Time now, milliseconds timeout) noexcept {
     if (!probed_at_ && now - dialled_at_ >= timeout / 8) {
         probed_at_ = now;
         try {

@@ -18,7 +18,7 @@ public:
     // Null if at() must be asked.
     Peer* cached(fi_addr_t address) const noexcept {
         const size_t page = address / page_size;
-        if (page >= cache_.size() || !cache_[page])
+        if (page >= page_count_ || !cache_[page])
             return nullptr;
         Peer* peer = (*cache_[page])[address % page_size];
         return peer && peer->generation == table_->generation() && peer->entry.address == address ? peer : nullptr;
@@ -49,6 +49,8 @@ private:
 
     const AddressTable* table_ = nullptr;
     std::vector<std::unique_ptr<Page>> cache_;
+    // Its size, which a send would otherwise have to work out.
+    size_t page_count_ = 0;
     const Addressing& addressing_;
     std::unordered_map<Name, Peer> by_name_;
     List<Peer, IdleTag> idle_;

@@ -32,12 +32,12 @@ public:
         Receive* receive = posted.find(tag, peer.entry.address);
         if (!receive || !receive->plain || payload.size() > receive->buffers.size())
             return false;
+        receiving.message_bytes += payload.size();
         copy_in(receive->buffers.first(), receive->buffers.region(), payload);
         posted.remove(*receive);
         contexts_.first_queues().finish_plain(*receive, envelope);
         --receiving.message_loan.remaining;
         receiving.byte_loan.remaining -= cost;
-        receiving.message_bytes += payload.size();
         return true;
     }
 
