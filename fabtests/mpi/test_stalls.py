@@ -1,6 +1,9 @@
 """fi_top --why names the cause of each staged stall."""
 
 import contextlib
+import re
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -18,9 +21,17 @@ def stalled(mpi, ranks, *words, provider=None, env=None, before=()):
     """Gives the pids of the ranks."""
     need_provider("auto")
     command = mpi.command(provider, ranks, *words[:-1], mpi.program(), words[-1], options=["--all"])
-    with started(*before, *command, env={**ENVIRONMENT, **sanitizer_environment(), **(env or {})}) as job:
-        pids = (int(line.split()[1]) for line in job.stdout if line.startswith("stalling "))
-        yield [next(pids) for _ in range(ranks)]
+    env = {**ENVIRONMENT, **sanitizer_environment(), **(env or {})}
+    with tempfile.NamedTemporaryFile() as output, started(*before, *command, env=env, stdout=output, stderr=output):
+
+        def pids():
+            return re.findall(r"stalling (\d+)\n", Path(output.name).read_text())
+
+        try:
+            wait_until(lambda: len(pids()) == ranks, "the ranks")
+            yield pids()
+        finally:
+            print(Path(output.name).read_text())
 
 
 @pytest.mark.sanitized

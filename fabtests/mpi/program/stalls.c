@@ -4,8 +4,11 @@
 #include <stdio.h>
 #include <unistd.h>
 
+// In one write, since the ranks share their output.
 static void announce(void) {
-    printf("stalling %d\n", getpid());
+    char line[32];
+    const int size = snprintf(line, sizeof line, "stalling %d\n", getpid());
+    EXPECT(write(STDOUT_FILENO, line, size) == size);
 }
 
 static void receive(int source, int tag) {
