@@ -1,5 +1,7 @@
 #include "tests/engine/host.hpp"
 
+#include "prov/util/state/snapshot_file.hpp"
+
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
@@ -49,6 +51,25 @@ void* allocate(size_t size) noexcept {
         label->account->bytes -= label->size;
     std::free(label);
 }
+
+// The file of snapshots belongs to the process, so it is made, with room for all nodes, before any is billed.
+class SnapshotRoom {
+public:
+    SnapshotRoom() {
+        constexpr size_t extents_of_each_size = 32;
+        snapshot::Endpoint endpoint;
+        for (size_t size = snapshot::smallest_extent; size <= snapshot::first_extent; size *= 2) {
+            endpoint.entries.resize((size - snapshot::extent_size(0, 0, 0)) / sizeof(snapshot::Entry));
+            for (std::array<SnapshotSlot, extents_of_each_size> slots; SnapshotSlot & slot : slots)
+                slot.write(endpoint, {});
+        }
+    }
+
+private:
+    SnapshotSlot keeper_;
+};
+
+const SnapshotRoom snapshot_room; // NOLINT(cert-err58-cpp)
 
 } // namespace
 

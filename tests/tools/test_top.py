@@ -173,9 +173,9 @@ def test_a_receive_that_is_posted_just_before_a_sleep(subject, others):
     sleeper = subject(0)
     sleeper.do("sleep")
     sleeper.receive(ANY, 1, count=others)
-    for tag in range(2, 40):
-        sleeper.receive(ANY, tag)
-    assert sleeper.endpoint(lambda endpoint: endpoint["posted_receives"] == others + 38)["asleep"]
+    # More than get a snapshot as they are posted.
+    sleeper.receive(ANY, 2, count=24)
+    assert sleeper.endpoint(lambda endpoint: endpoint["posted_receives"] == others + 24)["asleep"]
     # It then stays asleep, and is not taken for one that computes.
     sleeper.endpoint(lambda endpoint: endpoint["last_poll_ms"] > 1000)
     assert "not polled" not in fi_top("--why", sleeper.pid).stdout
@@ -336,6 +336,8 @@ def test_a_reader_that_scribbles_does_no_harm(mismatched):
 
 def test_a_forked_child_has_its_own_and_the_last_endpoint_leaves_nothing(mismatched):
     receiver, _ = mismatched
+    # A poll would mend whatever the child had done to the parent's snapshot.
+    receiver.do("compute")
     child = int(receiver.do("fork").split()[1])
     try:
         ((endpoint,),) = [process["endpoints"] for process in snapshots(child)]
