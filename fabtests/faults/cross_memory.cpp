@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
@@ -204,8 +205,56 @@ CASE(promise14_reads_need_no_target, .types = rdm) {
         buffer.verify(7, i);
     }
     meet_idle();
-    // The target now answers the first read, into a buffer that has gone.
     n.round_trip();
+}
+
+// A region may outlive its memory, as one over the whole address space does.
+CASE(promise14_target_frees_what_was_read_without_it, .types = rdm) {
+    const DirectPair n(FI_TAGGED | FI_RMA);
+    for (const size_t size : {size_t{8}, mib}) {
+        void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        const Span span{static_cast<uint8_t*>(memory), size};
+        span.fill(3);
+        const Region region(n, span);
+        const Remote remote = share(region.remote, 1);
+        const Buffer buffer(n, size);
+        settle();
+        meet_idle();
+        Op op;
+        if (initiator()) {
+            n.read(&op, buffer, remote);
+            // A later send is no obstacle.
+            n.send_pattern(8, 4);
+            success(&op);
+            buffer.verify(3);
+        }
+        meet_idle();
+        OK(munmap(memory, size));
+        if (!initiator())
+            n.recv_pattern(8, 4);
+        n.round_trip();
+    }
+}
+
+CASE(promise14_a_read_with_no_target_wakes_an_idle_endpoint, .types = rdm) {
+    DirectPair n(FI_TAGGED | FI_RMA);
+    std::array<Fid<fid_ep>, 8> others;
+    for (Fid<fid_ep>& endpoint : others)
+        n.open_endpoint(endpoint), OK(fi_enable(endpoint));
+    const Window window(n, kib);
+    const Buffer buffer(n, kib);
+    window.fill(5);
+    settle();
+    meet_idle();
+    if (initiator()) {
+        for (int i = 0; i != 20; ++i, sleep_for(0.005))
+            progress();
+        Op op;
+        n.read(&op, buffer, window.peer);
+        success(&op);
+        buffer.verify(5);
+    }
+    meet_idle();
 }
 
 CASE(promise14_a_read_with_no_target_keeps_order_and_rights, .types = rdm) {

@@ -178,7 +178,9 @@ CASE(promise30_idle_connections_are_not_polled, .types = connected, .time_limits
         }
         CHECK_EQ(next_event(n.eq).type, FI_CONNECTED);
     }
-    CHECK(job().provider != "tcp" || Usage().descriptors < before.descriptors + count + 8);
+    // With io_uring an endpoint has a ring too, and an epoll set over both.
+    const size_t each = std::getenv("FI_TCP_IO_URING") ? 3 : 1;
+    CHECK(job().provider != "tcp" || Usage().descriptors < before.descriptors + each * count + 8);
     check_cheap_polls(n);
     for (size_t i = 0; i < count; i += 97) {
         const Extra extra{.via = endpoints[i]};

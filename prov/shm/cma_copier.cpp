@@ -21,6 +21,8 @@ void CmaCopier::attach(LinkMemory& shared, size_t own) noexcept {
     theirs_ = &shared.sides[1 - own];
     outgoing_ = &shared.handovers[own];
     incoming_ = &shared.handovers[1 - own];
+    our_reads_ = &shared.decided_reads[own];
+    their_reads_ = &shared.decided_reads[1 - own];
     ours_->reads_memory.store(transport_.uses_cma() && !peer_memory_.forbidden(), std::memory_order_relaxed);
 }
 
@@ -135,8 +137,18 @@ bool CmaCopier::fetch_now(const fi_rma_iov& from, MutableBytes to) noexcept {
     return transport_.uses_cma() && read_peer({&piece, 1}, true) && peer_still_has_link() && !link_.has_frame();
 }
 
-bool CmaCopier::read_region_now(const fi_rma_iov& remote, const Buffers& to, size_t unseen) noexcept {
-    if (!transport_.uses_cma() || !link_.introduced() || link_.has_frame() || !link_.has_only_reads_unconsumed(unseen))
+bool CmaCopier::read_region_now(const fi_rma_iov& remote, const Buffers& to) noexcept {
+    return link_.only_reads_precede(0) && read_granted(remote, to);
+}
+
+// If the target claims the read during the copy, its reply overwrites these bytes.
+bool CmaCopier::withdraw_read(const fi_rma_iov& remote, const Buffers& to, uint64_t number, uint64_t last) noexcept {
+    return our_reads_->last.load() < number && link_.only_reads_precede(last - number + 1) &&
+           read_granted(remote, to) && our_reads_->decide(number);
+}
+
+bool CmaCopier::read_granted(const fi_rma_iov& remote, const Buffers& to) noexcept {
+    if (!transport_.uses_cma() || !link_.introduced())
         return false;
     const std::optional<GrantedRange> range = find_grant(link_.peer_grants(), remote);
     if (!range)
@@ -149,7 +161,7 @@ bool CmaCopier::read_region_now(const fi_rma_iov& remote, const Buffers& to, siz
         done = read_peer({&piece, 1}, false);
     }
     if (peer_still_has_link() && range->is_still_granted())
-        return done && !link_.has_frame();
+        return done;
     // The region has been closed meanwhile, so these bytes may be of whatever took its place.
     const Buffers written = to.slice(0, at);
     for (const iovec& piece : written.pieces())

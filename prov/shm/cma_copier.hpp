@@ -33,7 +33,9 @@ public:
     std::unique_ptr<SendRegistration> register_send(const Buffers& buffers) noexcept override;
     bool fetch(const wire::RmaIov& from, const Buffers& to) noexcept override;
     bool fetch_now(const fi_rma_iov& from, MutableBytes to) noexcept override;
-    bool read_region_now(const fi_rma_iov& remote, const Buffers& to, size_t unseen) noexcept override;
+    bool read_region_now(const fi_rma_iov& remote, const Buffers& to) noexcept override;
+    bool withdraw_read(const fi_rma_iov& remote, const Buffers& to, uint64_t number, uint64_t last) noexcept override;
+    bool claim_read(uint64_t number) noexcept override { return their_reads_->decide(number); }
     bool has_fetches() const noexcept { return !fetches_.empty(); }
     // Copies one batch, and has the link inspected again if more is left.
     void run_fetches() noexcept;
@@ -62,6 +64,7 @@ private:
     void note_long_send() noexcept;
     bool must_spare_cells() const noexcept;
     bool read_peer(std::span<const Piece> pieces, bool verify) noexcept;
+    bool read_granted(const fi_rma_iov& remote, const Buffers& to) noexcept;
     bool peer_still_has_link() const noexcept;
     HandoverResult await_take_over(uint32_t stamp, size_t size) noexcept;
 
@@ -72,6 +75,8 @@ private:
     const Side* theirs_ = nullptr;
     Handover* outgoing_ = nullptr;
     Handover* incoming_ = nullptr;
+    DecidedReads* our_reads_ = nullptr;
+    DecidedReads* their_reads_ = nullptr;
     Fifo<Fetch> fetches_;
     uint64_t fetch_count_ = 0;
     // It spaces out the peer's fetches too, by what Side::last_fetch says of them.

@@ -89,10 +89,25 @@ struct Handover {
     static size_t size_of(uint64_t word) noexcept { return word >> 40; }
 };
 
+// The RMA reads in one direction, up to this number, have each been claimed by their target or else withdrawn by their
+// initiator: by whichever raised the number.
+struct DecidedReads {
+    alignas(isolated) std::atomic<uint64_t> last;
+
+    bool decide(uint64_t number) noexcept {
+        // The other side only ever raises it, so it can't spoil an exchange without having decided an earlier read.
+        for (uint64_t seen = last.load(), attempts = 0; seen < number && attempts != ring_slots; ++attempts)
+            if (last.compare_exchange_strong(seen, number))
+                return true;
+        return false;
+    }
+};
+
 // A link's memory, which the dialler creates. Index 0 is written by the dialler.
 struct LinkMemory {
     std::array<Side, 2> sides;
     std::array<Handover, 2> handovers;
+    std::array<DecidedReads, 2> decided_reads;
     alignas(4096) std::array<std::array<Slot, ring_slots>, 2> rings;
 };
 

@@ -118,17 +118,21 @@ bool ShmLink::has_free_slots(uint32_t count) noexcept {
     return written_ - theirs_->consumed.load(std::memory_order_relaxed) <= ring_slots - count && has_slot();
 }
 
-bool ShmLink::has_only_reads_unconsumed(size_t reads) const noexcept {
+bool ShmLink::only_reads_precede(uint64_t reads) const noexcept {
     const uint32_t consumed = theirs_->consumed.load(std::memory_order_acquire);
     if (written_ - consumed > ring_slots)
         return false;
-    for (uint32_t position = consumed; position != written_; ++position) {
+    for (uint32_t position = written_; position-- != consumed;) {
         const Slot& slot = out_[position % ring_slots];
         const auto content = static_cast<Content>(slot.word.load(std::memory_order_relaxed) >> 32);
         const auto kind = static_cast<wire::Kind>(slot.payload.front());
-        if (content != Content::frame_in_slot || (kind != wire::Kind::read && !wire::is_control(kind)))
+        // A frame in a cell might be a read too, and spoil the count.
+        if (content != Content::frame_in_slot)
             return false;
-        reads -= kind == wire::Kind::read && reads != 0 ? 1 : 0;
+        if (kind == wire::Kind::read)
+            reads -= std::min<uint64_t>(reads, 1);
+        else if (reads == 0 && !wire::is_control(kind))
+            return false;
     }
     return reads == 0;
 }

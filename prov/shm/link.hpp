@@ -99,8 +99,8 @@ public:
     }
 
     bool has_free_slots(uint32_t count) noexcept;
-    // Whether the peer has handled all that a new read must not overtake, but none of the last `reads` reads.
-    bool has_only_reads_unconsumed(size_t reads) const noexcept;
+    // Whether the peer has handled all requests but reads that came before the last `reads` reads, which it has not.
+    bool only_reads_precede(uint64_t reads) const noexcept;
     const Grants& peer_grants() const noexcept { return peer_bell_->grants; }
     uint32_t next_stamp() const noexcept { return written_ + 1; }
     // Needs a free slot.

@@ -43,6 +43,9 @@ public:
 
     bool hold_back() noexcept override;
     Ends ends() const noexcept override;
+    size_t describe_rails(std::span<RailState> states) const noexcept override {
+        return reconnector_ ? reconnector_->describe_rails(states) : 0;
+    }
     void on_established(const wire::Mac& secret, bool dialled) noexcept override;
 
     // The output stays locked from a reserve() that succeeds until its commit().

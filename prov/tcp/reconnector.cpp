@@ -300,6 +300,24 @@ uint32_t Reconnector::interfaces_of(RailMask rails) const noexcept {
     return interfaces;
 }
 
+size_t Reconnector::describe_rails(std::span<Link::RailState> states) const noexcept {
+    const RailListeners* own = transport_.rail_listeners();
+    size_t count = 0;
+    const auto add = [&](const SockAddr& local, const SockAddr& remote, bool failed) {
+        const Interface* interface = own ? own->interface_at(local) : nullptr;
+        if (count != states.size())
+            states[count++] = {&local, &remote, interface ? std::string_view(interface->name) : "", failed};
+    };
+    const RailSet& rails = link_.rails();
+    for (size_t rail = 0; rail != rails.size(); ++rail)
+        if ((interfaces_of(RailMask{1} << rail) & silent_) == 0)
+            add(rails[rail].local, rails[rail].remote, false);
+    for (size_t path = 0; path != dialler_.path_count(); ++path)
+        if (((lost_ | silent_) >> path & 1) != 0)
+            add(dialler_.path(path).source, dialler_.path(path).destination, true);
+    return count;
+}
+
 void Reconnector::report_changes(RailMask added) noexcept {
     const uint32_t working = interfaces_of(added);
     const uint32_t lost = (lost_ | std::exchange(silent_, 0)) & ~working;

@@ -5,6 +5,7 @@
 
 #include "prov/tcp/outage.hpp"
 #include "prov/tcp/output.hpp"
+#include "prov/util/engine/link.hpp"
 
 namespace weft::tcp {
 
@@ -27,6 +28,7 @@ public:
     bool is_suspended() const noexcept { return suspended_at_.has_value(); }
     // Whether a rail is about to be added, which the peer may be using already.
     bool expects_rail() const noexcept { return dialler_.committed(); }
+    size_t describe_rails(std::span<Link::RailState> states) const noexcept;
 
     // Needs the output's lock.
     void on_addresses(std::vector<SockAddr> theirs);

@@ -2,6 +2,7 @@
 
 #include "prov/util/api/contexts.hpp"
 #include "prov/util/api/membership.hpp"
+#include "prov/util/api/profile.hpp"
 
 namespace weft {
 namespace {
@@ -79,6 +80,10 @@ int EngineEndpoint::set_name(void* address, size_t size) {
     return 0;
 }
 
+int EngineEndpoint::open_ops(const char* name, uint64_t flags, void** ops, void* context) {
+    return open_profile(*this, *engine_, name, flags, ops, context);
+}
+
 int EngineEndpoint::get_name(void* address, size_t* size) {
     const std::scoped_lock lock(contexts_mutex_);
     listen();
@@ -91,6 +96,7 @@ DataPath EngineEndpoint::start() {
     if (!started_) {
         listen();
         engine_->start(resources_.av->table());
+        engine_->publish();
         started_ = true;
     }
     return {.table = &resources_.av->table(),

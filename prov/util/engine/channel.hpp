@@ -17,7 +17,7 @@ struct UnexpectedMessage;
 
 // This side's requests that have started. It is Transmitter's and RequestWriter's.
 struct SendState {
-    Credit credit;
+    SendCredit credit;
     // The peer knows that `credit` is too little.
     bool stall_reported = false;
     uint32_t acks_seen = 0;
@@ -37,6 +37,14 @@ struct SendState {
     // Those on `awaiting_cts` and `rendezvous`.
     std::unordered_map<uint64_t, Operation*> by_rts_id;
     uint64_t next_rts_id = 0;
+    uint64_t reads_sent = 0;
+
+    // All the credit for messages that has come, less what went to CQ data.
+    uint64_t messages_granted = 0;
+    // Without `credit.tiny_bytes`.
+    uint64_t message_bytes = 0;
+    uint64_t accesses = 0;
+    uint64_t access_bytes = 0;
 
     std::array<List<Operation>*, 6> lists() noexcept {
         return {&departing, &unacknowledged, &rendezvous, &awaiting_cts, &awaiting_reply, &on_device};
@@ -48,8 +56,11 @@ struct SendState {
 
     void add_credit(const Credit& grant) noexcept {
         credit.bytes += grant.bytes;
-        credit.messages += grant.messages;
-        count_offset += grant.messages;
+        const uint64_t messages = std::min<uint64_t>(grant.messages, SendCredit::max_messages - credit.messages);
+        credit.messages += static_cast<uint32_t>(messages);
+        count_offset += messages;
+        messages_granted += messages;
+        message_bytes += std::exchange(credit.tiny_bytes, 0);
         stall_reported = false;
     }
 
@@ -57,6 +68,13 @@ struct SendState {
     void spend_uncounted(size_t payload) noexcept {
         credit.spend(payload);
         --count_offset;
+    }
+
+    void count_access(size_t size, bool has_data) noexcept {
+        ++accesses;
+        access_bytes += size;
+        if (has_data)
+            --messages_granted;
     }
 
     // Whether every request that has started has completed.
@@ -98,12 +116,14 @@ struct Payload : ListNode<> {
     std::unique_ptr<wire::RmaIov> source;
     bool prefers_fetch = false;
     bool wants_ack = false;
+    SeenAt seen_at = 0;
 };
 
 // The peer's messages. It is FlowControl's, Receiver's and PayloadReceiver's.
 struct ReceiveState {
     Loan byte_loan;
     Loan message_loan;
+    uint64_t message_bytes = 0;
     // The peer has a request that waits for credit.
     bool sender_stalled = false;
     uint64_t count_offset = 0;
@@ -113,6 +133,8 @@ struct ReceiveState {
     List<Payload> fetching;
     // When rendezvous data was first seen to have stopped.
     Time stalled_since;
+    // All the credit for messages that has been lent, less what went to CQ data and duplicates.
+    uint64_t messages_granted = 0;
 
     // As SendState::messages_sent().
     uint64_t messages_received() const noexcept { return count_offset - message_loan.remaining; }
@@ -146,6 +168,8 @@ struct TargetState {
     Write write;
     List<Reply> replies;
     size_t reply_count = 0;
+    uint64_t reads_seen = 0;
+    uint64_t last_claimed = 0;
 };
 
 // Control frames and acknowledgements that are due. It is Scheduler's.
@@ -214,6 +238,15 @@ struct Channel : ListNode<>,
             peer->ready_link = may_send_inline() ? &link->traits : nullptr;
     }
 
+    snapshot::Traffic traffic() const noexcept {
+        return {.sent_messages = sending.messages_granted - sending.credit.messages,
+                .sent_bytes = sending.message_bytes + sending.credit.tiny_bytes,
+                .received_messages = receiving.messages_granted - receiving.message_loan.remaining,
+                .received_bytes = receiving.message_bytes,
+                .rma_operations = sending.accesses,
+                .rma_bytes = sending.access_bytes};
+    }
+
     // The first invariant that doesn't hold, or null.
     const char* find_broken_invariant() noexcept;
 
@@ -225,6 +258,7 @@ struct Channel : ListNode<>,
     TargetState serving;
     // Which of requests, rendezvous data and replies is sent first in the next round.
     uint8_t turn = 0;
+    snapshot::Route route = snapshot::Route::none;
 
     State state = State::open;
     // Why it is not open. FI_ESHUTDOWN is an orderly end.

@@ -3,19 +3,29 @@
 namespace weft {
 namespace {
 
-bool read_now(Channel& channel, const Operation& operation, size_t unseen) noexcept {
+bool is_plain_read(const Channel& channel, const Operation& operation) noexcept {
     const wire::Header& header = operation.header;
     return header.kind == wire::Kind::read && header.iov_count == 1 && header.context == 0 && operation.size != 0 &&
            operation.local.size() == operation.size && operation.remote.all().front().len == operation.size &&
-           channel.state == Channel::State::open &&
-           channel.link->remote_memory->read_region_now(operation.remote.all().front(), operation.local, unseen);
+           channel.state == Channel::State::open;
 }
 
 } // namespace
 
 bool DirectReader::try_now(Channel& channel, const Operation& operation) noexcept {
     const List<Operation>& awaiting = channel.sending.awaiting_reply;
-    return !awaiting.empty() && awaiting.back().read_directly && read_now(channel, operation, 0);
+    return !awaiting.empty() && awaiting.back().read_directly && is_plain_read(channel, operation) &&
+           channel.link->remote_memory->read_region_now(operation.remote.all().front(), operation.local);
+}
+
+void DirectReader::on_sent(Channel& channel, Operation& operation) noexcept {
+    if (!channel.link->traits.direct_reads || operation.header.kind != wire::Kind::read)
+        return;
+    operation.read_number = ++channel.sending.reads_sent;
+    waiting_.include(channel);
+    waits_ = 0;
+    // Nothing else would wake a sleeper, if the target is away.
+    scheduler_.wake_sleepers();
 }
 
 bool DirectReader::take_over() noexcept {
@@ -23,14 +33,13 @@ bool DirectReader::take_over() noexcept {
     waits_ = 0;
     while (!waiting_.empty()) {
         Channel& channel = waiting_.pop_front();
-        // Reads are made in order, and only if the target has yet to see them: otherwise it may have gone on to later
-        // writes. Each stays listed after it is reported, because the target still answers it.
-        size_t left = channel.sending.awaiting_reply_count;
+        // In order, as the target would.
         for (Operation& operation : channel.sending.awaiting_reply) {
-            const size_t unseen = left--;
             if (operation.read_directly)
                 continue;
-            if (!read_now(channel, operation, unseen))
+            if (!is_plain_read(channel, operation) ||
+                !channel.link->remote_memory->withdraw_read(operation.remote.all().front(), operation.local,
+                                                            operation.read_number, channel.sending.reads_sent))
                 break;
             operation.read_directly = any = true;
             Transmitter::report_early(operation, nullptr);

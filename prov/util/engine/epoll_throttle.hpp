@@ -27,6 +27,7 @@ public:
         }
         if (coarse_now() != looked_at_)
             return true;
+        working_step_ = budget_.total == UINT_MAX ? 1 : full_step;
         restart();
         return false;
     }

@@ -50,6 +50,15 @@ public:
         pid_t process = 0;
     };
 
+    // One of a link's connections, or an interface that has stopped reaching the peer. It refers into the link.
+    struct RailState {
+        const SockAddr* local;
+        const SockAddr* remote;
+        std::string_view interface;
+        bool failed;
+    };
+    static constexpr size_t max_rail_states = 16;
+
     explicit Link(const Traits& link_traits) noexcept : traits(link_traits) {}
     Link(const Link&) = delete;
     Link& operator=(const Link&) = delete;
@@ -61,6 +70,8 @@ public:
     // link next polls.
     virtual bool hold_back() noexcept { return false; }
     virtual Ends ends() const noexcept = 0;
+    // Fills the start of `states`, and returns how many it has filled. It makes no system call.
+    virtual size_t describe_rails(std::span<RailState> /*states*/) const noexcept { return 0; }
     // The handshake has succeeded. Only the two ends know `secret`, unless there was no key to prove.
     virtual void on_established(const wire::Mac& /*secret*/, bool /*dialled*/) noexcept {}
 

@@ -54,6 +54,8 @@ struct Receive : ListNode<>, ListNode<IndexTag<0>>, ReceiveRequest { // NOLINT(*
     uint64_t sequence;
     // One buffer, whose success is reported by a completion and nothing else.
     bool plain = false;
+    // Unset until PostedQueue::seen_at() has been asked for it.
+    SeenAt seen_at;
     // Set while it waits for a matched message's payload.
     Envelope envelope;
     // A multi-receive buffer lends a piece to each message, and is released after the last of them has landed.
@@ -76,6 +78,7 @@ struct UnexpectedMessage : ListNode<>, ListNode<IndexTag<0>>, ListNode<IndexTag<
     bool claimed = false;
     // The sender was lost after this was claimed.
     bool lost = false;
+    SeenAt seen_at = 0;
 
     std::byte* payload() noexcept {
         return rendezvous_payload ? rendezvous_payload.get() : reinterpret_cast<std::byte*>(this + 1);
@@ -116,6 +119,16 @@ private:
 class PostedQueue {
 public:
     List<Receive>& all() noexcept { return order_; }
+    size_t size() const noexcept { return size_; }
+
+    // For a walk from the front that leaves none out. It spares push() a store.
+    SeenAt& seen_at(Receive& receive) noexcept {
+        if (receive.sequence >= first_unseen_) {
+            first_unseen_ = receive.sequence + 1;
+            receive.seen_at = 0;
+        }
+        return receive.seen_at;
+    }
 
     [[gnu::always_inline]] void push(Receive& receive) noexcept {
         receive.sequence = next_sequence_++;
@@ -156,12 +169,14 @@ private:
     // One table holds all shapes, and a message is looked up once under each.
     Buckets<Receive, IndexTag<0>> buckets_;
     std::vector<ShapeInUse> shapes_;
+    uint64_t first_unseen_ = 0;
 };
 
 class UnexpectedQueue {
 public:
     bool empty() const noexcept { return order_.empty(); }
     List<UnexpectedMessage>& all() noexcept { return order_; }
+    size_t size() const noexcept { return size_; }
     void push(UnexpectedMessage& unexpected) noexcept;
     void remove(UnexpectedMessage& unexpected) noexcept;
     UnexpectedMessage* find(const Filter& filter) noexcept;

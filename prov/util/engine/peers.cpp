@@ -13,6 +13,7 @@ Peer& Peers::at(fi_addr_t address) {
     const size_t page = address / page_size;
     if (page >= cache_.size())
         cache_.resize(page + 1);
+    page_count_ = cache_.size();
     if (!cache_[page])
         cache_[page] = std::make_unique<Page>();
     uncache(peer);

@@ -39,12 +39,17 @@ public:
     // Reads part of a send at once, because the peer is too busy to answer its CTS. It fails if anything has come from
     // the peer meanwhile, since the peer may then have finished and reused the memory.
     virtual bool fetch_now(const fi_rma_iov& /*from*/, MutableBytes /*to*/) noexcept { return false; }
-    // Makes an RMA read at once, without the target's engine. It fails if that would overtake any request but a read,
-    // if the target has seen one of the last `unseen` reads, if the region has no grant, or if anything has come from
-    // the peer. `to` may have been written all the same.
-    virtual bool read_region_now(const fi_rma_iov& /*remote*/, const Buffers& /*to*/, size_t /*unseen*/) noexcept {
+    // Makes an RMA read at once, without the target's engine. It fails if the region has no grant, or if the read would
+    // overtake any request but a read. `to` may have been written all the same.
+    virtual bool read_region_now(const fi_rma_iov& /*remote*/, const Buffers& /*to*/) noexcept { return false; }
+    // The same for a read whose frame has gone, which is then withdrawn. Both ends number a link's reads from 1, and
+    // `last` is the latest. It also fails if the target has claimed the read. No earlier one may still need its target.
+    virtual bool withdraw_read(const fi_rma_iov& /*remote*/, const Buffers& /*to*/, uint64_t /*number*/,
+                               uint64_t /*last*/) noexcept {
         return false;
     }
+    // For the target. Returns false if the read has been withdrawn: its memory may have been freed since.
+    virtual bool claim_read(uint64_t /*number*/) noexcept { return true; }
 
     // Whether the peer has granted RMA by the device. If not, this asks the peer.
     virtual bool may_access(const fi_rma_iov& /*remote*/, bool /*read*/) noexcept { return false; }

@@ -137,7 +137,13 @@ void Target::on_read(Channel& channel, const wire::Access& access, Bytes rest) {
     if (!iov.read(rest, access.header.iov_count) || !iov.hold(access.size) ||
         channel.serving.reply_count >= wire::max_reads)
         return scheduler_.violation(channel, "it sent a malformed read, or too many");
-    if (const int error = regions_.check(iov, FI_REMOTE_READ)) {
+    // A frame that has come before, and found no memory for its reply, was claimed then.
+    const uint64_t number = channel.serving.reads_seen + 1;
+    const bool withdrawn = channel.link->traits.direct_reads && channel.serving.last_claimed != number &&
+                           !channel.link->remote_memory->claim_read(number);
+    if (!withdrawn)
+        channel.serving.last_claimed = number;
+    if (const int error = withdrawn ? FI_ECANCELED : regions_.check(iov, FI_REMOTE_READ)) {
         queue_reply(channel, Reply::State::failed, 0).error = error;
     } else if (access.size > limits::max_order_war_size) {
         Reply& reply = queue_reply(channel, Reply::State::from_region, access.size);
@@ -153,6 +159,7 @@ void Target::on_read(Channel& channel, const wire::Access& access, Bytes rest) {
         });
         count(access.header.context, iov, access.size, {.counts_as_read = true, .reads_region = true});
     }
+    channel.serving.reads_seen = number;
     scheduler_.mark_busy(channel);
 }
 
@@ -262,8 +269,10 @@ inline bool Target::has_credit(Channel& channel, const wire::Header& header) noe
 }
 
 inline void Target::charge(Channel& channel, const wire::Header& header) noexcept {
-    if ((header.flags & wire::has_data) != 0)
+    if ((header.flags & wire::has_data) != 0) {
         flow_.charge_uncounted(channel, wire::cq_data_cost);
+        --channel.receiving.messages_granted;
+    }
 }
 
 } // namespace weft
