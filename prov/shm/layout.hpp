@@ -95,11 +95,8 @@ struct DecidedReads {
     alignas(isolated) std::atomic<uint64_t> last;
 
     bool decide(uint64_t number) noexcept {
-        // The other side only ever raises it, so it can't spoil an exchange without having decided an earlier read.
-        for (uint64_t seen = last.load(), attempts = 0; seen < number && attempts != ring_slots; ++attempts)
-            if (last.compare_exchange_strong(seen, number))
-                return true;
-        return false;
+        uint64_t previous = number - 1;
+        return last.compare_exchange_strong(previous, number);
     }
 };
 

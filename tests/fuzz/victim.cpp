@@ -1,5 +1,7 @@
 #include "tests/fuzz/victim.hpp"
 
+#include "prov/shm/name.hpp"
+
 #include <unistd.h>
 
 namespace weft::test {
@@ -89,7 +91,7 @@ void Victim::expect_requests_to_end() {
 }
 
 Name shm_name(const char* role) {
-    return "fuzz-" + std::to_string(getpid()) + role + '\0';
+    return shm::canonical_name("fuzz-" + std::to_string(getpid()) + role) + '\0';
 }
 
 } // namespace weft::test
