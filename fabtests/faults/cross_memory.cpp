@@ -2,6 +2,7 @@
 #include "fabtests/faults/support.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <csignal>
 #include <utility>

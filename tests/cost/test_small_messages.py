@@ -35,10 +35,14 @@ def calls_into_libc(text):
 def test_no_allocation_lock_or_system_call(profile):
     calls = calls_into_libc(profile[1])
     assert calls, "the profile names no call at all"
-    # Now and then a poll reads the clock, and on each of its ticks looks for new and lost peers.
+    # Every second idle poll reads the clock, and on each of its ticks looks for new and lost peers.
     assert not [name for name in calls if not re.search("start_main|clock_gettime|epoll_wait|mem(cpy|move|set)", name)]
-    assert calls["epoll_wait"] < MESSAGES / 10
-    assert calls.total() < MESSAGES
+    # Unlike instructions, calls are counted during the warm-up too. Each message takes one idle poll.
+    messages = 2 * MESSAGES
+    clock_reads = sum(count for name, count in calls.items() if "clock_gettime" in name)
+    assert clock_reads < 0.7 * messages
+    assert calls["epoll_wait"] < messages / 20
+    assert calls.total() - clock_reads < messages / 10
 
 
 def test_instructions(profile):
