@@ -29,6 +29,12 @@ void say(std::string_view line) {
     log::print(nullptr, FI_LOG_WARN, FI_LOG_CORE, explanation_func, 0, "%.*s", WEFT_SV(line));
 }
 
+// These plugins offer entries only where their hardware is, and auto can't drive that.
+bool ranks_first(const Provider& provider) {
+    const std::string_view name = provider.name();
+    return name == "cxi" || name == "efa" || name == "opx" || name == "psm2";
+}
+
 // The names under which a provider's entries are returned.
 struct Names {
     bool own = false;
@@ -74,19 +80,24 @@ private:
     }
 
     void ask_all() {
-        for (const Provider& provider : list_.providers) {
-            const Names names = choose_names(provider);
-            if (names.any() && provider.api->fi_version < version_)
-                refuse(provider.name(), too_old_reason(provider));
-            else if (names.rxm && !names.own && !names.sockets && wants_other_than_rdm())
-                refuse(rxm_name_of(provider), "has only FI_EP_RDM endpoints");
-            else if (names.any())
-                ask(provider, names);
-        }
+        for (const bool first : {true, false})
+            for (const Provider& provider : list_.providers)
+                if (ranks_first(provider) == first)
+                    consider(provider);
         // GASNet searches an unfiltered list for these names, and programs that take the first entry never see them.
         for (InfoList* aliases : {&rxm_entries_, &sockets_entries_})
             for (InfoPtr entries(aliases->release()); InfoPtr entry = pop_info(entries);)
                 found_.append(std::move(entry));
+    }
+
+    void consider(const Provider& provider) {
+        const Names names = choose_names(provider);
+        if (names.any() && provider.api->fi_version < version_)
+            refuse(provider.name(), too_old_reason(provider));
+        else if (names.rxm && !names.own && !names.sockets && wants_other_than_rdm())
+            refuse(rxm_name_of(provider), "has only FI_EP_RDM endpoints");
+        else if (names.any())
+            ask(provider, names);
     }
 
     // Those that both the hints and FI_PROVIDER allow.

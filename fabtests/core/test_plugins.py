@@ -117,6 +117,13 @@ def test_among_plugins_the_newest_or_the_first_wins(mock, tmp_path):
         assert [line for line in listing.splitlines() if "knob" in line] == [f"# Version {version} of a knob"]
 
 
+@pytest.mark.parametrize("name, first", [("efa", True), ("cxi", True), ("psm3", False), ("mock", False)])
+def test_only_a_plugin_for_hardware_outranks_the_built_in_providers(tmp_path, name, first):
+    build(tmp_path / f"lib{name}-fi.so", name=name)
+    ranked = field(fi_info(FI_PROVIDER_PATH=tmp_path), "provider")
+    assert name in ranked and (ranked[0] == name) == first
+
+
 @pytest.mark.parametrize("names, heard", [("tcp,Mock", True), ("tcp", False), ("^mock", False)])
 def test_providers_can_be_silenced(mock, names, heard):
     log = fi_info(FI_PROVIDER_PATH=mock.parent, FI_LOG_LEVEL="info", FI_LOG_PROV=names).stderr
