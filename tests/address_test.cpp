@@ -66,6 +66,7 @@ Test(sockaddr, interfaces_are_ranked_by_reach) {
     cr_expect(reach("br-3fa2", "172.18.0.1") == Reach::overlay && reach("usb0", "169.254.3.1") == Reach::link_local);
     cr_expect(reach("vpn", "10.8.0.1", IFF_RUNNING, ARPHRD_NONE) == Reach::overlay);
     cr_expect(reach("lo", "10.0.0.1", IFF_RUNNING | IFF_LOOPBACK) == Reach::overlay);
+    cr_expect(reach("tmfifo_net0", "192.168.100.1") == Reach::overlay && reach("idrac", "10.9.0.2") == Reach::overlay);
     cr_expect(reach("lo", "::1") == Reach::loopback);
     cr_expect(reach("eth0", "fe80::1") == Reach::link_local && reach("eth0", "10.0.0.1", 0) == Reach::no_carrier);
 }

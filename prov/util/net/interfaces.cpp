@@ -36,6 +36,9 @@ bool is_overlay(std::string_view name, unsigned flags, unsigned hardware_type) {
           "tap",    "wg",     "tailscale", "zt"})
         if (name.starts_with(prefix))
             return true;
+    // Links to the host's own BlueField or BMC, which have the same address on every host.
+    if (name.starts_with("tmfifo_net") || name == "idrac")
+        return true;
     return (flags & IFF_POINTOPOINT) != 0;
 }
 
