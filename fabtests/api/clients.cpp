@@ -57,8 +57,6 @@ void check_sends_complete_before_their_answers(uint64_t level) {
 
 // Intel MPI hangs in a large MPI_Get or MPI_Get_accumulate if the answer is reported before the request's send.
 CASE(client_send_completes_before_its_answer_inject, .types = rdm) {
-    if (job().provider.starts_with("verbs"))
-        skip("a known gap: the device reports the send, in an order of its own");
     check_sends_complete_before_their_answers(FI_INJECT_COMPLETE);
 }
 

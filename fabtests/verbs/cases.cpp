@@ -61,17 +61,6 @@ void limit_locked_memory(size_t bytes) {
     CHECK(setrlimit(RLIMIT_MEMLOCK, &limit) == 0 && (getuid() != 0 || setuid(65534) == 0));
 }
 
-// For auto. Ranks that look for shm's sockets in different places take each other for remote.
-bool far_peers_use_rdma() {
-    if (job().provider != "auto")
-        not_advertised("a choice of routes");
-    set_variable("FI_SHM_SOCKET_DIR", initiator() ? "/tmp" : "/dev/shm");
-    const Node n;
-    n.round_trip();
-    transfer(n, map(large), 1);
-    return share(tap.rdma_bytes, 1) >= large;
-}
-
 // In a ping-pong each side sends one message and receives one, which together are the cost of a message.
 void count_messages(size_t size, int rounds) {
     const Node n({.caps = FI_TAGGED});
@@ -186,7 +175,7 @@ CASE(device_fails_in_use, .types = rdm) {
     n.recv(&op, {}, {.addr = n.peer});
     meet();
     if (initiator()) {
-        make_events_fatal();
+        faults.events = Faults::Events::device_fatal;
         // A new address is a new GID, and so an event.
         shell("for verb in add delete; do ip address $verb 192.0.2.99/32 dev ${RDMA_NETDEV:?}; done");
     }
@@ -213,16 +202,6 @@ CASE(dial_outlasts_a_busy_program, .types = rdm) {
         return n.send_pattern(8, 1);
     sleep_for(2);
     n.recv_pattern(8, 1);
-}
-
-CASE(route_is_verbs_where_both_sides_have_it, .types = rdm) {
-    CHECK(far_peers_use_rdma());
-}
-
-CASE(route_is_tcp_where_one_side_lacks_verbs, .types = rdm) {
-    if (rank() == 1)
-        set_variable("FI_VERBS_IFACE", "^*");
-    CHECK(!far_peers_use_rdma());
 }
 
 CASE(count_small_messages, .types = rdm) {

@@ -6,6 +6,8 @@ namespace weft::suite {
 namespace {
 
 constexpr size_t large = 256 * kib;
+// The read that follows a write with FI_DELIVERY_COMPLETE.
+constexpr size_t flush_size = 1;
 constexpr Setup with_rma{.caps = FI_MSG | FI_RMA};
 
 // The first access to a region fetches its grant.
@@ -63,7 +65,7 @@ CASE(device_rma_needs_no_call_by_the_target) {
     size_t total = 0;
     for (const size_t size : {size_t{1}, size_t{300}, 8 * kib, 9 * kib, large}) {
         n.write_and_read_back(buffer.first(size), window.peer, size);
-        total += 2 * size;
+        total += 2 * size + flush_size;
     }
     CHECK_EQ(tap.sent_bytes, before.sent_bytes);
     CHECK_EQ(tap.rdma_bytes - before.rdma_bytes, total);
@@ -100,6 +102,38 @@ CASE(device_rma_with_a_stale_key_harms_no_neighbour) {
         n.write_and_read_back(Buffer(n, large), open.peer, 3);
     CHECK(!initiator() || tap.rdma_bytes >= before + 2 * large);
     meet();
+}
+
+CASE(device_rma_reads_behind_a_write_that_must_be_delivered, .types = rdm) {
+    const Node n(with_rma);
+    const Window window(n, large);
+    get_grant(n, window.peer);
+    if (initiator()) {
+        const Buffer buffer(n, large, 1);
+        const size_t before = tap.rdma_bytes;
+        Op op;
+        n.write(&op, buffer, window.peer, {.flags = FI_DELIVERY_COMPLETE});
+        success(&op);
+        CHECK_EQ(tap.rdma_bytes - before, large + flush_size);
+    }
+    meet_idle();
+    if (!initiator())
+        window.verify(1);
+}
+
+// A stale key raises this event at the target, and on mlx5 each query is a firmware command.
+CASE(device_rma_failure_queries_no_link, .types = rdm) {
+    const Node n(with_rma);
+    const Window window(n, large);
+    get_grant(n, window.peer);
+    if (!initiator()) {
+        faults.events = Faults::Events::access_error_on_rma;
+        shell("for verb in add delete; do ip address $verb 192.0.2.99/32 dev ${RDMA_NETDEV:?}; done");
+        UNTIL(tap.faked_events != 0);
+    }
+    settle();
+    n.round_trip();
+    CHECK_EQ(tap.queue_pair_queries, 0);
 }
 
 // The write is long, and travels on another queue pair than the message that announces it.
@@ -156,7 +190,7 @@ CASE(device_rma_uses_the_registration_of_its_local_region) {
         const Tap before = tap;
         n.write_and_read_back(described(part, region), window.peer, 1);
         CHECK_EQ(tap.registrations, before.registrations);
-        CHECK_EQ(tap.rdma_bytes, before.rdma_bytes + 2 * large);
+        CHECK_EQ(tap.rdma_bytes, before.rdma_bytes + 2 * large + flush_size);
 
         // The device may not write to this region, so only the read needs a registration.
         const Region read_only(n, buffer, FI_REMOTE_READ);

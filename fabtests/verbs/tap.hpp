@@ -1,8 +1,13 @@
-// Counts what the library under test asks of libibverbs, and fakes the failures that a soft device can't have.
-// The program exports its own versions of a few calls, which pass on to the real ones.
+// Stands between the library under test and rdma-core. It counts calls, gives a soft device the limits and habits of a
+// real adapter, and fakes failures. It exports its own versions of a few calls, which pass on to the real ones.
+//
+// As tap.so it can be preloaded. WEFT_TAP_PROFILE then names a profile, and WEFT_TAP_REPORT prints counts at exit.
 #pragma once
 
 #include <cstddef>
+#include <string_view>
+
+#include <dlfcn.h>
 
 namespace weft::suite {
 
@@ -10,16 +15,55 @@ struct Tap {
     size_t requests;
     size_t posting_calls;
     size_t completions;
+    size_t sends;
     // Bytes that went through the library's buffers, and bytes that RDMA moved from one program's to the other's.
     size_t sent_bytes;
     size_t rdma_bytes;
     size_t registrations;
+    size_t relaxed_registrations;
     size_t registered_bytes;
+    size_t devices_opened;
+    size_t live_queue_pairs;
+    size_t queue_pair_queries;
+    size_t route_queries;
+    size_t connection_requests;
+    size_t faked_events;
+    bool opened_before_fork_init;
+    // The last that any queue pair was given.
+    unsigned inline_size;
+    unsigned traffic_class;
+    unsigned ack_timeout;
+    unsigned rnr_timer;
 };
 
 extern Tap tap;
 
-// From now on, each of the device's asynchronous events is reported as IBV_EVENT_DEVICE_FATAL.
-void make_events_fatal();
+struct Faults {
+    enum class Events { real, device_fatal, access_error_on_rma };
+
+    // What each of the device's asynchronous events is reported as.
+    Events events;
+    // So many path queries time out.
+    unsigned route_timeouts;
+    // So many binds to a given port find it in use.
+    unsigned ports_taken;
+    // Service look-ups get no answer, or neither do connection requests.
+    bool lose_look_ups;
+    bool lose_requests;
+    // What older kernels lack.
+    bool no_write_protection;
+    bool no_copy_on_fork;
+};
+
+extern Faults faults;
+
+// One of those in profiles.cpp. It must come before the first call of the library. To break a limit aborts.
+void use_profile(std::string_view name);
+
+// The call that the tap's own of this name hides.
+template <class Function>
+Function* next(Function* /*own*/, const char* name) {
+    return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
+}
 
 } // namespace weft::suite

@@ -1,6 +1,7 @@
 """The verbs provider on a software RDMA device. One guest runs all the steps, and the tests read what each wrote.
 
 WEFT_TEST_RDMA=siw runs them on Soft-iWARP, and WEFT_TEST_RDMA=all adds the promises that take minutes there.
+That, or WEFT_TEST_LONG, also runs the whole suite under each adapter's profile.
 """
 
 import os
@@ -23,6 +24,7 @@ TOO_SLOW = "too slow in the guest; WEFT_TEST_RDMA=all runs it"
 UNFIT = {
     "promise07_busy_dialler_still_connects": "verbs has no authorization keys on FI_EP_MSG",
     "promise16_connection_with_another_key_is_refused": "verbs has no authorization keys on FI_EP_MSG",
+    "promise26_a_send_completes_while_its_receiver_computes": "on verbs its message goes by rendezvous",
     "promise22_*": "too large for the guest",
 }
 SLOW = [
@@ -40,6 +42,8 @@ PROMISE_TYPES = TYPES if "all" in WANTED else ["rdm"]
 UNFIT_FOR_SIW = {
     "device_*": "Soft-iWARP has no events to fake and no RMA by the device",
     "memlock_refuses_a_region": "Soft-iWARP has no RMA by the device",
+    "window_*": "iWARP does not retry a send that finds no receive, so its windows are never small",
+    "dial_shares_*": "iWARP's ports are TCP's",
     "dial_into_*": "Soft-iWARP has a time limit of its own for connecting",
 }
 # Open MPI's mtl has no windows of its own.
@@ -53,6 +57,25 @@ SETTINGS = {
     "device_prefix": "FI_VERBS_DEVICE_NAME=mlx5,${RDMA_DEVICE%?}",
     "default_gid": "FI_VERBS_GID_IDX=0",
     "other_device": "FI_VERBS_DEVICE_NAME=mlx5",
+}
+TAP = BUILD / "fabtests/verbs/tap.so"
+PROFILES = ["mlx5", "bnxt_re", "irdma", "hfi1", "short_srq"] if DRIVER == "rxe" else []
+IS_LONG = "all" in WANTED or "WEFT_TEST_LONG" in os.environ
+SOME_CASES = ["-e", "rdm", "client_send_completes_*", "msg_send*", "rma_write*"]
+STEP_LIMIT, BOOT_LIMIT = (4500, 9000) if IS_LONG else (900, 1500)
+# From then on, an interface with no RDMA is the host's first.
+ADD_ETHERNET = "ip address add 198.51.100.1/24 dev eth0 && ip link set eth0 up"
+# Soft-RoCE is as fast as its interface claims to be, and a veth claims more than a dummy.
+ADD_FASTER_PORT = """ip link add fast0 up type veth peer name fast1 && ip link set fast1 up &&
+    ip address add 203.0.113.1/24 dev fast0 && rdma link add rxe1 type rxe netdev fast0"""
+# Ranks that look for shm's sockets in different places take each other for remote.
+APART = f'FI_SHM_SOCKET_DIR=$(mktemp -d) LD_PRELOAD="$LD_PRELOAD {TAP}" WEFT_TAP_REPORT=1 exec "$0" "$@"'
+CHOICES = {
+    "default": ([], "fast0", "verbs on rxe1"),
+    "named": (["FI_VERBS_IFACE=rdma0"], "rdma0", "verbs on rxe0"),
+    "avoided": (["FI_VERBS_DEVICE_NAME=^rxe1"], "rdma0", "verbs on rxe0"),
+    "turned_off": (["FI_VERBS_IFACE=^*"], "eth0", "tcp"),
+    "other_interface": (["FI_TCP_IFACE=eth0"], "eth0", "tcp"),
 }
 PINGPONG = """"$0" "$@" & until ss -ltn | grep -q :47592; do sleep 0.1; done; "$0" "$@" "$RDMA_ADDR" && wait $!"""
 
@@ -73,10 +96,12 @@ def steps():
         yield f"pingpong_{kind}", ["env", f"LD_LIBRARY_PATH={BUILD}/lib", "sh", "-c", PINGPONG, *pingpong]
     for kind in PROMISE_TYPES:
         yield f"promises_{kind}", [*suite, "-e", kind, "-g", "promises", *skipping(SKIPPED)]
-    # The route_* cases are auto's, and have a step of their own.
-    yield "cases", [*cases, *options, "-v", "-x", "route_*", *skipping(UNFIT_FOR_SIW if DRIVER == "siw" else {})]
-    if DRIVER == "rxe":
-        yield "routes", [*cases, "-p", need_provider("auto"), "-t", 60, "route_*"]
+    for_auto = ["-x", "route_*", "-x", "crowd_*"]
+    yield "cases", [*cases, *options, "-v", *for_auto, *skipping(UNFIT_FOR_SIW if DRIVER == "siw" else {})]
+    for profile in PROFILES:
+        # Some cases need more packets in flight from a sender that doesn't poll than a small window has.
+        chosen = ["-g", "api"] if IS_LONG and profile != "short_srq" else SOME_CASES
+        yield profile, ["env", f"LD_PRELOAD={TAP}", f"WEFT_TAP_PROFILE={profile}", *suite, *chosen]
     yield "alias", [BUILD / "bin/fi_info", "-p", "verbs;ofi_rxm"]
     for step, setting in SETTINGS.items():
         yield step, ["sh", "-c", f'{setting} "$0" -p verbs -a FI_SOCKADDR_IN; echo "status $?"', BUILD / "bin/fi_info"]
@@ -86,6 +111,21 @@ def steps():
     for mpi, (_, *sections) in MPI_SECTIONS.items():
         if mpi.launcher.exists():
             yield mpi.name, ["env", *variables, *mpi.command("verbs", 2, mpi.program(), *sections)]
+    if DRIVER == "rxe":
+        yield from auto_steps([*cases, "-p", need_provider("auto"), "-t", 60], variables)
+
+
+def auto_steps(cases, variables):
+    yield "routes", [*cases, "route_*"]
+    yield "ethernet", ["sh", "-c", ADD_ETHERNET]
+    yield "crowd", [*cases, "-v", "crowd_*"]
+    for mpi, (_, *sections) in MPI_SECTIONS.items():
+        if mpi.launcher.exists():
+            yield f"auto_{mpi}", ["env", *variables, *mpi.command(None, 2, "sh", "-c", APART, mpi.program(), *sections)]
+    yield "faster_port", ["sh", "-c", ADD_FASTER_PORT]
+    for step, (settings, _, _) in CHOICES.items():
+        yield f"choice_{step}", ["env", *settings, BUILD / "bin/fi_info", "--check", "-p", "auto"]
+    yield "auto_entries", [BUILD / "bin/fi_info", "-p", "auto"]
 
 
 @pytest.fixture(scope="module")
@@ -99,10 +139,11 @@ def guest():
         pytest.skip(f"the guest has no kernel; run fabtests/verbs/with-rdma --driver {DRIVER} --prepare")
     with tempfile.TemporaryDirectory(dir=BUILD) as name:
         script = "".join(
-            f"timeout 900 {shlex.join(map(str, command))} >{step}.out 2>{step}.err; echo $? >{step}.status\n"
+            f"timeout {STEP_LIMIT} {shlex.join(map(str, command))} >{step}.out 2>{step}.err; echo $? >{step}.status\n"
             for step, command in steps()
         )
-        boot = run(*rig, "--timeout", 1500, "bash", "-c", script, cwd=name, env=PROCESSOR, seconds=1800, status=None)
+        command = [*rig, "--timeout", BOOT_LIMIT, "bash", "-c", script]
+        boot = run(*command, cwd=name, env=PROCESSOR, seconds=BOOT_LIMIT + 300, status=None)
         files = {path.name: path.read_text(errors="replace") for path in Path(name).iterdir()}
 
     def result(step):
@@ -164,9 +205,48 @@ def test_the_cost_of_a_message_and_of_a_peer(guest):
     assert (sixteen - two) / 14 < 1221826 / 4
 
 
-@pytest.mark.skipif(DRIVER == "siw", reason="iWARP shares TCP's ports, so auto keeps to tcp")
+@pytest.mark.parametrize("profile", PROFILES)
+def test_conformance_on_other_adapters(verdicts, profile):
+    assert "pass verbs/rdm client_send_completes_before_its_answer_inject " in verdicts(profile)
+
+
+needs_auto = pytest.mark.skipif(DRIVER == "siw", reason="iWARP shares TCP's ports, so auto keeps to tcp")
+
+
+@needs_auto
 def test_auto_agrees_on_verbs_with_each_peer(guest):
-    assert guest("routes").stdout.count("pass auto/rdm route_") == 2
+    assert guest("routes").stdout.count("pass auto/rdm route_") == 8
+
+
+@needs_auto
+def test_a_crowd_stays_on_verbs_and_pins_little(guest):
+    assert "pass auto/rdm crowd_" in guest("crowd").stdout
+
+
+@needs_auto
+@pytest.mark.parametrize("choice", CHOICES)
+def test_auto_takes_the_fastest_port_that_it_may(guest, choice):
+    guest("ethernet"), guest("faster_port")
+    done = guest(f"choice_{choice}")
+    _, interface, route = CHOICES[choice]
+    assert f" on {interface}; remote peers get {route}" in " ".join(done.stdout.split())
+    assert done.stderr.count("although this host has an RDMA device") == (choice == "other_interface")
+
+
+@needs_auto
+def test_auto_offers_no_slower_interface_to_spread_ranks_over(guest):
+    assert set(re.findall(r"domain: (\S+)", guest("auto_entries").stdout)) == {"fast0"}
+
+
+@needs_auto
+@pytest.mark.parametrize("mpi", MPI_SECTIONS, ids=str)
+def test_mpi_takes_rdma_with_no_settings(guest, mpi):
+    need(mpi.launcher)
+    guest("ethernet")
+    done = guest(f"auto_{mpi}")
+    check_passed(done, MPI_SECTIONS[mpi][0], 2)
+    counts = re.findall(r"^tap: sent_bytes=(\d+) rdma_bytes=(\d+)", done.stderr, re.MULTILINE)
+    assert sum(int(sent) + int(moved) for sent, moved in counts) >= 0.9 * carried(done, "auto", 2) > 100 << 20
 
 
 def test_the_name_verbs_ofi_rxm(guest):

@@ -1,6 +1,6 @@
 #include "prov/auto/info.hpp"
 
-#include "prov/util/info/ip.hpp"
+#include "prov/auto/rdma.hpp"
 
 // An endpoint's address is its tcp listener's, so the interfaces are tcp's too.
 int weft::automatic::getinfo(uint32_t version, const char* node, const char* service, uint64_t flags,
@@ -9,6 +9,6 @@ int weft::automatic::getinfo(uint32_t version, const char* node, const char* ser
         IpOffer offers[] = {{.offer = rdm_offer(protocol::automatic), .private_names = true}};
         // Keys that the provider chooses can't be guessed. Intel MPI crashes if they come without virtual addresses.
         offers[0].offer.preferred_mr_mode = FI_MR_PROV_KEY | FI_MR_VIRT_ADDR;
-        add_ip_entries(query, offers, settings::tcp_iface);
+        add_ip_entries(query, offers, settings::tcp_iface, nullptr, find_rdma_ports().get());
     });
 }

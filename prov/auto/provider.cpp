@@ -29,8 +29,12 @@ public:
 
     MessageOps message_ops() const override { return message_ops::for_engine<AutoEngine>(); }
 
-    std::unique_ptr<Engine> make_engine(const EngineSetup& setup, const fi_info& /*info*/) const override {
-        return std::make_unique<AutoEngine>(setup);
+    std::unique_ptr<Engine> make_engine(const EngineSetup& setup, const fi_info& info) const override {
+        return std::make_unique<AutoEngine>(setup, allows_device_rma(info));
+    }
+
+    std::unique_ptr<MrBackend> open_mr_backend(const fi_info& info) const override {
+        return open_rdma_regions(info, family_of(info));
     }
 };
 

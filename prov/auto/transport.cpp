@@ -10,8 +10,8 @@ namespace {
 
 // Dials that are dropped in their handshake. One may be bad luck, but a peer can also lack the descriptors for shm.
 constexpr unsigned local_attempts = 8;
-// A verbs dial that fails in any way is reset, and so counts as dropped.
-constexpr unsigned rdma_attempts = 1;
+// How many TCP ports an endpoint tries, to find one whose number is free for RDMA too.
+constexpr unsigned port_attempts = 32;
 
 // Abstract sockets and IP addresses both belong to a network namespace, so this name means the same endpoint.
 std::string local_name(const Name& address) {
@@ -24,18 +24,35 @@ Name AutoTransport::listen(const Name& wanted) {
     std::optional<PrivateName> private_name = PrivateName::from(wanted.data(), wanted.size());
     if (private_name && private_name->secret == PrivateName::Secret())
         private_name->secret = random_value<PrivateName::Secret>();
-    Name name = tcp_.listen(wanted);
+    Name name = listen_remotely(wanted);
     if (private_name)
         name = PrivateName{to_sockaddr(name), private_name->secret}.bytes();
-    routes_.clear();
     routes_.reserve(3);
     routes_.push_back({&shm_, local_attempts});
     if (shm_permitted_)
         listen_locally(name);
-    rdma_ = open_rdma_route(events_, name);
+    // verbs itself says when to give it up.
     if (rdma_)
-        routes_.push_back({rdma_.get(), rdma_attempts});
+        routes_.push_back({rdma_.get(), UINT_MAX});
     routes_.push_back({&tcp_, UINT_MAX});
+    return name;
+}
+
+Name AutoTransport::listen_remotely(const Name& wanted) {
+    Name name = tcp_.listen(wanted);
+    RdmaRoute route = open_rdma_route(events_, name, device_rma_);
+    try {
+        for (unsigned tried = 1; route.port_taken && to_sockaddr(wanted).port() == 0 && tried < port_attempts;
+             ++tried) {
+            name = tcp_.listen(wanted);
+            route = open_rdma_route(events_, name, device_rma_);
+        }
+    } catch (const Error&) {
+        // There is no other TCP port, so the endpoint keeps this one.
+    }
+    report_unused_device(events_.provider(), route);
+    routes_.clear();
+    rdma_ = std::move(route.transport);
     return name;
 }
 

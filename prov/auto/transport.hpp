@@ -10,7 +10,8 @@ namespace weft::automatic {
 
 class AutoTransport final : public Transport {
 public:
-    explicit AutoTransport(LinkEvents& events) : shm_(events), tcp_(events, tcp::Networks::all), events_(events) {}
+    AutoTransport(LinkEvents& events, bool device_rma)
+        : shm_(events), tcp_(events, tcp::Networks::all), events_(events), device_rma_(device_rma) {}
 
     Name listen(const Name& wanted) override;
     std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override;
@@ -45,6 +46,7 @@ private:
         unsigned attempts;
     };
 
+    Name listen_remotely(const Name& wanted);
     bool remote_is_active() const noexcept { return tcp_.polls_since_input() < polls_after_remote; }
     void listen_locally(const Name& name);
     std::unique_ptr<Link> dial_on(const Route& route, const Name& peer, unsigned attempt);
@@ -64,6 +66,7 @@ private:
     tcp::TcpTransport tcp_;
     std::vector<Route> routes_;
     LinkEvents& events_;
+    bool device_rma_;
 };
 
 } // namespace weft::automatic

@@ -22,7 +22,7 @@ bool RegistrationCache::is_monitored() noexcept {
         try {
             monitor_.emplace();
         } catch (const std::exception& error) {
-            WEFT_LOG(provider_, FI_LOG_WARN, FI_LOG_MR, "registrations will not be cached: %s", error.what());
+            notice(provider_, FI_LOG_MR, "each large message will be registered anew: %s", error.what());
         }
     }
     return monitor_.has_value();

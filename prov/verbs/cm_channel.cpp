@@ -52,10 +52,13 @@ void CmChannel::listen(rdma_cm_id& id) {
         throw_verbs_errno("listen on an RDMA device");
 }
 
-void CmChannel::resolve(rdma_cm_id& id, const SockAddr& peer) const {
-    require(local_address(id).family() == peer.family(), FI_EHOSTUNREACH,
-            "the address families of the two endpoints differ");
-    if (cm.resolve_addr(&id, nullptr, as_argument(peer), timeout_ms_) != 0)
+// The kernel shares a port only between identifiers whose destinations it knows when it binds them.
+void CmChannel::resolve(rdma_cm_id& id, const SockAddr& source, const SockAddr& peer) const {
+    const bool bound = local_address(id).port() != 0;
+    const SockAddr own = bound ? local_address(id) : any_port(source);
+    require(own.family() == peer.family(), FI_EHOSTUNREACH, "the address families of the two endpoints differ");
+    set_option(id, RDMA_OPTION_ID_TOS, settings::verbs_tos);
+    if (cm.resolve_addr(&id, bound ? nullptr : as_argument(own), as_argument(peer), timeout_ms_) != 0)
         throw_verbs_errno("resolve its address");
 }
 
@@ -90,6 +93,12 @@ void CmChannel::dispatch() noexcept {
         if (handler)
             handler->on_event(event);
     }
+}
+
+void set_option(rdma_cm_id& id, int option, const settings::Int& setting) {
+    auto value = static_cast<uint8_t>(setting.get());
+    if (setting.get() >= 0 && cm.set_option(&id, RDMA_OPTION_ID, option, &value, sizeof value) != 0)
+        throw_verbs_errno((std::string("apply ") + setting.name()).c_str());
 }
 
 SockAddr local_address(rdma_cm_id& id) noexcept {

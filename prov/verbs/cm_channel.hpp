@@ -5,6 +5,7 @@
 #include "prov/util/net/sockaddr.hpp"
 #include "prov/util/os/reactor.hpp"
 #include "prov/verbs/library.hpp"
+#include "src/settings.hpp"
 
 #include <array>
 
@@ -52,8 +53,9 @@ public:
     // An identifier that is bound to `address`, and so to its device unless it is a wildcard.
     Owned<rdma_cm_id> bind(CmHandler* handler, rdma_port_space space, const SockAddr& address);
     static void listen(rdma_cm_id& id);
-    // Starts to look for the link address of `peer`, from an identifier that is bound.
-    void resolve(rdma_cm_id& id, const SockAddr& peer) const;
+    // Starts to look for the link address of `peer`. An identifier that is not bound yet is bound to `source` and a
+    // port that dials to other peers may share.
+    void resolve(rdma_cm_id& id, const SockAddr& source, const SockAddr& peer) const;
     // Takes the step that follows an event in a look-up of a datagram service. Returns false if there is none.
     bool continue_look_up(rdma_cm_id& id, const CmEvent& event) const;
     // Gives an identifier, which may be another channel's, to a new owner.
@@ -64,6 +66,9 @@ public:
     void leave_reactor() noexcept { watch_.reset(); }
     const Fd& descriptor() const noexcept { return descriptor_; }
     int timeout_ms() const noexcept { return timeout_ms_; }
+    // Whether some host has left a probe unanswered, which suggests that the network doesn't carry RDMA.
+    bool has_met_silence() const noexcept { return met_silence_; }
+    void note_silence() noexcept { met_silence_ = true; }
 
 private:
     void on_ready(uint32_t /*events*/) noexcept override { dispatch(); }
@@ -73,6 +78,7 @@ private:
     rdma_event_channel channel_{};
     std::optional<Reactor::Watch> watch_;
     int timeout_ms_;
+    bool met_silence_ = false;
 };
 
 inline SockAddr any_port(SockAddr address) noexcept {
@@ -80,6 +86,8 @@ inline SockAddr any_port(SockAddr address) noexcept {
     return address;
 }
 
+// Sets an option of one byte, unless the setting is negative.
+void set_option(rdma_cm_id& id, int option, const settings::Int& setting);
 SockAddr local_address(rdma_cm_id& id) noexcept;
 SockAddr peer_address(rdma_cm_id& id) noexcept;
 

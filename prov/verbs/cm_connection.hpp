@@ -58,8 +58,8 @@ public:
     CmConnection(const CmConnection&) = delete;
     CmConnection& operator=(const CmConnection&) = delete;
 
-    // One of these comes first. `id` must be bound.
-    void dial(Owned<rdma_cm_id> id, const SockAddr& peer);
+    // One of these comes first. `source` is for an identifier that is not bound.
+    void dial(Owned<rdma_cm_id> id, const SockAddr& source, const SockAddr& peer);
     // If it throws, the request is still the caller's, and may have been given a queue pair.
     void accept(CmEvent& request);
 
@@ -71,6 +71,8 @@ public:
     // 0 until it has ended.
     int error() const noexcept { return error_; }
     const char* cause() const noexcept { return cause_.data(); }
+    // Under auto: whether the dial has ended in a way that another would too.
+    bool rules_out_verbs() const noexcept { return rules_out_verbs_; }
 
     // True of an FI_EP_MSG connection until it has been reported as established.
     bool has_listener() const noexcept { return params_.listener != nullptr; }
@@ -83,6 +85,10 @@ private:
     void on_event(CmEvent& event) noexcept override;
     void continue_dial(const CmEvent& event);
     void on_rejected(const CmEvent& event) noexcept;
+    void on_unreachable() noexcept;
+    void connect();
+    void resolve_route();
+    milliseconds probe_timeout() const noexcept;
     milliseconds half_timeout() const noexcept { return milliseconds(channel_.timeout_ms()) / 2; }
 
     State state_ = State::dialling;
@@ -93,7 +99,9 @@ private:
     CmParams params_;
     Owned<rdma_cm_id> id_;
     bool declined_ = false;
-    // A dial starts one at once if the peer could also be reached by tcp, and otherwise at `probe_due_`.
+    bool rules_out_verbs_ = false;
+    unsigned route_queries_ = 0;
+    // A connection request that is unanswered at `probe_due_` starts one.
     std::unique_ptr<ReachabilityProbe> probe_;
     Time probe_due_ = Time::max();
     std::array<char, 160> cause_{};

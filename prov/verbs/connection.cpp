@@ -96,7 +96,7 @@ private:
 
     Name dial(const Name& source, const Name& peer, std::string_view data) override {
         Name name = bound_ ? name_of(*bound_) : bind_name(source);
-        link_ = std::make_unique<VerbsLink>(transport(), std::move(bound_), to_sockaddr(peer),
+        link_ = std::make_unique<VerbsLink>(transport(), std::move(bound_), SockAddr(), to_sockaddr(peer),
                                             CmParams{this, ConnectionData::of(data)});
         return name;
     }

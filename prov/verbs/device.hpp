@@ -14,6 +14,11 @@ public:
     // Throws if it can't create a queue pair.
     static std::shared_ptr<Device> share(ibv_context* context);
 
+    // The same check, for which a process opens each device only once.
+    static ibv_device_attr checked_limits(ibv_context* context);
+    // The qp_context of a queue pair whose failure says nothing of any link.
+    static void* expendable_pair() noexcept;
+
     Device(ibv_context* context, std::shared_ptr<RegistrationCache> cache);
     Device(const Device&) = delete;
     Device& operator=(const Device&) = delete;
@@ -24,9 +29,11 @@ public:
     const char* name() const noexcept { return context_->device->name; }
     const ibv_device_attr& limits() const noexcept { return limits_; }
     bool is_iwarp() const noexcept { return context_->device->transport_type == IBV_TRANSPORT_IWARP; }
+    bool has_srq() const noexcept { return limits_.max_srq > 0; }
     bool is_soft_iwarp() const noexcept { return limits_.vendor_id == 0x626d74; }
     uint32_t max_inline() const noexcept { return max_inline_; }
-    const Nic& hardware() const noexcept { return hardware_; }
+    // -1 if it is unknown.
+    int numa_node() const noexcept { return numa_node_; }
     ibv_port_attr port(uint8_t number) const;
 
     void create_queue_pair(rdma_cm_id& id, ibv_qp_init_attr& wanted) const;
@@ -61,12 +68,15 @@ private:
     ibv_device_attr limits_{};
     Owned<ibv_pd> domain_;
     uint32_t max_inline_;
-    Nic hardware_;
+    int numa_node_;
     std::shared_ptr<RegistrationCache> cache_;
     std::atomic<unsigned> alarms_{0};
     std::atomic<bool> failed_{false};
     std::atomic<bool> limit_reported_{false};
 };
+
+// Returns an errno.
+int query_port(ibv_context* context, uint8_t number, ibv_port_attr& attributes) noexcept;
 
 inline size_t bytes_in(ibv_mtu mtu) noexcept {
     return size_t{128} << mtu;

@@ -64,8 +64,8 @@ std::optional<Directory::Route> Directory::find(const Name& name) {
 void Directory::ask(Entry& entry, const Name& name) {
     entry.directory = this;
     entry.asked_at = coarse_now();
-    Owned<rdma_cm_id> id = channel_.bind(&entry, RDMA_PS_UDP, source_);
-    channel_.resolve(*id, to_sockaddr(name));
+    Owned<rdma_cm_id> id = channel_.make_id(&entry, RDMA_PS_UDP);
+    channel_.resolve(*id, source_, to_sockaddr(name));
     entry.question = std::move(id);
     asking_.push_back(entry);
 }

@@ -45,7 +45,7 @@ bool ExitFlush::poll() noexcept {
     return sends_->post_aside(request) != 0;
 }
 
-// One link at a time, because the links of an SRQ group have the same target.
+// One link at a time, because the links of a link group have the same target.
 bool ExitFlush::poll_all() noexcept {
     const std::scoped_lock lock(fork_mutex());
     while (!enabled().empty() && enabled().front().poll())

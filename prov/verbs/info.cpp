@@ -15,14 +15,16 @@
 namespace weft::verbs {
 namespace {
 
-// In bits per second.
-size_t speed_of(const ibv_port_attr& port) noexcept {
-    // Both are indexed by the position of the attribute's one bit.
-    constexpr std::array<size_t, 5> widths{1, 4, 8, 12, 2};
-    constexpr std::array<size_t, 8> megabits{2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000};
-    const auto width = static_cast<size_t>(std::countr_zero(port.active_width));
-    const auto speed = static_cast<size_t>(std::countr_zero(port.active_speed));
-    return width < widths.size() && speed < megabits.size() ? widths[width] * megabits[speed] * 1000000 : 0;
+// In bits per second, or 0. ibv_query_port has no room for speeds above NDR, but sysfs says "800 Gb/sec (4X XDR)".
+size_t speed_of(const rdma_cm_id& id) {
+    const std::string path =
+        std::string(id.verbs->device->ibdev_path) + "/ports/" + std::to_string(id.port_num) + "/rate";
+    const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
+    size_t gigabits = 0;
+    size_t tenths = 0;
+    // NOLINTNEXTLINE(cert-err34-c)
+    return file && std::fscanf(file.get(), "%zu.%1zu", &gigabits, &tenths) > 0 ? (10 * gigabits + tenths) * 100'000'000
+                                                                               : 0;
 }
 
 const ibv_gid& gid_of(const rdma_cm_id& id) noexcept {
@@ -56,13 +58,6 @@ std::vector<Interface> admitted_interfaces() {
     return interfaces;
 }
 
-struct Port {
-    SockAddr address;
-    // Null if the address is of no use.
-    std::shared_ptr<Device> device;
-    Nic nic;
-};
-
 // Binding an address is what tells its device and port, on every kind of network.
 class Survey final : public Adapters {
 public:
@@ -72,19 +67,19 @@ public:
         if (!find(interface))
             ports_.push_back(examine(interface));
         const Port& port = *find(interface);
-        return port.device ? &port.nic : nullptr;
+        return port.context ? &port.nic : nullptr;
     }
 
     std::string why_none() const override { return reason_; }
 
     bool fit(const Interface& interface, Offer& offer) const override {
         const Port& port = *find(interface);
-        offer.domain.ep_cnt = std::min<size_t>(offer.domain.ep_cnt, port.device->limits().max_qp);
-        offer.device_rma = !port.device->is_iwarp();
+        offer.domain.ep_cnt = std::min<size_t>(offer.domain.ep_cnt, port.max_queue_pairs);
+        offer.device_rma = !port.is_iwarp;
         if (offer.ep.type != FI_EP_DGRAM)
             return true;
         offer.ep.max_msg_size = offer.tx.inject_size = port.nic.mtu;
-        return !port.device->is_iwarp();
+        return !port.is_iwarp;
     }
 
     Port best(int family, const char* domain_name) {
@@ -94,6 +89,14 @@ public:
                 return *find(each);
         }
         throw Error(FI_EADDRNOTAVAIL, why_none());
+    }
+
+    std::vector<Port> usable() {
+        std::vector<Port> ports;
+        for (const Interface& each : admitted_interfaces())
+            if (behind(each))
+                ports.push_back(*find(each));
+        return ports;
     }
 
 private:
@@ -125,17 +128,22 @@ private:
     static Port describe(const SockAddr& address, const rdma_cm_id& id) {
         require(is_chosen_device(id.verbs->device->name), FI_ENODATA, "FI_VERBS_DEVICE_NAME does not admit it");
         require(has_chosen_gid(id), FI_ENODATA, "FI_VERBS_GID_IDX is not the GID of any of its addresses");
-        const std::shared_ptr<Device> device = Device::share(id.verbs);
-        require(device->limits().max_srq > 0, FI_ENODATA, "it has no shared receive queues");
-        const ibv_port_attr port = device->port(id.port_num);
+        const ibv_device_attr limits = Device::checked_limits(id.verbs);
+        ibv_port_attr port{};
+        // Older kernels refuse a context that has come through a fork.
+        if (query_port(id.verbs, id.port_num, port) != 0)
+            port = Device::share(id.verbs)->port(id.port_num);
         require(port.state == IBV_PORT_ACTIVE, FI_ENODATA, "its port is not active");
-        Nic nic = device->hardware();
+        Nic nic = read_device(id.verbs->device->ibdev_path);
+        nic.firmware = limits.fw_ver;
         std::array<char, INET6_ADDRSTRLEN> gid{};
         nic.address = inet_ntop(AF_INET6, gid_of(id).raw, gid.data(), gid.size());
         nic.network_type = port.link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand";
         nic.mtu = bytes_in(port.active_mtu);
-        nic.speed = speed_of(port);
-        return {address, device, std::move(nic)};
+        nic.speed = speed_of(id);
+        nic.state = FI_LINK_UP;
+        return {address, id.verbs, std::move(nic), static_cast<size_t>(limits.max_qp),
+                id.verbs->device->transport_type == IBV_TRANSPORT_IWARP};
     }
 
     CmChannel channel_;
@@ -182,14 +190,15 @@ SockAddr default_address(int family, const char* domain_name) {
 }
 
 std::shared_ptr<Device> default_device(int family, const char* domain_name) {
-    return Survey().best(family, domain_name).device;
+    return Device::share(Survey().best(family, domain_name).context);
 }
 
-bool is_usable(const SockAddr& address) {
-    return !address.is_loopback() && host_has_devices() &&
-           std::ranges::any_of(admitted_interfaces(), [&](const Interface& each) {
-               return each.address == any_port(address) && Survey().behind(each);
-           });
+UsablePorts usable_ports() try {
+    Survey survey;
+    std::vector<Port> ports = survey.usable();
+    return {std::move(ports), survey.why_none()};
+} catch (const Error& error) {
+    return {{}, error.what()};
 }
 
 Name name_of(rdma_cm_id& id) {

@@ -17,8 +17,23 @@ SockAddr default_address(int family, const char* domain_name);
 // That address's device.
 std::shared_ptr<Device> default_device(int family, const char* domain_name);
 
-// Whether FI_VERBS_IFACE admits the address, and its device works. Without a device this loads nothing.
-bool is_usable(const SockAddr& address);
+// An address of this host, and the port of a device that it leads to.
+struct Port {
+    SockAddr address;
+    // librdmacm's. Null if the address is of no use.
+    ibv_context* context = nullptr;
+    Nic nic;
+    size_t max_queue_pairs = 0;
+    bool is_iwarp = false;
+};
+
+struct UsablePorts {
+    std::vector<Port> ports;
+    std::string why_none;
+};
+
+// Those that work and that the FI_VERBS variables admit, in the order of FI_VERBS_IFACE.
+UsablePorts usable_ports();
 
 // What peers can reach a bound identifier by, also if it is bound to a wildcard.
 Name name_of(rdma_cm_id& id);

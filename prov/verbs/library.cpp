@@ -23,6 +23,18 @@ void find(Function*& call, const char* name) {
         throw Error(FI_ENODATA, std::string("rdma-core is too old: it lacks ") + name);
 }
 
+// Before Linux 5.12, a fork would take the device's queues and regions from the parent. The remedy keeps registered
+// pages from the child and splits their mappings, and some versions of rdma-core apply it even where it isn't needed.
+void prepare_for_fork() noexcept {
+    const auto status =
+        reinterpret_cast<decltype(&ibv_is_fork_initialized)>(dlsym(RTLD_DEFAULT, "ibv_is_fork_initialized"));
+    if (status && status() != IBV_FORK_DISABLED)
+        return;
+    if (const int error = ibv.fork_init())
+        WEFT_LOG(&provider, FI_LOG_WARN, FI_LOG_CORE, "fork is not safe while verbs is in use: ibv_fork_init: %s",
+                 fi_strerror(error));
+}
+
 rlim_t locked_memory_limit() noexcept {
     rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
     getrlimit(RLIMIT_MEMLOCK, &limit);
@@ -59,6 +71,8 @@ void load_library() {
 #define WEFT_FIND(name) find(cm.name, "rdma_" #name);
     WEFT_CM_CALLS(WEFT_FIND)
 #undef WEFT_FIND
+    ibv.reg_mr_iova2 = reinterpret_cast<decltype(ibv.reg_mr_iova2)>(dlsym(RTLD_DEFAULT, "ibv_reg_mr_iova2"));
+    prepare_for_fork();
     loaded = true;
 }
 

@@ -12,11 +12,11 @@
     X(ack_async_event) X(ack_cq_events) X(alloc_pd) X(close_device) X(create_ah) X(create_comp_channel) X(create_cq) X(create_qp) \
     X(create_srq) X(dealloc_pd) X(dereg_mr) X(destroy_ah) X(destroy_comp_channel) X(destroy_cq) X(destroy_qp) \
     X(destroy_srq) X(event_type_str) X(get_async_event) X(get_cq_event) X(query_device) X(query_gid) X(query_port) \
-    X(modify_qp) X(open_device) X(query_qp) X(reg_mr) X(reg_mr_iova) X(wc_status_str)
+    X(fork_init) X(modify_qp) X(open_device) X(query_qp) X(reg_mr) X(reg_mr_iova) X(wc_status_str)
 #define WEFT_CM_CALLS(X) \
     X(accept) X(ack_cm_event) X(bind_addr) X(connect) X(create_event_channel) X(create_id) X(create_qp) \
     X(destroy_event_channel) X(destroy_id) X(destroy_qp) X(disconnect) X(get_cm_event) X(listen) X(migrate_id) \
-    X(init_qp_attr) X(reject) X(resolve_addr) X(resolve_route)
+    X(init_qp_attr) X(reject) X(resolve_addr) X(resolve_route) X(set_option)
 // clang-format on
 
 namespace weft::verbs {
@@ -26,6 +26,8 @@ extern struct IbvCalls {
 #define WEFT_CALL(name) decltype(&::ibv_##name) name;
     WEFT_IBV_CALLS(WEFT_CALL)
 #undef WEFT_CALL
+    // Null before rdma-core 28.
+    decltype(&::ibv_reg_mr_iova2) reg_mr_iova2;
 } ibv;
 
 extern struct CmCalls {

@@ -11,13 +11,16 @@ namespace {
 constexpr milliseconds linger(50);
 // The same for FI_EP_MSG, where fi_shutdown must deliver what was sent as fi_close does.
 constexpr milliseconds linger_of_connection(950);
+// A handshake and a few messages leave a small window as it is.
+constexpr unsigned packets_before_growth = 8;
 
 } // namespace
 
-VerbsLink::VerbsLink(VerbsTransport& transport, Owned<rdma_cm_id> id, const SockAddr& peer, const CmParams& cm_params)
+VerbsLink::VerbsLink(VerbsTransport& transport, Owned<rdma_cm_id> id, const SockAddr& source, const SockAddr& peer,
+                     const CmParams& cm_params)
     : Link(link_traits), transport_(transport), cm_(*this, transport.channel(), transport.service(), cm_params) {
     remote_memory = this;
-    cm_.dial(std::move(id), peer);
+    cm_.dial(std::move(id), source, peer);
     transport.add(*this);
 }
 
@@ -33,8 +36,11 @@ VerbsLink::VerbsLink(VerbsTransport& transport, CmEvent& request, const CmParams
         throw;
     }
     transport.add(*this);
-    if (!cm_.has_listener())
-        set_peer(request.data_as<ConnectInfo>());
+    if (cm_.has_listener())
+        return;
+    set_peer(request.data_as<ConnectInfo>());
+    awaits_hello_ = true;
+    transport.on_hello_due();
 }
 
 VerbsLink::~VerbsLink() {
@@ -48,17 +54,26 @@ VerbsLink::~VerbsLink() {
     }
     if (group_)
         destroy_queue_pair(cm_.id());
+    stop_awaiting_hello();
     transport_.remove(*this);
 }
 
+void VerbsLink::stop_awaiting_hello() noexcept {
+    if (std::exchange(awaits_hello_, false))
+        transport_.on_hello_settled();
+}
+
 const Device& VerbsLink::create_queue_pair(rdma_cm_id& id) {
-    SrqGroup& group = transport_.group_for(id.verbs);
+    LinkGroup& group = transport_.group_for(id.verbs);
     const size_t max_rdma = std::min<size_t>(group.device().port(id.port_num).max_msg_sz, size_t{1} << 30);
     lease_ = group.join(id, *this);
     group_ = &group;
+    answers_booked_ = lease_.standing_answers;
     sends_.emplace(group.device(), *id.qp, group.outgoing());
     rdma_reader_.emplace(group.device(), *sends_, max_rdma);
     rma_.emplace(*this, transport_, group, id, max_rdma);
+    if (!connected())
+        transport_.watch_reachability();
     return group.device();
 }
 
@@ -68,9 +83,9 @@ void VerbsLink::destroy_queue_pair(rdma_cm_id& id) noexcept {
     if (fork_guard_.inherited())
         return;
     while (!received_.empty())
-        group_->recycle(received_.pop_front());
-    group_->leave(id, lease_, heard_goodbye_ || !knows_peer());
-    group_->unbook(answers_booked_ - SrqGroup::standing_answers);
+        lease_.receives->recycle(received_.pop_front());
+    lease_.receives->unbook(answers_booked_ - lease_.standing_answers);
+    group_->leave(id, std::move(lease_), heard_goodbye_ || !knows_peer());
     if (open_)
         group_->outgoing().give(*open_);
     rdma_reader_.reset();
@@ -95,7 +110,7 @@ void VerbsLink::set_peer(const ConnectInfo& peer) noexcept {
 void VerbsLink::on_answer(const ConnectInfo& peer) {
     set_peer(peer);
     // An FI_EP_MSG request had no room for the ConnectInfo, so it is the first packet. That packet spends no credit:
-    // SrqGroup::overhead includes a receive for it.
+    // the lease includes a receive for it.
     if (cm_.has_listener()) {
         Packet* packet = group_->take_packet();
         require(packet, FI_ENOMEM, "out of registered memory");
@@ -110,6 +125,8 @@ void VerbsLink::on_answer(const ConnectInfo& peer) {
 }
 
 void VerbsLink::on_ended() noexcept {
+    if (cm_.rules_out_verbs())
+        transport_.rule_out(peer_address(cm_.id()), cm_.cause());
     transport_.activate(*this);
 }
 
@@ -121,7 +138,7 @@ void VerbsLink::report_to_listener() noexcept {
             set_peer(peer);
         else
             cm_.end(FI_ECONNABORTED, CmConnection::not_weft);
-        group_->recycle(received_.pop_front());
+        lease_.receives->recycle(received_.pop_front());
     }
     if (knows_peer())
         transport_.activate(*this);
@@ -129,9 +146,15 @@ void VerbsLink::report_to_listener() noexcept {
 }
 
 bool VerbsLink::book_answer() noexcept {
-    if (uncredited_ == answers_booked_ && group_->book())
-        ++answers_booked_;
-    return uncredited_ < answers_booked_;
+    if (uncredited_ < answers_booked_)
+        return true;
+    if (!lease_.receives->try_book(1)) {
+        if (!group_->has_small_windows())
+            return false;
+        lease_.receives->overbook();
+    }
+    ++answers_booked_;
+    return true;
 }
 
 bool VerbsLink::open_packet() noexcept {
@@ -150,13 +173,27 @@ bool VerbsLink::open_packet() noexcept {
 // Sends the open packet. It holds back one owed credit, because a later acknowledgement goes in a bare packet, and a
 // bare packet must return a credit.
 void VerbsLink::seal() noexcept {
-    if (open_)
-        send(*std::exchange(open_, nullptr), credits_ == 0 || book_answer() ? 0 : PacketHeader::starved,
-             credits_owed_ - std::min(credits_owed_, 1U));
+    if (!open_)
+        return;
+    const bool starved = credits_ != 0 && !group_->has_small_windows() && !book_answer();
+    send(*std::exchange(open_, nullptr), starved ? PacketHeader::starved : 0,
+         credits_owed_ - std::min(credits_owed_, 1U));
+    arrivals_.note_sent(sends_->issued());
+    has_sent_ = true;
 }
 
-void VerbsLink::send(Packet& packet, uint16_t flags, unsigned credits) noexcept {
-    put(packet.data, PacketHeader{acks_, static_cast<uint16_t>(credits), flags});
+int8_t VerbsLink::take_resize() noexcept {
+    if (credits_given_up_ != 0)
+        return static_cast<int8_t>(-static_cast<int>(std::exchange(credits_given_up_, 0)));
+    if (!group_->has_small_windows() || packets_read_ < std::max(packets_before_growth, lease_.window))
+        return 0;
+    packets_read_ = 0;
+    return static_cast<int8_t>(group_->grow_window(lease_));
+}
+
+void VerbsLink::send(Packet& packet, uint8_t flags, unsigned credits) noexcept {
+    flags |= credits < credits_owed_ ? PacketHeader::holds_credit : 0;
+    put(packet.data, PacketHeader{acks_, static_cast<uint16_t>(credits), flags, take_resize()});
     acks_sent_ = acks_;
     credits_owed_ -= credits;
     peer_starved_ &= credits == 0;
@@ -164,7 +201,7 @@ void VerbsLink::send(Packet& packet, uint16_t flags, unsigned credits) noexcept 
     sends_->send(packet);
 }
 
-bool VerbsLink::send_bare(uint16_t flags, unsigned credits) noexcept {
+bool VerbsLink::send_bare(uint8_t flags, unsigned credits) noexcept {
     Packet* packet = group_->take_packet();
     if (!packet)
         return false;
@@ -231,7 +268,7 @@ bool VerbsLink::flush() noexcept {
     sends_->post();
     if (rma_->is_initiating())
         rma_->post();
-    if (sends_->error() != 0) [[unlikely]]
+    if (sends_->error() != 0 || lease_.receives->broken()) [[unlikely]]
         cm_.end(FI_EIO, "the device refused a work request");
     if (!sent) [[unlikely]]
         transport_.retry_later(*this);
@@ -263,8 +300,10 @@ bool VerbsLink::deliver() noexcept {
         group_->reap_all();
     if (!connected() && cm_.error() == 0) [[unlikely]]
         return true;
-    if (cm_.state() == State::accepted && !received_.empty()) [[unlikely]]
+    if (cm_.state() == State::accepted && !received_.empty()) [[unlikely]] {
         cm_.set_state(State::open);
+        stop_awaiting_hello();
+    }
     if (cm_.has_listener()) [[unlikely]] {
         report_to_listener();
         return true;
@@ -276,7 +315,7 @@ bool VerbsLink::deliver() noexcept {
     while (!received_.empty()) {
         if (!unpack(received_.front()))
             return false;
-        group_->recycle(received_.pop_front());
+        lease_.receives->recycle(received_.pop_front());
     }
     if (cm_.error() != 0) [[unlikely]]
         transport_.events().on_down(*this, heard_goodbye_ ? FI_ESHUTDOWN : cm_.error(),
@@ -288,14 +327,28 @@ bool VerbsLink::deliver() noexcept {
 
 // Returns false if the engine can't take all of it now.
 bool VerbsLink::unpack(Packet& packet) noexcept {
-    const PacketReader::Result result =
-        reader_.read({packet.data, packet.size}, {.credits = uncredited_, .records = credits_owed_ != lease_.window},
-                     [this](const auto&... record) { return take_record(record...); });
+    note_arrivals(packet);
+    const unsigned unused = lease_.window - credits_owed_;
+    const PacketReader::Allowance allowance{.credits = uncredited_ - (open_ ? 1 : 0),
+                                            .records = unused != 0,
+                                            .surplus = unused != 0 ? std::min(lease_.pooled, unused - 1) : 0};
+    const PacketReader::Result result = reader_.read({packet.data, packet.size}, allowance,
+                                                     [this](const auto&... record) { return take_record(record...); });
     if (result == PacketReader::Result::done)
         take_header(reader_.header());
     else if (result == PacketReader::Result::malformed)
         transport_.events().on_down(*this, FI_ECONNABORTED, reader_.cause());
     return result == PacketReader::Result::done;
+}
+
+// This comes before the records, so that a send is reported before the answer to it.
+void VerbsLink::note_arrivals(const Packet& packet) noexcept {
+    PacketHeader header{};
+    if (Bytes bytes(packet.data, packet.size); !take(bytes, header))
+        return;
+    const unsigned sent = uncredited_ - (open_ ? 1 : 0);
+    const unsigned read = header.credits + ((header.flags & PacketHeader::holds_credit) != 0 ? 1U : 0U);
+    arrivals_.note_read(sent - std::min(sent, read));
 }
 
 bool VerbsLink::take_record(const Record& record, Bytes body) noexcept {
@@ -315,12 +368,19 @@ bool VerbsLink::take_record(const Grant& grant) noexcept {
 
 void VerbsLink::take_header(const PacketHeader& header) noexcept {
     heard_ = true;
-    credits_owed_ += (header.flags & PacketHeader::bare) != 0 ? 0 : 1;
+    if ((header.flags & PacketHeader::bare) == 0) {
+        ++credits_owed_;
+        ++packets_read_;
+    }
+    if (header.resize < 0) [[unlikely]]
+        group_->shrink_window(lease_, static_cast<unsigned>(-header.resize));
+    else
+        credits_ += static_cast<uint8_t>(header.resize);
     peer_starved_ |= (header.flags & PacketHeader::starved) != 0;
     credits_ += header.credits;
     uncredited_ -= header.credits;
-    const unsigned needed = std::max(uncredited_, SrqGroup::standing_answers);
-    group_->unbook(std::exchange(answers_booked_, needed) - needed);
+    const unsigned needed = std::max(uncredited_, lease_.standing_answers);
+    lease_.receives->unbook(std::exchange(answers_booked_, needed) - needed);
     if (header.acknowledged != acks_seen_)
         transport_.events().on_acknowledged(*this, acks_seen_ = header.acknowledged);
     if ((header.flags & PacketHeader::goodbye) != 0) [[unlikely]] {
@@ -345,7 +405,20 @@ void VerbsLink::read_flush_word() noexcept {
     sends_->post();
 }
 
-void VerbsLink::send_keepalive() noexcept {
+// Says so in a packet of its own, which takes one of the credits that stay.
+void VerbsLink::give_up_credits() noexcept {
+    if (credits_ + uncredited_ <= peer_.window || !open_packet())
+        return;
+    credits_given_up_ = std::min({credits_, credits_ + uncredited_ - peer_.window, PacketHeader::max_resize});
+    credits_ -= credits_given_up_;
+    flush();
+    has_sent_ = false;
+}
+
+void VerbsLink::review_idleness() noexcept {
+    packets_read_ = 0;
+    if (!std::exchange(has_sent_, false))
+        give_up_credits();
     if (!std::exchange(heard_, false) && is_open() && sends_->room() > kept_requests)
         read_flush_word();
 }

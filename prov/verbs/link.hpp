@@ -4,9 +4,12 @@
 // Flow control ensures that a send always finds a receive posted. A packet with records spends one credit, for which
 // the peer has booked a receive. Until that credit is back, this side books a receive for a bare packet in answer. So
 // the peer can always acknowledge and return credits, even when it has none itself.
+//
+// A window that starts small grows while it is used, and its sender gives the growth up again once it is idle.
 #pragma once
 
 #include "prov/util/engine/transport.hpp"
+#include "prov/verbs/arrivals.hpp"
 #include "prov/verbs/cm_connection.hpp"
 #include "prov/verbs/device_rma.hpp"
 #include "prov/verbs/exit_flush.hpp"
@@ -35,8 +38,9 @@ public:
                                         .device_rma = true,
                                         .takes_early_messages = false};
 
-    // Dials from an identifier that is bound.
-    VerbsLink(VerbsTransport& transport, Owned<rdma_cm_id> id, const SockAddr& peer, const CmParams& cm_params);
+    // Dials, as CmConnection::dial() does.
+    VerbsLink(VerbsTransport& transport, Owned<rdma_cm_id> id, const SockAddr& source, const SockAddr& peer,
+              const CmParams& cm_params);
     // Accepts a connection request. If it throws, the request is still the caller's.
     VerbsLink(VerbsTransport& transport, CmEvent& request, const CmParams& cm_params);
     ~VerbsLink() override;
@@ -55,7 +59,7 @@ public:
     // Nothing is held back, because no thread would send it.
     void push(Urgency /*urgency*/) noexcept override { flush(); }
     uint64_t position() const noexcept override { return sends_->issued() + (open_ ? 1 : 0); }
-    uint64_t departed() const noexcept override { return sends_ ? sends_->completed() : 0; }
+    uint64_t departed() const noexcept override { return sends_ ? std::max(sends_->completed(), arrivals_.last()) : 0; }
     void say_goodbye() noexcept override;
 
     std::unique_ptr<SendRegistration> register_send(const Buffers& buffers) noexcept override;
@@ -66,6 +70,7 @@ public:
     Start access(const fi_rma_iov& remote, const Buffers& local, bool read) noexcept override {
         return rma_->start(remote, local, read);
     }
+    void flush_write() noexcept override { rma_->flush_write(peer_); }
 
     // For DeviceRma's records, which may be dropped because they are sent again when needed.
     void send_if_room(Record::Type type, Bytes body) noexcept;
@@ -76,8 +81,9 @@ public:
     bool flush() noexcept;
     // For closing. Returns whether all that was sent has arrived, or never will.
     bool is_drained() noexcept;
-    // Makes the device find out whether a silent peer is still there.
-    void send_keepalive() noexcept;
+    // Gives up credits that have gone unused since the last call, and makes the device find out whether a silent peer
+    // is still there.
+    void review_idleness() noexcept;
     // Ends the link if its queue pair or device has failed. It is called after an asynchronous error event.
     void check() noexcept;
     Time check_reachability(Time now) noexcept { return cm_.check_reachability(now); }
@@ -102,8 +108,12 @@ private:
     bool open_packet() noexcept;
     bool book_answer() noexcept;
     void seal() noexcept;
-    bool send_bare(uint16_t flags, unsigned credits) noexcept;
-    void send(Packet& packet, uint16_t flags, unsigned credits) noexcept;
+    bool send_bare(uint8_t flags, unsigned credits) noexcept;
+    void send(Packet& packet, uint8_t flags, unsigned credits) noexcept;
+    int8_t take_resize() noexcept;
+    void give_up_credits() noexcept;
+    void note_arrivals(const Packet& packet) noexcept;
+    void stop_awaiting_hello() noexcept;
     bool unpack(Packet& packet) noexcept;
     bool take_record(const Record& record, Bytes body) noexcept;
     bool take_record(const Ask& ask) noexcept;
@@ -130,14 +140,18 @@ private:
     VerbsTransport& transport_;
     CmConnection cm_;
     // Null until there is a queue pair.
-    SrqGroup* group_ = nullptr;
-    SrqGroup::Lease lease_{};
+    LinkGroup* group_ = nullptr;
+    LinkGroup::Lease lease_{};
 
     // Sending.
     Packet* open_ = nullptr;
     unsigned credits_ = 0;
     unsigned uncredited_ = 0;
-    unsigned answers_booked_ = SrqGroup::standing_answers;
+    unsigned answers_booked_ = 0;
+    // To be announced in the open packet.
+    unsigned credits_given_up_ = 0;
+    bool has_sent_ = false;
+    Arrivals arrivals_;
     uint32_t acks_ = 0;
     uint32_t acks_sent_ = 0;
 
@@ -145,6 +159,9 @@ private:
     List<Packet> received_;
     PacketReader reader_;
     unsigned credits_owed_ = 0;
+    // Since the window last grew, or review_idleness() was called.
+    unsigned packets_read_ = 0;
+    bool awaits_hello_ = false;
     uint32_t acks_seen_ = 0;
     bool peer_starved_ = false;
     bool heard_ = true;

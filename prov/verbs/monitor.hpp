@@ -2,6 +2,7 @@
 // userfaultfd holds such a call until its event has been read, so a thread does nothing but read them.
 #pragma once
 
+#include "prov/util/os/clock.hpp"
 #include "prov/verbs/reader_thread.hpp"
 
 #include <array>
@@ -25,7 +26,7 @@ struct Range {
 // Its calls must not overlap each other.
 class Monitor {
 public:
-    // Throws where userfaultfd is missing or forbidden.
+    // Throws where userfaultfd is missing or forbidden, or lacks write protection.
     Monitor();
 
     // Only private anonymous memory can be watched: a file's pages vanish without an event when it is truncated.
@@ -41,11 +42,14 @@ private:
 
     void read_event() noexcept;
     void note(const Range& range) noexcept;
-    bool register_with_kernel(const Range& range) const noexcept;
+    bool was_refused(const Range& range) noexcept;
 
     Fd events_;
     // Mappings that were found fit, and have not changed since.
     std::vector<Range> known_;
+    // Buffers that were found unfit lately, which saves reading /proc/self/maps for each message.
+    std::vector<Range> refused_;
+    Time refusals_expire_;
     unsigned forks_seen_;
     Log reported_{};
 

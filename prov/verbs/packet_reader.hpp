@@ -15,6 +15,8 @@ public:
         unsigned credits;
         // Whether the peer has a credit left, which any packet but a bare one takes.
         bool records;
+        // The most credits that it may give up.
+        unsigned surplus = 0;
     };
 
     // Gives each record to `visit`: as (Record, Bytes) if it is the engine's, and otherwise as an Ask or a Grant.
@@ -50,7 +52,7 @@ private:
     bool is_bare() const noexcept { return (header_.flags & PacketHeader::bare) != 0; }
 
     bool is_allowed(Allowance allowance) const noexcept {
-        if (header_.credits > allowance.credits)
+        if (header_.credits > allowance.credits || -header_.resize > static_cast<int>(allowance.surplus))
             return false;
         return is_bare() ? header_.credits != 0 || (header_.flags & PacketHeader::goodbye) != 0 : allowance.records;
     }

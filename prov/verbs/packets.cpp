@@ -17,7 +17,7 @@ RegisteredMemory::RegisteredMemory(Device& device, size_t size, unsigned access)
     checked(madvise(pages, size, MADV_DONTFORK), "keep packet buffers from a fork");
     // Where this is forbidden, the pages come from the caller's node.
     constexpr int mask_bits = sizeof(unsigned long) * CHAR_BIT;
-    if (const int node = device.hardware().numa_node; node >= 0 && node < mask_bits) {
+    if (const int node = device.numa_node(); node >= 0 && node < mask_bits) {
         const unsigned long mask = 1UL << node;
         mbind(pages, size, MPOL_PREFERRED, &mask, mask_bits + 1, 0);
     }

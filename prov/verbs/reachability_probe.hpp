@@ -11,8 +11,8 @@ namespace weft::verbs {
 class ReachabilityProbe final : CmHandler {
 public:
     ReachabilityProbe(CmChannel& channel, const SockAddr& source, const SockAddr& peer, milliseconds timeout)
-        : channel_(channel), id_(channel.bind(this, RDMA_PS_UDP, any_port(source))), timeout_(timeout) {
-        channel.resolve(*id_, peer);
+        : channel_(channel), id_(channel.make_id(this, RDMA_PS_UDP)), timeout_(timeout) {
+        channel.resolve(*id_, source, peer);
     }
     ReachabilityProbe(const ReachabilityProbe&) = delete;
     ReachabilityProbe& operator=(const ReachabilityProbe&) = delete;

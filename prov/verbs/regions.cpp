@@ -9,7 +9,8 @@ namespace {
 
 class VerbsMrBackend final : public MrBackend {
 public:
-    explicit VerbsMrBackend(std::shared_ptr<Device> device) noexcept : device_(std::move(device)) {}
+    VerbsMrBackend(std::shared_ptr<Device> device, OverLimit over_limit) noexcept
+        : device_(std::move(device)), over_limit_(over_limit) {}
 
     std::unique_ptr<DeviceMr> register_memory(Bytes memory, uint64_t access) override {
         const unsigned remote = ((access & FI_REMOTE_READ) != 0 ? IBV_ACCESS_REMOTE_READ : 0) |
@@ -21,15 +22,20 @@ public:
         const uint64_t address = reinterpret_cast<uintptr_t>(memory.data()) + (random_value<uint64_t>() & random_bits);
         if (Owned<ibv_mr> region = device_->register_region(memory, address, remote | local))
             return std::make_unique<VerbsMr>(*device_, std::move(region), memory, address, remote | local);
-        if (lacks_locked_memory())
+        if (lacks_locked_memory() && over_limit_ == OverLimit::refuse)
             throw_verbs_errno("register a region");
-        WEFT_LOG(&provider, FI_LOG_WARN, FI_LOG_MR, "RMA to a region of %zu bytes will be copied: %s", memory.size(),
-                 fi_strerror(errno));
+        if (lacks_locked_memory())
+            notice(&provider, FI_LOG_MR, "RMA to a region of %zu bytes will be copied; see RLIMIT_MEMLOCK (ulimit -l)",
+                   memory.size());
+        else
+            WEFT_LOG(&provider, FI_LOG_WARN, FI_LOG_MR, "RMA to a region of %zu bytes will be copied: %s",
+                     memory.size(), fi_strerror(errno));
         return nullptr;
     }
 
 private:
     std::shared_ptr<Device> device_;
+    OverLimit over_limit_;
 };
 
 } // namespace
@@ -40,8 +46,8 @@ bool registers_regions(const fi_info& info) noexcept {
 }
 
 // iWARP can connect a queue pair only through the connection manager, and can't tell which access a target refused.
-std::unique_ptr<MrBackend> mr_backend_for(std::shared_ptr<Device> device) {
-    return device->is_iwarp() ? nullptr : std::make_unique<VerbsMrBackend>(std::move(device));
+std::unique_ptr<MrBackend> mr_backend_for(std::shared_ptr<Device> device, OverLimit over_limit) {
+    return device->is_iwarp() ? nullptr : std::make_unique<VerbsMrBackend>(std::move(device), over_limit);
 }
 
 } // namespace weft::verbs

@@ -39,7 +39,11 @@ private:
 };
 
 bool registers_regions(const fi_info& info) noexcept;
+
+// What becomes of a region that RLIMIT_MEMLOCK has no room for.
+enum class OverLimit : uint8_t { refuse, copy };
+
 // Null if the engine is to serve every region of this device.
-std::unique_ptr<MrBackend> mr_backend_for(std::shared_ptr<Device> device);
+std::unique_ptr<MrBackend> mr_backend_for(std::shared_ptr<Device> device, OverLimit over_limit = OverLimit::refuse);
 
 } // namespace weft::verbs

@@ -9,9 +9,10 @@ constexpr uint32_t sequence_mask = 0xffffff;
 // A target doesn't announce that it has closed a region. So at this many grants all are dropped, and asked for again.
 constexpr size_t max_grants = 1024;
 
-Owned<ibv_qp> create_pair(SrqGroup& group, unsigned depth) {
+Owned<ibv_qp> create_pair(LinkGroup& group, unsigned depth) {
     const Device& device = group.device();
-    ibv_qp_init_attr wanted{.send_cq = group.completions().get(),
+    ibv_qp_init_attr wanted{.qp_context = Device::expendable_pair(),
+                            .send_cq = group.completions().get(),
                             .recv_cq = group.completions().get(),
                             .cap = {SendQueue::depth_on(device, depth), 1, 1, 1, device.max_inline()},
                             .qp_type = IBV_QPT_RC};
@@ -35,12 +36,12 @@ void connect_pair(ibv_qp& pair, rdma_cm_id& link, QpAddress other, unsigned acce
 
 } // namespace
 
-RmaResponder::RmaResponder(SrqGroup& group, rdma_cm_id& link, QpAddress initiator)
+RmaResponder::RmaResponder(LinkGroup& group, rdma_cm_id& link, QpAddress initiator)
     : pair_(create_pair(group, 1)), initiator_(initiator) {
     connect_pair(*pair_, link, initiator, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
 }
 
-RmaQp::RmaQp(SrqGroup& group, rdma_cm_id& link, size_t max_size, std::function<void()> on_news)
+RmaQp::RmaQp(LinkGroup& group, rdma_cm_id& link, size_t max_size, std::function<void()> on_news)
     : group_(group), link_(link), max_size_(max_size), on_news_(std::move(on_news)),
       sequence_(random_value<uint32_t>()), pair_(create_pair(group, SendQueue::rma_depth)),
       sends_(group.device(), *pair_, group.outgoing(), SendQueue::rma_depth) {
@@ -78,7 +79,8 @@ RemoteMemory::Start RmaQp::start(const fi_rma_iov& remote, const Buffers& local,
                                  Use<DeviceMr> region_mr) noexcept {
     if (local.size() > max_size_)
         return RemoteMemory::Start::refused;
-    if (failure_ != IBV_WC_SUCCESS || sends_.room() < local.pieces().size() || started_ - finished_ == accesses_.size())
+    if (failure_ != IBV_WC_SUCCESS || sends_.room() <= local.pieces().size() ||
+        started_ - finished_ == accesses_.size())
         return RemoteMemory::Start::busy;
     const Grant& grant = *find(remote);
     const uint64_t address = grant.address + (remote.addr - grant.base);
@@ -99,6 +101,13 @@ RemoteMemory::Start RmaQp::start(const fi_rma_iov& remote, const Buffers& local,
     access.last_request = sends_.issued();
     ++started_;
     return RemoteMemory::Start::started;
+}
+
+// An adapter acknowledges a write that is still on its way to memory, but answers no later read until it is there.
+// start() has left room for this request.
+void RmaQp::flush_write(const ConnectInfo& peer) noexcept {
+    sends_.rdma(IBV_WR_RDMA_READ, group_.flush_buffer(), peer.flush_address, peer.flush_key);
+    accesses_[(started_ - 1) % accesses_.size()].last_request = sends_.issued();
 }
 
 void RmaQp::start_small(Access& access, Packet& packet, uint64_t address, uint32_t key, bool read) noexcept {

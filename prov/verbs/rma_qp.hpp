@@ -3,8 +3,8 @@
 #pragma once
 
 #include "prov/util/engine/transport.hpp"
+#include "prov/verbs/link_group.hpp"
 #include "prov/verbs/pinned_buffers.hpp"
-#include "prov/verbs/srq_group.hpp"
 
 #include <functional>
 
@@ -13,7 +13,7 @@ namespace weft::verbs {
 // The target's end. The device alone serves it.
 class RmaResponder {
 public:
-    RmaResponder(SrqGroup& group, rdma_cm_id& link, QpAddress initiator);
+    RmaResponder(LinkGroup& group, rdma_cm_id& link, QpAddress initiator);
 
     QpAddress end() const noexcept { return {pair_->qp_num, initiator_.sequence}; }
     bool serves(QpAddress initiator) const noexcept { return initiator == initiator_; }
@@ -27,7 +27,7 @@ private:
 class RmaQp final : QpHandler {
 public:
     // `on_news` is called, as a QpHandler is, when take_finished() or failure() may have changed.
-    RmaQp(SrqGroup& group, rdma_cm_id& link, size_t max_size, std::function<void()> on_news);
+    RmaQp(LinkGroup& group, rdma_cm_id& link, size_t max_size, std::function<void()> on_news);
     RmaQp(const RmaQp&) = delete;
     RmaQp& operator=(const RmaQp&) = delete;
     ~RmaQp();
@@ -40,6 +40,8 @@ public:
     // Needs a grant that allows it. post() must follow. `region_mr` is as in PinnedBuffers.
     RemoteMemory::Start start(const fi_rma_iov& remote, const Buffers& local, bool read,
                               Use<DeviceMr> region_mr) noexcept;
+    // Makes the write that has just started end only once its bytes are in the target's memory.
+    void flush_write(const ConnectInfo& peer) noexcept;
     void post() noexcept;
     // Returns whether the oldest access has succeeded, and then forgets it.
     bool take_finished() noexcept;
@@ -59,11 +61,12 @@ private:
     void start_large(const Access& access, uint64_t address, uint32_t key, bool read) noexcept;
     void keep_order(ibv_send_wr& request) noexcept;
     void forget_oldest() noexcept;
-    void on_received(Packet& packet) noexcept override { group_.recycle(packet); }
+    // No receive is ever posted to it.
+    void on_received(Packet& /*packet*/) noexcept override {}
     void on_sent(uint64_t number) noexcept override;
     void on_failed(ibv_wc_status status, uint64_t number) noexcept override;
 
-    SrqGroup& group_;
+    LinkGroup& group_;
     rdma_cm_id& link_;
     size_t max_size_;
     std::function<void()> on_news_;

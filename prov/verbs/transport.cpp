@@ -8,10 +8,17 @@
 namespace weft::verbs {
 namespace {
 
-// Each further SRQ group is twice as large, so that there are few to poll.
+// Each further link group is twice as large, so that there are few to poll.
 constexpr size_t links_of_first_group = 32;
+// Only the first group has full windows, and only if the device's SRQs are at least this long.
+constexpr int srq_for_full_windows = 1024;
 constexpr size_t max_doublings = 8;
 constexpr int keepalives_per_timeout = 3;
+// The engine drops links once 256 have yet to say hello, so further requests wait their turn.
+constexpr size_t max_hellos_due = 128;
+constexpr size_t max_waiting_requests = 65536;
+// Under auto, for dials that are dropped with no definite answer. The engine makes 13 in all.
+constexpr unsigned attempts_before_tcp = 8;
 
 } // namespace
 
@@ -30,9 +37,29 @@ Name VerbsTransport::listen(const Name& wanted) {
     return name;
 }
 
-std::unique_ptr<Link> VerbsTransport::dial(const Name& peer, unsigned /*attempt*/) {
-    return std::make_unique<VerbsLink>(*this, channel_.bind(nullptr, RDMA_PS_TCP, any_port(address_)),
-                                       to_sockaddr(peer), CmParams{});
+std::unique_ptr<Link> VerbsTransport::dial(const Name& peer, unsigned attempt) {
+    const SockAddr address = to_sockaddr(peer);
+    const bool has_choice = service_ == Service::automatic;
+    if (attempt == 0)
+        ruled_out_.erase(to_name(address));
+    require(!ruled_out_.contains(to_name(address)), FI_EHOSTUNREACH, "an earlier dial has failed");
+    try {
+        require(!has_choice || attempt < attempts_before_tcp, FI_ECONNRESET, "it keeps hanging up");
+        return std::make_unique<VerbsLink>(*this, channel_.make_id(nullptr, RDMA_PS_TCP), address_, address,
+                                           CmParams{});
+    } catch (const Error& error) {
+        if (has_choice)
+            rule_out(address, error.what());
+        throw;
+    }
+}
+
+void VerbsTransport::rule_out(const SockAddr& peer, const char* cause) noexcept try {
+    ruled_out_.insert(to_name(peer));
+    notice(events_.provider(), FI_LOG_EP_CTRL, "trying tcp for %s, which verbs can't reach: %s", peer.str().c_str(),
+           cause);
+} catch (const std::bad_alloc&) {
+    // The peer is dialled again, up to attempts_before_tcp.
 }
 
 void VerbsTransport::on_event(CmEvent& event) noexcept {
@@ -41,11 +68,31 @@ void VerbsTransport::on_event(CmEvent& event) noexcept {
     try {
         if (!event.data_as<ConnectInfo>().is_for(service_))
             return turn_away(events_.provider(), *event.request);
-        events_.on_accepted(std::make_unique<VerbsLink>(*this, event, CmParams{}));
+        require(requests_.size() < max_waiting_requests, FI_ENOSPC, "too many connection requests are waiting");
+        requests_.push_back(std::move(event));
     } catch (const std::exception&) {
         log_exception(events_.provider(), FI_LOG_EP_CTRL);
-        if (event.request)
-            reject(*event.request, RejectReason::no_resources);
+        reject(*event.request, RejectReason::no_resources);
+    }
+    accept_waiting();
+}
+
+bool VerbsTransport::can_accept() const noexcept {
+    return !requests_.empty() && hellos_due_ < max_hellos_due;
+}
+
+void VerbsTransport::accept_waiting() noexcept {
+    for (; can_accept(); requests_.pop_front())
+        accept(requests_.front());
+}
+
+void VerbsTransport::accept(CmEvent& request) noexcept {
+    try {
+        events_.on_accepted(std::make_unique<VerbsLink>(*this, request, CmParams{}));
+    } catch (const std::exception&) {
+        log_exception(events_.provider(), FI_LOG_EP_CTRL);
+        if (request.request)
+            reject(*request.request, RejectReason::no_resources);
     }
 }
 
@@ -60,13 +107,16 @@ void turn_away(const fi_provider* provider, rdma_cm_id& request) {
     reject(request, RejectReason::wrong_service);
 }
 
-SrqGroup& VerbsTransport::group_for(ibv_context* context) {
-    for (const std::unique_ptr<SrqGroup>& group : groups_)
+LinkGroup& VerbsTransport::group_for(ibv_context* context) {
+    for (const std::unique_ptr<LinkGroup>& group : groups_)
         if (group->device().context()->device == context->device && group->has_room())
             return *group;
     const size_t links =
         service_ == Service::connection ? 1 : links_of_first_group << std::min(groups_.size(), max_doublings);
-    auto group = std::make_unique<SrqGroup>(Device::share(context), events_.reactor(), links);
+    std::shared_ptr<Device> device = Device::share(context);
+    const bool small_windows = service_ != Service::connection &&
+                               (links > links_of_first_group || device->limits().max_srq_wr < srq_for_full_windows);
+    auto group = std::make_unique<LinkGroup>(std::move(device), events_.reactor(), links, small_windows);
     require(group->has_room(), FI_ENOSPC,
             "the RDMA device has failed, or its queues are too short for FI_VERBS_RX_SIZE");
     // A sleeping thread has not armed the new completion queue.
@@ -82,6 +132,10 @@ void VerbsTransport::remove(VerbsLink& link) noexcept {
 
 bool VerbsTransport::serve() noexcept {
     bool worked = false;
+    // The engine's time limit must not pass for a hello that has come.
+    if (hellos_due_ != 0) [[unlikely]]
+        for (const std::unique_ptr<LinkGroup>& group : groups_)
+            group->reap_all();
     // A link that becomes active again waits for the next poll.
     List<VerbsLink, ActiveTag> batch;
     while (!active_.empty())
@@ -102,7 +156,7 @@ bool VerbsTransport::serve() noexcept {
 void VerbsTransport::check_devices() noexcept {
     unsigned alarms = 0;
     bool broken = false;
-    for (const std::unique_ptr<SrqGroup>& group : groups_) {
+    for (const std::unique_ptr<LinkGroup>& group : groups_) {
         alarms += group->device().alarms();
         broken |= group->broken();
     }
@@ -112,8 +166,9 @@ void VerbsTransport::check_devices() noexcept {
 }
 
 void VerbsTransport::tick(Time now) noexcept {
+    accept_waiting();
     check_devices();
-    std::erase_if(groups_, [](const std::unique_ptr<SrqGroup>& group) { return group->is_spent(); });
+    std::erase_if(groups_, [](const std::unique_ptr<LinkGroup>& group) { return group->is_spent(); });
     if (!groups_.empty())
         groups_.front()->device().sweep();
     if (now >= next_reachability_check_) {
@@ -125,16 +180,18 @@ void VerbsTransport::tick(Time now) noexcept {
         return;
     next_keepalive_ = now + milliseconds(channel_.timeout_ms()) / keepalives_per_timeout;
     for (VerbsLink& link : links_)
-        link.send_keepalive();
+        link.review_idleness();
 }
 
 bool VerbsTransport::arm() noexcept {
     bool idle = true;
-    for (const std::unique_ptr<SrqGroup>& group : groups_) {
+    for (const std::unique_ptr<LinkGroup>& group : groups_) {
         group->completions().arm();
         idle &= !group->reap();
     }
     check_devices();
+    if (can_accept())
+        events_.reactor().wake_by(coarse_now());
     if (!links_.empty())
         events_.reactor().wake_by(std::max(std::min(next_keepalive_, next_reachability_check_), coarse_now()));
     // The completions just reaped may unblock the engine or a link, so the caller must poll again instead of sleeping.
@@ -146,6 +203,7 @@ bool VerbsTransport::arm() noexcept {
 void VerbsTransport::drain() noexcept {
     draining_ = true;
     listener_.reset();
+    requests_.clear();
     const Time deadline = Clock::now() + milliseconds(950);
     for (std::chrono::microseconds pause(10);;
          pause = std::min<std::chrono::microseconds>(2 * pause, milliseconds(2))) {

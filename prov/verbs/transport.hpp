@@ -5,6 +5,9 @@
 #include "prov/util/engine/link_events.hpp"
 #include "prov/verbs/link.hpp"
 
+#include <deque>
+#include <unordered_set>
+
 namespace weft::verbs {
 
 class VerbsTransport final : public Transport, CmHandler {
@@ -17,7 +20,7 @@ public:
 
     bool poll() noexcept override {
         bool worked = false;
-        for (const std::unique_ptr<SrqGroup>& group : groups_)
+        for (const std::unique_ptr<LinkGroup>& group : groups_)
             worked |= group->reap();
         return (active_.empty() && owing_.empty()) ? worked : serve() || worked;
     }
@@ -36,11 +39,9 @@ public:
     Service service() const noexcept { return service_; }
     bool grants() const noexcept { return grants_; }
     bool draining() const noexcept { return draining_; }
-    SrqGroup& group_for(ibv_context* context);
+    LinkGroup& group_for(ibv_context* context);
     void add(VerbsLink& link) noexcept {
         links_.push_back(link);
-        if (!link.connected())
-            next_reachability_check_ = {};
         events_.poll_fds_next();
     }
     void remove(VerbsLink& link) noexcept;
@@ -51,9 +52,19 @@ public:
     }
     // It could not send what is due.
     void retry_later(VerbsLink& link) noexcept { owing_.include(link); }
+    // A dial has come as far as its connection request.
+    void watch_reachability() noexcept { next_reachability_check_ = {}; }
+    // These count the accepted links that have yet to bring a packet.
+    void on_hello_due() noexcept { ++hellos_due_; }
+    void on_hello_settled() noexcept { --hellos_due_; }
+    // Under auto: the peer's next dials throw, so that they take tcp.
+    void rule_out(const SockAddr& peer, const char* cause) noexcept;
 
 private:
     void on_event(CmEvent& event) noexcept override;
+    bool can_accept() const noexcept;
+    void accept_waiting() noexcept;
+    void accept(CmEvent& request) noexcept;
     bool serve() noexcept;
     void check_devices() noexcept;
 
@@ -63,7 +74,10 @@ private:
     CmChannel channel_;
     SockAddr address_;
     Owned<rdma_cm_id> listener_;
-    std::vector<std::unique_ptr<SrqGroup>> groups_;
+    std::deque<CmEvent> requests_;
+    size_t hellos_due_ = 0;
+    std::unordered_set<Name> ruled_out_;
+    std::vector<std::unique_ptr<LinkGroup>> groups_;
     List<VerbsLink> links_;
     List<VerbsLink, ActiveTag> active_;
     List<VerbsLink, OwingTag> owing_;

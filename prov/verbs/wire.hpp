@@ -32,7 +32,7 @@ struct ConnectionData {
 // The private data of any other request, and the start of every answer's.
 struct ConnectInfo {
     // "Wfv", and the version of this file's formats.
-    static constexpr uint32_t expected_magic = 0x02766657;
+    static constexpr uint32_t expected_magic = 0x03766657;
 
     uint32_t magic = expected_magic;
     Service service{};
@@ -54,18 +54,24 @@ struct Answer {
 };
 
 struct PacketHeader {
-    enum Flag : uint16_t {
+    enum Flag : uint8_t {
         // It has no records and takes no credit. It returns at least one credit, or else is the goodbye.
         bare = 1,
         goodbye = 2,
         // The sender can't go on until it gets credits back.
         starved = 4,
+        // The sender has read one more packet than it has returned credits for.
+        holds_credit = 8,
     };
+
+    static constexpr unsigned max_resize = INT8_MAX;
 
     // The engine's count, which takes effect after the records.
     uint32_t acknowledged;
     uint16_t credits;
-    uint16_t flags;
+    uint8_t flags;
+    // If positive, the receiver may have that many more packets in flight. If negative, the sender gives credits up.
+    int8_t resize;
 };
 
 using wire::Record;

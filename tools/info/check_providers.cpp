@@ -82,6 +82,15 @@ void exchange_message(fi_info& info) {
         throw std::runtime_error("the message arrived damaged");
 }
 
+// An entry of auto describes the RDMA device that it would use, and otherwise its interface.
+std::string describe_remote_route(const fi_info& entry) {
+    const char* device = entry.nic && entry.nic->device_attr ? entry.nic->device_attr->name : nullptr;
+    if (std::string_view(entry.fabric_attr->prov_name) != "auto" || !device)
+        return "";
+    return std::string_view(device) == entry.domain_attr->name ? "; remote peers get tcp"
+                                                               : std::string("; remote peers get verbs on ") + device;
+}
+
 Finding check_provider(const Options& options, const std::string& name) {
     const Info hints(fi_dupinfo(options.hints.get()));
     if (!hints)
@@ -106,7 +115,7 @@ Finding check_provider(const Options& options, const std::string& name) {
     const std::string where = describe(&entry->ep_attr->type, FI_TYPE_EP_TYPE) + " on " + entry->domain_attr->name;
     try {
         exchange_message(*entry);
-        return {name, Status::ok, "a message went through " + where};
+        return {name, Status::ok, "a message went through " + where + describe_remote_route(*entry)};
     } catch (const std::runtime_error& error) {
         return {name, Status::failed, where + ": " + error.what(), "run again with FI_LOG_LEVEL=info for the cause"};
     }

@@ -58,6 +58,8 @@ public:
     virtual Start access(const fi_rma_iov& /*remote*/, const Buffers& /*local*/, bool /*read*/) noexcept {
         return Start::refused;
     }
+    // Follows the access() that started a write, if that may end only once the target's processors would see it.
+    virtual void flush_write() noexcept {}
 
 protected:
     ~RemoteMemory() = default;

@@ -157,6 +157,8 @@ std::optional<WriteStep> RequestWriter::start_on_device(Channel& channel, Operat
         return channel.sending.on_device.empty() ? std::nullopt : std::optional(WriteStep::idle);
     if (start == Start::busy)
         return WriteStep::link_full;
+    if (!read && (operation.flags & FI_DELIVERY_COMPLETE) != 0)
+        device.flush_write();
     Transmitter::move_to(channel, operation, State::on_device);
     return WriteStep::wrote;
 }

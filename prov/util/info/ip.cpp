@@ -30,8 +30,8 @@ const SockAddr* first_of_family(const std::vector<SockAddr>& addresses, int fami
 // Narrows the host's interfaces down, step by step. A step that leaves none says why and returns false.
 class Chooser {
 public:
-    Chooser(Query& query, const settings::Text& filter, Adapters* adapters, bool private_names)
-        : query_(query), filter_(filter), adapters_(adapters), private_names_(private_names) {}
+    Chooser(Query& query, const settings::Text& filter, Adapters* adapters, RdmaPorts* rdma_ports, bool private_names)
+        : query_(query), filter_(filter), adapters_(adapters), rdma_ports_(rdma_ports), private_names_(private_names) {}
 
     bool choose() { return read_format() && read_addresses() && list() && narrow(); }
 
@@ -183,6 +183,8 @@ private:
         if (!chosen)
             keep_best(interfaces_);
         drop_spares();
+        if (!chosen && rdma_ports_)
+            rdma_ports_->keep_best(interfaces_);
         // MPIs spread their ranks over like entries, and a link-local address doesn't tell which link it is on.
         if (!chosen && interfaces_[0].address.needs_scope())
             interfaces_.resize(1);
@@ -327,6 +329,7 @@ private:
     Query& query_;
     const settings::Text& filter_;
     Adapters* adapters_;
+    RdmaPorts* rdma_ports_;
     bool private_names_;
     int family_ = AF_UNSPEC;
     std::optional<Secret> source_secret_;
@@ -342,12 +345,13 @@ private:
 
 } // namespace
 
-void add_ip_entries(Query& query, std::span<const IpOffer> offers, const settings::Text& filter, Adapters* adapters) {
+void add_ip_entries(Query& query, std::span<const IpOffer> offers, const settings::Text& filter, Adapters* adapters,
+                    RdmaPorts* rdma_ports) {
     std::vector<const IpOffer*> accepted;
     for (const IpOffer& each : offers)
         if (query.accepts(each.offer))
             accepted.push_back(&each);
-    Chooser chooser(query, filter, adapters, std::ranges::any_of(offers, &IpOffer::private_names));
+    Chooser chooser(query, filter, adapters, rdma_ports, std::ranges::any_of(offers, &IpOffer::private_names));
     if (accepted.empty() || !chooser.choose())
         return;
 
@@ -374,13 +378,15 @@ void add_ip_entries(Query& query, std::span<const IpOffer> offers, const setting
             Offer fitted = (*offer)->offer;
             if (adapters && !(adapters->fit(interface, fitted) && query.accepts(fitted)))
                 continue;
+            const Nic* rdma_port = rdma_ports ? rdma_ports->behind(interface) : nullptr;
+            fitted.device_rma |= rdma_port != nullptr;
             const std::string source = chooser.source_on(interface);
             const std::string destination = chooser.destination_from(interface);
             fi_info& entry =
                 query.add(fitted, {interface.subnet(), adapters ? nics[i].name : interface.name,
                                    chooser.format_on(interface), source.data(), source.size(),
                                    destination.empty() ? nullptr : destination.data(), destination.size()});
-            entry.nic = make_fid_nic(nics[i]);
+            entry.nic = make_fid_nic(rdma_port ? *rdma_port : nics[i]);
         }
     }
     // This is reported only if no entry was added.

@@ -32,9 +32,20 @@ protected:
     ~Adapters() = default;
 };
 
+// For a provider that works on every interface, and uses the RDMA device behind one if there is any.
+class RdmaPorts {
+public:
+    // Keeps those with the best ports. If none has a port, it keeps all.
+    virtual void keep_best(std::vector<Interface>& interfaces) = 0;
+    // Null if there is none that the provider would use.
+    virtual const Nic* behind(const Interface& interface) = 0;
+
+    virtual ~RdmaPorts() = default;
+};
+
 // An interface is chosen by the first of these that is given: a source address; a domain or fabric name, and the
 // `filter` variable; the route to the destination. With none of them the best class of interfaces is offered.
 void add_ip_entries(Query& query, std::span<const IpOffer> offers, const settings::Text& filter,
-                    Adapters* adapters = nullptr);
+                    Adapters* adapters = nullptr, RdmaPorts* rdma_ports = nullptr);
 
 } // namespace weft
