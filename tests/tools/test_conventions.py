@@ -4,7 +4,7 @@ import pytest
 
 from support import BUILD, configured, run
 
-TOOLS = ["fi_bench", "fi_conformance", "fi_info", "fi_pingpong", "fi_strerror", "fi_top", "weft-run"]
+TOOLS = ["fi_bench", "fi_conformance", "fi_info", "fi_pingpong", "fi_strerror", "fi_top", "weft-hwtest", "weft-run"]
 
 
 @pytest.mark.parametrize("tool", TOOLS)
