@@ -5,9 +5,10 @@
 namespace weft::verbs {
 namespace {
 
-// When tcp can reach the peer too: how long a request goes without a probe, and the probe's time limit once some host
-// has been silent.
+// When tcp can reach the peer too: how long a request goes without a probe, and the probe's time limit before and
+// after some host has been silent.
 constexpr milliseconds probe_delay_with_a_choice(1000);
+constexpr milliseconds timeout_with_a_choice(15000);
 constexpr milliseconds timeout_after_silence(2000);
 constexpr unsigned max_route_queries = 3;
 constexpr const char* no_route = "no RDMA device has a route to it";
@@ -148,9 +149,9 @@ void CmConnection::connect() {
 
 // The kernel repeats a lost path query after 3 s, and a lost look-up after 4 s. One loss must not cost the route.
 milliseconds CmConnection::probe_timeout() const noexcept {
-    return service_ == Service::automatic && channel_.has_met_silence()
-               ? std::min(timeout_after_silence, half_timeout())
-               : half_timeout();
+    if (service_ != Service::automatic)
+        return half_timeout();
+    return std::min(channel_.has_met_silence() ? timeout_after_silence : timeout_with_a_choice, half_timeout());
 }
 
 void CmConnection::report_to_listener(bool established) noexcept {
