@@ -30,8 +30,8 @@ struct Bindings {
     TxContext tx() const noexcept { return {transmit.queue.get(), sends.get(), reads.get(), writes.get()}; }
     uint64_t always_reported() const noexcept { return transmit.queue && !transmit.selective ? FI_COMPLETION : 0; }
     void fill(RxContext& rx) const noexcept;
-    // A wait set belongs to the fabric, so any thread may drive the endpoint through it. An endpoint that is locked needs
-    // queues that are.
+    // A wait set belongs to the fabric, so any thread may drive the endpoint through it. An endpoint that is locked
+    // needs queues that are.
     void choose_locks(OptionalMutex& endpoint) const;
     // Makes each of them, and the domain's thread, drive `source`.
     std::vector<Waitable::Attachment> attach(Domain& domain, Pollable& source) const;

@@ -1,8 +1,8 @@
 // An FI_EP_MSG endpoint: an engine with one link, which the transport sets up by an exchange of its own.
 #pragma once
 
-#include "prov/util/api/passive.hpp"
 #include "prov/util/api/engine_endpoint.hpp"
+#include "prov/util/api/passive.hpp"
 
 namespace weft {
 

@@ -9,7 +9,8 @@ constexpr fi_ops_ep shared_transmit_ops{
 
 } // namespace
 
-ScalableContext::ScalableContext(EngineEndpoint& parent, size_t fclass, int index, uint64_t caps, uint64_t flags, void* context)
+ScalableContext::ScalableContext(EngineEndpoint& parent, size_t fclass, int index, uint64_t caps, uint64_t flags,
+                                 void* context)
     : Endpoint(parent.domain(), fclass, context, flags, flags), parent_(&parent), index_(static_cast<size_t>(index)),
       caps_(caps) {
     const std::scoped_lock lock(parent.contexts_mutex_);
@@ -51,16 +52,15 @@ int ScalableContext::bind(::fid& other, uint64_t flags) {
 void ScalableContext::enable() {
     const std::optional<size_t> index = index_;
     // Open MPI enables receive contexts that it never gives a queue, so none is demanded.
-    open_on(parent_->engine(), parent_->start(), transmits() ? index : std::nullopt,
-            transmits() ? std::nullopt : index, caps_);
+    open_on(parent_->engine(), parent_->start(), transmits() ? index : std::nullopt, transmits() ? std::nullopt : index,
+            caps_);
 }
 
 SharedTransmit::SharedTransmit(Domain& domain, void* context) noexcept
     : fid_stx{make_fid<SharedTransmit>(FI_CLASS_STX_CTX, context), abi_table(shared_transmit_ops)}, InDomain(domain) {}
 
 SharedReceive::SharedReceive(Domain& domain, const fi_rx_attr* attr, void* context)
-    : Endpoint(domain, FI_CLASS_SRX_CTX, context, 0, attr ? attr->op_flags : 0),
-      rx_{&match_queues_} {
+    : Endpoint(domain, FI_CLASS_SRX_CTX, context, 0, attr ? attr->op_flags : 0), rx_{&match_queues_} {
     set_path({.rx = &rx_,
               .mutex = &mutex_,
               .directed = directed_kinds(attr && attr->caps != 0 ? attr->caps : domain.caps()),

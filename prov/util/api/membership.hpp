@@ -1,7 +1,7 @@
 #pragma once
 
-#include "prov/util/api/engine_endpoint.hpp"
 #include "prov/util/api/av_set.hpp"
+#include "prov/util/api/engine_endpoint.hpp"
 #include "prov/util/collective/collectives.hpp"
 
 namespace weft {

@@ -13,7 +13,8 @@ constexpr std::string_view scheme = "fi_auto://";
 constexpr int base64 = sodium_base64_VARIANT_URLSAFE_NO_PADDING;
 
 // It lies in sin_zero or sin6_flowinfo. The top four bits of a true flowinfo are clear.
-constexpr std::string_view mark = "\xf7" "eft";
+constexpr std::string_view mark = "\xf7"
+                                  "eft";
 
 size_t mark_offset(int family) noexcept {
     return family == AF_INET6 ? offsetof(sockaddr_in6, sin6_flowinfo) : offsetof(sockaddr_in, sin_zero);
@@ -23,7 +24,8 @@ size_t mark_offset(int family) noexcept {
 
 bool PrivateName::starts_at(const void* bytes, size_t size) noexcept {
     const std::optional<SockAddr> address = SockAddr::from(bytes, size);
-    return address && mark == std::string_view(static_cast<const char*>(bytes) + mark_offset(address->family()), mark.size());
+    return address &&
+           mark == std::string_view(static_cast<const char*>(bytes) + mark_offset(address->family()), mark.size());
 }
 
 std::optional<PrivateName> PrivateName::from(const void* bytes, size_t size) noexcept {
