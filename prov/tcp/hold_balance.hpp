@@ -62,7 +62,8 @@ public:
         const WritingTime& writing = WritingTime::of_this_thread();
         const Clock::duration excluded = &writing == opener_ ? writing.total() - written_before_ : Clock::duration();
         const Clock::duration delay = std::max(now - std::exchange(since_, now) - excluded, Clock::duration());
-        const Clock::duration gain = merged_ * writing.usual() - delay;
+        // The polls of other endpoints may come first, so any merge is allowed the time of two more writes.
+        const Clock::duration gain = (merged_ != 0 ? merged_ + 2 : 0) * writing.usual() - delay;
         balance_ = std::clamp(balance_ + std::min(gain, most), least, most);
         open_ = holds_ = false;
     }
