@@ -62,6 +62,26 @@ Test(hints, open_objects_are_reported_and_narrow_the_search) {
     cr_expect_null(find(hints)->fabric_attr->fabric);
 }
 
+Test(hints, an_entry_that_reports_an_open_domain_has_its_addresses_and_keys) {
+    constexpr int naming = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
+    for (const int first : {0, naming}) {
+        const Info hints = hints_for("auto");
+        hints->caps = FI_RMA;
+        hints->domain_attr->mr_mode = FI_MR_ALLOCATED | first;
+        const Info info = find(hints);
+        cr_assert_eq(info->domain_attr->mr_mode & naming, first);
+        fid_fabric* fabric = nullptr;
+        fid_domain* domain = nullptr;
+        cr_assert(fi_fabric(info->fabric_attr, &fabric, nullptr) == 0 &&
+                  fi_domain(fabric, info.get(), &domain, nullptr) == 0);
+        hints->domain_attr->mr_mode ^= naming;
+        const Info again = find(hints);
+        cr_expect_eq(again->domain_attr->mr_mode & naming, 0);
+        cr_expect_eq(again->domain_attr->domain, first == 0 ? domain : nullptr);
+        cr_assert(fi_close(&domain->fid) == 0 && fi_close(&fabric->fid) == 0);
+    }
+}
+
 Test(hints, an_address_may_be_marked_as_behind_a_firewall) {
     const Info info = find(hints_for("tcp"), newest, "127.0.0.1", "7");
     fid_fabric* fabric = nullptr;

@@ -71,7 +71,8 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
       av_type_(info.domain_attr->av_type),
       auth_key_(key_from(info.domain_attr->auth_key, info.domain_attr->auth_key_size)),
       mr_backend_(fabric.backend().open_mr_backend(info)),
-      listed_(&fid, {provider()->name, fabric.name(), info.domain_attr->name ? info.domain_attr->name : "unnamed"}) {}
+      listed_(&fid, {provider()->name, fabric.name(), info.domain_attr->name ? info.domain_attr->name : "unnamed"},
+              info.domain_attr->mr_mode) {}
 
 Domain::~Domain() {
     ProgressThread::stop(std::move(thread_));

@@ -11,7 +11,8 @@ constinit OpenObject* head = nullptr;
 
 } // namespace
 
-OpenObject::OpenObject(fid* object, Name name) noexcept : object_(object), name_(std::move(name)) {
+OpenObject::OpenObject(fid* object, Name name, int mr_mode) noexcept
+    : object_(object), name_(std::move(name)), mr_mode_(mr_mode) {
     const std::lock_guard lock(mutex);
     next_ = head;
     head = this;
@@ -40,6 +41,14 @@ std::optional<OpenObject::Name> OpenObject::name_of(const void* object) {
         if (each->object_ == object)
             return each->name_;
     return std::nullopt;
+}
+
+int OpenObject::mr_mode_of(const void* object) noexcept {
+    const std::lock_guard lock(mutex);
+    for (const OpenObject* each = head; each; each = each->next_)
+        if (each->object_ == object)
+            return each->mr_mode_;
+    return 0;
 }
 
 } // namespace weft

@@ -20,7 +20,8 @@ public:
         bool operator==(const Name&) const = default;
     };
 
-    OpenObject(fid* object, Name name) noexcept;
+    // `mr_mode` is a domain's.
+    OpenObject(fid* object, Name name, int mr_mode = 0) noexcept;
     OpenObject(const OpenObject&) = delete;
     OpenObject& operator=(const OpenObject&) = delete;
     ~OpenObject();
@@ -28,10 +29,12 @@ public:
     // The oldest object of this name, or null.
     static fid* first_named(const Name& name) noexcept;
     static std::optional<Name> name_of(const void* object);
+    static int mr_mode_of(const void* object) noexcept;
 
 private:
     fid* object_;
     Name name_;
+    int mr_mode_;
     OpenObject* next_ = nullptr;
 };
 

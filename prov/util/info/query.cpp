@@ -15,6 +15,27 @@ fid* first_open(const OpenObject::Name& name) {
     return settings::hook.given() ? nullptr : OpenObject::first_named(name);
 }
 
+// The bits that say how peers name a domain's memory.
+constexpr int naming_bits = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
+
+int naming_of(int mr_mode) noexcept {
+    return (mr_mode & FI_MR_BASIC) != 0 ? naming_bits : mr_mode & naming_bits;
+}
+
+// A program may use an entry with the open domain that it reports, as Open MPI's components do with each other's. So
+// the entry takes that domain's addresses and keys. Returns false if the hints or the provider rule them out.
+bool adopt_mr_mode(fi_info& entry, const Offer& offer, const Hints& hints) noexcept {
+    int& mode = entry.domain_attr->mr_mode;
+    const int open = naming_of(OpenObject::mr_mode_of(entry.domain_attr->domain));
+    if (naming_of(mode) == open || (entry.caps & (FI_RMA | FI_ATOMIC)) == 0)
+        return true;
+    if ((mode & (FI_MR_BASIC | FI_MR_SCALABLE)) != 0 || (open & ~hints.domain.mr_mode) != 0 ||
+        (naming_of(offer.domain.mr_mode) & ~open) != 0)
+        return false;
+    mode = (mode & ~naming_bits) | open;
+    return true;
+}
+
 } // namespace
 
 Query::Query(const char* provider, uint32_t version, const char* node, const char* service, uint64_t flags,
@@ -96,6 +117,8 @@ fi_info& Query::add(const Offer& offer, const Site& site) {
     entry->fabric_attr->fabric = fabric_ ? fabric_ : reinterpret_cast<fid_fabric*>(first_open(name));
     name.domain = site.domain;
     entry->domain_attr->domain = domain_ ? domain_ : reinterpret_cast<fid_domain*>(first_open(name));
+    if (entry->domain_attr->domain && !adopt_mr_mode(*entry, offer, hints))
+        entry->domain_attr->domain = nullptr;
 
     fi_info& added = *entry;
     found_.append(std::move(entry));
