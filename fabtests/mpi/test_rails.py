@@ -73,6 +73,7 @@ def test_rails_are_cut_and_connections_reset(tmp_path, mpi):
             options = ["-launcher", "ssh", "-launcher-exec", cluster.ssh, "-hosts", hosts]
         else:
             options = ["--mca", "plm_rsh_agent", cluster.ssh, "--host", hosts, "--bind-to", "none"]
+            options += [word for name in sanitizer_environment() for word in ("-x", name) if name != "LD_PRELOAD"]
         command = mpi.command(None, 2, *options, mpi.program(), *SECTIONS, f"--seconds={2 * TURN * RESET_PERIOD:.0f}")
         env = {**ENVIRONMENT, **sanitizer_environment(), "PRTE_MCA_prte_if_include": "wg0"}
         faults = Faults(cluster)
