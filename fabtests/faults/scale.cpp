@@ -50,7 +50,7 @@ void check_cheap_polls(const Node& n) {
     constexpr size_t reads = 20;
     n.round_trip();
     // Endpoints that have just become idle have a few timers left.
-    for (bool cheap = false; !cheap; cheap = share(cheap, 0) & share(cheap, 1)) {
+    for (bool cheap = false; !cheap; cheap = share(cheap, 0) && share(cheap, 1)) {
         const size_t before = polling_calls;
         for (size_t i = 0; i != reads; ++i, sleep_for(0.005))
             progress();

@@ -21,7 +21,7 @@ void beside_traffic(const Node& n, Callback<> control) {
         for (bool enough = false; !enough;) {
             for (int round = 0; round != 50; ++round)
                 n.round_trip();
-            enough = share(calls > 20, 0) & share(calls > 20, 1);
+            enough = share(calls > 20, 0) && share(calls > 20, 1);
         }
         done = true;
     });
