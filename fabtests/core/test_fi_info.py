@@ -67,7 +67,8 @@ def test_json_keeps_any_text_as_text():
 def test_check_sends_through_each_provider():
     report = as_json("--check")
     assert [each["name"] for each in report["providers"] if each["status"] == "ok"] == providers()
-    assert [each["name"] for each in report["host"]] == ["memlock", "descriptors", "io_uring", "process_vm_readv"]
+    host = ["memlock", "descriptors", "io_uring", "process_vm_readv", "gpu"]
+    assert [each["name"] for each in report["host"]] == host
 
 
 def test_check_fails_if_a_provider_does_not_work():

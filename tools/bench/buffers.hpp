@@ -2,6 +2,7 @@
 
 #include "tools/bench/case.hpp"
 #include "tools/bench/pair.hpp"
+#include "tools/common/gpu.hpp"
 
 #include <stdexcept>
 #include <sys/mman.h>
@@ -11,15 +12,18 @@ namespace weft::bench {
 // Message buffers, handed out in turn: one, a window of fresh ones, or for a cold case more than a cache holds.
 class Buffers {
 public:
-    // Each lies `shift` bytes further into its page than the case's offset.
-    explicit Buffers(const Case& c, size_t shift = 0)
+    // Each lies `shift` bytes further into its page than the case's offset. With `gpu` they are in its memory.
+    explicit Buffers(const Case& c, size_t shift = 0, const tools::Gpu* gpu = nullptr)
         : size_(c.size), start_((c.offset + shift) % page), stride_(((start_ + c.size) / page + 1) * page),
           extent_(stride_ * (c.cold                     ? cold_bytes / stride_ + 2
                              : c.fresh && c.is_stream() ? c.burst()
                                                         : 1)),
-          memory_(start_ + extent_, MAP_PRIVATE) {}
+          memory_(start_ + extent_, MAP_PRIVATE), gpu_(gpu),
+          device_memory_(gpu ? gpu->allocate(memory_.size()) : tools::Gpu::Allocation()),
+          data_((gpu ? static_cast<std::byte*>(device_memory_.get()) : memory_.data()) + start_) {}
 
-    std::byte* data() const { return memory_.data() + start_; }
+    std::byte* data() const { return data_; }
+    const tools::Gpu* gpu() const { return gpu_; }
     size_t extent() const { return extent_; }
 
     std::byte* next() {
@@ -49,20 +53,26 @@ public:
     // Writes the pattern of the process `rank` into every buffer.
     void fill(int rank) {
         for (size_t i = 0; i < size_; ++i)
-            data()[i] = pattern(rank, i);
+            host_data()[i] = pattern(rank, i);
         for (size_t offset = stride_; offset < extent(); offset += stride_)
-            std::memcpy(data() + offset, data(), size_);
+            std::memcpy(host_data() + offset, host_data(), size_);
+        if (gpu_)
+            gpu_->copy(data(), host_data(), extent());
     }
 
     // Starts again at the first buffer, and wipes it, so that `expect` judges only what follows.
     void restart() {
         offset_ = 0;
-        std::memset(data(), 0, size_);
+        std::memset(host_data(), 0, size_);
+        if (gpu_)
+            gpu_->copy(data(), host_data(), size_);
     }
 
     void expect(int rank) const {
+        if (gpu_)
+            gpu_->copy(host_data(), data(), size_);
         for (size_t i = 0; i < size_; ++i)
-            if (data()[i] != pattern(rank, i))
+            if (host_data()[i] != pattern(rank, i))
                 throw std::runtime_error("wrong data at byte " + std::to_string(i));
     }
 
@@ -74,11 +84,17 @@ private:
     // Never zero, and with a period that divides no power of two.
     static std::byte pattern(int rank, size_t index) { return std::byte(1 + (index + 100 * size_t(rank)) % 251); }
 
+    // The buffers themselves, or where the CPU writes and checks those of a GPU.
+    std::byte* host_data() const { return memory_.data() + start_; }
+
     size_t size_;
     size_t start_;
     size_t stride_;
     size_t extent_;
     Mapping memory_;
+    const tools::Gpu* gpu_;
+    tools::Gpu::Allocation device_memory_;
+    std::byte* data_;
     size_t offset_ = 0;
 };
 

@@ -29,7 +29,7 @@ constexpr std::array<TestName, 9> tests{{
     {"memory", "MiB"},
 }};
 
-constexpr std::array<Modifier, 20> all_modifiers{{
+constexpr std::array<Modifier, 24> all_modifiers{{
     {"posted", &Case::posted, 0, 1 << 22, "post N receives first that nothing matches"},
     {"unexpected", &Case::unexpected, 0, 1 << 22, "send N messages first that nothing receives"},
     {"idle", &Case::idle, 0, 4096, "connect N more peers to each side, which then stay silent"},
@@ -49,6 +49,10 @@ constexpr std::array<Modifier, 20> all_modifiers{{
     {"delivery", &Case::delivery, 0, 1, "make FI_DELIVERY_COMPLETE the default, as MPICH does"},
     {"idle-tcp", &Case::idle_tcp, 0, 1, "for auto: the idle peers use the tcp provider"},
     {"apart", &Case::apart, 0, 1, "for auto: hide the two sides' shm sockets from each other, as two hosts do"},
+    {"device", &Case::device, 0, 1, "keep all buffers in GPU memory"},
+    {"from-device", &Case::from_device, 0, 1, "keep only the buffers that are read in GPU memory"},
+    {"to-device", &Case::to_device, 0, 1, "keep only the buffers that are written in GPU memory"},
+    {"two-gpus", &Case::two_gpus, 0, 1, "the second process uses the second GPU"},
     {"bare", &Case::bare, 0, 1, "no library: a bare loop over shared memory or a socket"},
 }};
 
@@ -153,6 +157,12 @@ const char* Case::problem() const {
         return "a blocking wait needs a library, and one active endpoint";
     if (away && test != Test::read)
         return "only a read can do without its target";
+    if (uses_device() && (fresh || bare || is_first_message()))
+        return "fresh buffers, bare loops, startup and memory are measured in host memory only";
+    if (from_device && test == Test::fetch_add)
+        return "only the target of fetch-add can be in GPU memory";
+    if (two_gpus && !uses_device())
+        return "two-gpus needs device, from-device or to-device";
     const bool moves_data = size > 0 && (test == Test::latency || is_stream() || is_write());
     if (bare &&
         (!moves_data || (provider != "shm" && provider != "tcp") || both || busy || active > 1 || auto_progress))

@@ -38,6 +38,10 @@ struct Case {
     size_t delivery = 0;
     size_t idle_tcp = 0;
     size_t apart = 0;
+    size_t device = 0;
+    size_t from_device = 0;
+    size_t to_device = 0;
+    size_t two_gpus = 0;
     size_t bare = 0;
 
     static Case parse(std::string_view text);
@@ -56,6 +60,9 @@ struct Case {
     bool is_write() const { return test == Test::write_rate || test == Test::write_stream; }
     bool is_one_sided() const { return is_write() || test == Test::read || test == Test::fetch_add; }
     bool is_first_message() const { return test == Test::startup || test == Test::memory; }
+    bool source_on_device() const { return device || from_device; }
+    bool sink_on_device() const { return device || to_device; }
+    bool uses_device() const { return source_on_device() || sink_on_device(); }
     // Messages per iteration of a stream: every active peer gets at least one.
     size_t burst() const { return window > active ? window : active; }
 };

@@ -21,9 +21,30 @@ Result make_result(double value, const Side& side) {
 // What the two kinds of loop share. Process 0 is the sender or initiator.
 class Loop {
 protected:
-    Loop(Pair& pair, const Case& c) : pair_(pair), case_(c), source_(c), sink_(c, c.shift), side_(pair, c) {
+    Loop(Pair& pair, const Case& c)
+        : pair_(pair), case_(c),
+          gpu_(c.uses_device() ? std::make_unique<tools::Gpu>(c.two_gpus ? pair.rank() : 0) : nullptr),
+          source_(c, 0, c.source_on_device() ? gpu_.get() : nullptr),
+          sink_(c, c.shift, c.sink_on_device() ? gpu_.get() : nullptr), side_(pair, c),
+          source_desc_(descriptor(source_, FI_SEND | FI_WRITE)), sink_desc_(descriptor(sink_, FI_RECV | FI_READ)) {
         source_.fill(pair.rank());
         sink_.fill(pair.rank());
+    }
+
+    fid_mr* register_buffers(const Buffers& buffers, uint64_t access) {
+        const iovec memory{buffers.data(), buffers.extent()};
+        fid_ep& ep = *side_.first_lane().ep;
+        // A region of host memory, of which there is at most one, has key 1.
+        regions_.push_back(
+            buffers.gpu()
+                ? tools::register_memory(side_.domain(), side_.info(), ep,
+                                         buffers.gpu()->region(memory, access, 2 + regions_.size()))
+                : tools::register_memory(side_.domain(), side_.info(), ep, memory.iov_base, memory.iov_len, access));
+        return regions_.back().get();
+    }
+
+    void* descriptor(const Buffers& buffers, uint64_t access) {
+        return buffers.gpu() ? fi_mr_desc(register_buffers(buffers, access)) : nullptr;
     }
 
     bool leads() const { return pair_.rank() == 0; }
@@ -44,9 +65,13 @@ protected:
 
     Pair& pair_;
     const Case& case_;
+    std::unique_ptr<tools::Gpu> gpu_;
     Buffers source_;
     Buffers sink_;
     Side side_;
+    std::vector<tools::Fid<fid_mr>> regions_;
+    void* source_desc_;
+    void* sink_desc_;
 };
 
 class MessageLoop : Loop {
@@ -72,9 +97,9 @@ private:
     }
 
     void send(const Lane& lane) {
-        side_.send(lane, case_.fresh ? source_.next_fresh() : source_.next(), case_.size, data_tag);
+        side_.send(lane, case_.fresh ? source_.next_fresh() : source_.next(), case_.size, data_tag, source_desc_);
     }
-    void receive(const Lane& lane) { side_.receive(lane, sink_.next(), case_.size, data_tag); }
+    void receive(const Lane& lane) { side_.receive(lane, sink_.next(), case_.size, data_tag, sink_desc_); }
     void consume(size_t messages) const {
         if (case_.fresh)
             sink_.read_last(messages);
@@ -106,7 +131,8 @@ private:
     void send_window() {
         // Between distant cores every store slows a stream of small messages, the benchmark's own included.
         if (case_.active <= 1 && !case_.cold && !case_.fresh)
-            return side_.send_many(side_.first_lane(), source_.next(), case_.size, data_tag, case_.burst());
+            return side_.send_many(side_.first_lane(), source_.next(), case_.size, data_tag, case_.burst(),
+                                   source_desc_);
         side_.rewind();
         for (size_t i = case_.burst(); i > 0; --i)
             send(side_.next_lane());
@@ -159,10 +185,9 @@ public:
         if (c.test == Test::fetch_add)
             sink_.restart();
         Buffers& exposed = c.test == Test::read ? source_ : sink_;
-        mr_ = tools::register_memory(side_.domain(), side_.info(), *side_.first_lane().ep, exposed.data(),
-                                     exposed.extent(), FI_REMOTE_READ | FI_REMOTE_WRITE);
+        fid_mr* mr = register_buffers(exposed, FI_REMOTE_READ | FI_REMOTE_WRITE);
         const bool virtual_addresses = side_.info().domain_attr->mr_mode & FI_MR_VIRT_ADDR;
-        const Region mine{virtual_addresses ? reinterpret_cast<uint64_t>(exposed.data()) : 0, fi_mr_key(mr_.get())};
+        const Region mine{virtual_addresses ? reinterpret_cast<uint64_t>(exposed.data()) : 0, fi_mr_key(mr)};
         pair.barrier([&] { side_.poll(); });
         target_ = pair.exchange(std::vector{mine}).front();
     }
@@ -204,11 +229,11 @@ private:
             const Lane& lane = side_.next_lane();
             iovec local{source_.next(), case_.size};
             const fi_rma_iov remote{remote_address(sink_.next()), case_.size, target_.key};
-            const fi_msg_rma message{&local, nullptr, 1, lane.peer, &remote, 1};
+            const fi_msg_rma message{&local, source_desc_ ? &source_desc_ : nullptr, 1, lane.peer, &remote, 1};
             side_.post("fi_write", [&] {
                 return left == 1 ? fi_writemsg(lane.ep, &message, FI_DELIVERY_COMPLETE | FI_COMPLETION)
-                                 : fi_write(lane.ep, local.iov_base, local.iov_len, nullptr, lane.peer, remote.addr,
-                                            remote.key, nullptr);
+                                 : fi_write(lane.ep, local.iov_base, local.iov_len, source_desc_, lane.peer,
+                                            remote.addr, remote.key, nullptr);
             });
         }
         compute();
@@ -218,7 +243,8 @@ private:
     void read(const Lane& lane) {
         std::byte* local = sink_.next();
         side_.post("fi_read", [&] {
-            return fi_read(lane.ep, local, case_.size, nullptr, lane.peer, remote_address(local), target_.key, nullptr);
+            return fi_read(lane.ep, local, case_.size, sink_desc_, lane.peer, remote_address(local), target_.key,
+                           nullptr);
         });
         compute();
         side_.wait(lane);
@@ -236,7 +262,6 @@ private:
             throw std::runtime_error("fetch-and-add returned the wrong value");
     }
 
-    tools::Fid<fid_mr> mr_;
     Region target_{};
     uint64_t fetched_ = 0;
     uint64_t added_ = 0;

@@ -10,7 +10,7 @@ constexpr size_t largest_inject = 64;
 
 Info find_provider(const Case& c) {
     const Info hints = make_hints();
-    hints->caps = FI_TAGGED | (c.directed ? FI_DIRECTED_RECV : 0);
+    hints->caps = FI_TAGGED | (c.directed ? FI_DIRECTED_RECV : 0) | (c.uses_device() ? FI_HMEM : 0);
     if (c.is_one_sided())
         hints->caps |= c.test == Test::fetch_add ? FI_ATOMIC : FI_RMA;
     hints->ep_attr->type = FI_EP_RDM;
@@ -20,7 +20,8 @@ Info find_provider(const Case& c) {
     hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
     hints->domain_attr->threading = c.thread_safe || c.auto_progress ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
     hints->domain_attr->data_progress = c.auto_progress ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
-    hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+    hints->domain_attr->mr_mode =
+        FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT | (c.uses_device() ? FI_MR_HMEM : 0);
     hints->fabric_attr->prov_name = strdup(c.provider.c_str());
     return get_info(*hints);
 }

@@ -45,24 +45,25 @@ public:
         ++pending_;
     }
 
-    void send(const Lane& lane, const void* data, size_t size, uint64_t tag) {
+    // Only device memory has a descriptor, and it cannot be injected.
+    void send(const Lane& lane, const void* data, size_t size, uint64_t tag, void* desc = nullptr) {
         tag |= communicator_bits;
-        if (size <= inject_size_)
+        if (size <= inject_size_ && !desc)
             retry("fi_tinject", [&] { return fi_tinject(lane.ep, data, size, lane.peer, tag); });
         else
-            post("fi_tsend", [&] { return fi_tsend(lane.ep, data, size, nullptr, lane.peer, tag, nullptr); });
+            post("fi_tsend", [&] { return fi_tsend(lane.ep, data, size, desc, lane.peer, tag, nullptr); });
     }
 
-    void send_many(const Lane lane, const void* data, size_t size, uint64_t tag, size_t count) {
-        while (size <= inject_size_ && count != 0 &&
+    void send_many(const Lane lane, const void* data, size_t size, uint64_t tag, size_t count, void* desc) {
+        while (size <= inject_size_ && !desc && count != 0 &&
                fi_tinject(lane.ep, data, size, lane.peer, tag | communicator_bits) == 0)
             --count;
         while (count-- != 0)
-            send(lane, data, size, tag);
+            send(lane, data, size, tag, desc);
     }
 
-    void receive(const Lane& lane, void* data, size_t size, uint64_t tag) {
-        post_receive(lane, data, size, tag);
+    void receive(const Lane& lane, void* data, size_t size, uint64_t tag, void* desc = nullptr) {
+        post_receive(lane, data, size, tag, desc);
         ++pending_;
         missing_bytes_ += size;
     }
@@ -128,10 +129,10 @@ private:
         tools::check(result, call);
     }
 
-    void post_receive(const Lane& lane, void* data, size_t size, uint64_t tag) {
+    void post_receive(const Lane& lane, void* data, size_t size, uint64_t tag, void* desc = nullptr) {
         const fi_addr_t source = directed_ ? lane.peer : FI_ADDR_UNSPEC;
         retry("fi_trecv", [&] {
-            return fi_trecv(lane.ep, data, size, nullptr, source, tag | communicator_bits, protocol_bits, nullptr);
+            return fi_trecv(lane.ep, data, size, desc, source, tag | communicator_bits, protocol_bits, nullptr);
         });
     }
 

@@ -79,7 +79,10 @@ inline Info get_info(const fi_info& hints, const char* source_node = nullptr) {
     // Nothing newer is used, and asking for more would hide the plugins that were built for less.
     const uint32_t version = std::min<uint32_t>(fi_version(), FI_VERSION(2, 0));
     fi_info* list = nullptr;
-    check(fi_getinfo(version, source_node, nullptr, source_node ? FI_SOURCE : 0, &hints, &list), "fi_getinfo");
+    const int result = fi_getinfo(version, source_node, nullptr, source_node ? FI_SOURCE : 0, &hints, &list);
+    if (result == -FI_ENODATA && (hints.caps & FI_HMEM))
+        throw std::runtime_error("fi_getinfo offers no such endpoint with FI_HMEM; see `fi_info --check`");
+    check(result, "fi_getinfo");
     return Info(list);
 }
 
@@ -110,15 +113,24 @@ inline Fid<fid_ep> open_endpoint(fid_domain& domain, fi_info& info, fid& peers, 
     return ep;
 }
 
-inline Fid<fid_mr> register_memory(fid_domain& domain, const fi_info& info, fid_ep& ep, void* data, size_t size,
-                                   uint64_t access) {
-    auto mr = open_fid<fid_mr>("fi_mr_reg",
-                               [&](auto out) { return fi_mr_reg(&domain, data, size, access, 0, 1, 0, out, nullptr); });
+inline Fid<fid_mr> enable_region(Fid<fid_mr> mr, const fi_info& info, fid_ep& ep) {
     if (info.domain_attr->mr_mode & FI_MR_ENDPOINT) {
         check(fi_mr_bind(mr.get(), &ep.fid, 0), "fi_mr_bind");
         check(fi_mr_enable(mr.get()), "fi_mr_enable");
     }
     return mr;
+}
+
+inline Fid<fid_mr> register_memory(fid_domain& domain, const fi_info& info, fid_ep& ep, const fi_mr_attr& attr) {
+    auto mr = open_fid<fid_mr>("fi_mr_regattr", [&](auto out) { return fi_mr_regattr(&domain, &attr, 0, out); });
+    return enable_region(std::move(mr), info, ep);
+}
+
+inline Fid<fid_mr> register_memory(fid_domain& domain, const fi_info& info, fid_ep& ep, void* data, size_t size,
+                                   uint64_t access) {
+    auto mr = open_fid<fid_mr>("fi_mr_reg",
+                               [&](auto out) { return fi_mr_reg(&domain, data, size, access, 0, 1, 0, out, nullptr); });
+    return enable_region(std::move(mr), info, ep);
 }
 
 struct Name {

@@ -26,8 +26,9 @@ const char* status_name(Status status) {
 }
 
 int run_check(const Options& options) {
-    const std::vector<Finding> host = check_host();
+    std::vector<Finding> host = check_host();
     const std::vector<Finding> providers = check_providers(options);
+    host.push_back(check_devices(options));
     if (options.json) {
         print_findings_as_json(providers, host);
     } else {

@@ -30,8 +30,10 @@ const char* status_name(Finding::Status status);
 std::vector<Finding> check_host();
 // Sends a message between two endpoints of each provider that the options admit.
 std::vector<Finding> check_providers(const Options& options);
+// This host's GPUs, and whether those providers take their memory.
+Finding check_devices(const Options& options);
 
-// Prints both, and returns the exit status.
+// Prints them all, and returns the exit status.
 int run_check(const Options& options);
 
 } // namespace weft::tools::info

@@ -41,7 +41,8 @@ private:
 } // namespace
 
 Channel::Channel(const Options& options, Control& control, size_t capacity)
-    : options_(options), control_(control), capacity_(capacity) {
+    : options_(options), control_(control), capacity_(capacity),
+      gpu_(options.gpu ? std::make_unique<Gpu>(*options.gpu) : nullptr) {
     if (options.is_server()) {
         find_provider(nullptr);
         if (options.type == FI_EP_MSG) {
@@ -69,6 +70,10 @@ void Channel::find_provider(const Address* server) {
     hints->ep_attr->type = options_.type;
     hints->domain_attr->threading = FI_THREAD_DOMAIN;
     hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+    if (gpu_) {
+        hints->caps |= FI_HMEM;
+        hints->domain_attr->mr_mode |= FI_MR_HMEM;
+    }
     if (!options_.domain.empty())
         set_name(hints->domain_attr->name, options_.domain);
     if (!options_.fabric.empty())
@@ -99,10 +104,13 @@ void Channel::open_endpoint() {
         av_ = open_av(*domain_, 1);
     cq_ = open_cq(*domain_, 16, FI_CQ_FORMAT_MSG);
     ep_ = tools::open_endpoint(*domain_, *info_, eq_ ? eq_->fid : av_->fid, *cq_);
-    if (info_->domain_attr->mr_mode & FI_MR_LOCAL) {
+    if (gpu_) {
+        device_memory_ = gpu_->allocate(memory_.size());
+        mr_ = register_memory(*domain_, *info_, *ep_, gpu_->region({outgoing(), memory_.size()}, FI_SEND | FI_RECV, 1));
+    } else if (info_->domain_attr->mr_mode & FI_MR_LOCAL) {
         mr_ = register_memory(*domain_, *info_, *ep_, memory_.data(), memory_.size(), FI_SEND | FI_RECV);
-        descriptor_ = fi_mr_desc(mr_.get());
     }
+    descriptor_ = mr_ ? fi_mr_desc(mr_.get()) : nullptr;
     post_receive();
 }
 
@@ -175,7 +183,7 @@ void Channel::wait_until_clear(const bool& pending) {
 
 void Channel::send(size_t size) {
     fid_ep* ep = ep_.get();
-    if (size <= info_->tx_attr->inject_size) {
+    if (size <= info_->tx_attr->inject_size && !gpu_) {
         retry("fi_inject", [&] {
             return options_.tagged ? fi_tinject(ep, outgoing(), size, peer_, tag)
                                    : fi_inject(ep, outgoing(), size, peer_);
@@ -212,9 +220,16 @@ void Channel::post_receive() {
     receiving_ = true;
 }
 
-std::span<const char> Channel::receive() {
+size_t Channel::receive() {
     wait_until_clear(receiving_);
-    return {incoming(), received_};
+    return received_;
+}
+
+std::span<const char> Channel::contents() {
+    const std::span message(memory_.data() + capacity_, received_);
+    if (gpu_)
+        gpu_->copy(message.data(), incoming(), message.size());
+    return message;
 }
 
 } // namespace weft::pingpong

@@ -1,6 +1,7 @@
 // An endpoint of any type, joined to the other end's.
 #pragma once
 
+#include "tools/common/gpu.hpp"
 #include "tools/pingpong/control.hpp"
 
 #include <span>
@@ -17,18 +18,25 @@ public:
     // Less than the capacity asked for, if the endpoint's messages are smaller.
     size_t capacity() const { return capacity_; }
 
-    // What `send` transmits. It may be written again once `send` returns.
-    char* outgoing() { return memory_.data(); }
+    // Sets what `send` transmits from now on: `write` fills in its first `size` bytes.
+    void compose(size_t size, auto write) {
+        write(std::span(memory_.data(), size));
+        if (gpu_)
+            gpu_->copy(outgoing(), memory_.data(), size);
+    }
     void send(size_t size);
     // Sends, and waits until the message has reached the other end.
     void send_last(size_t size);
 
-    // Waits for the next message, which is valid until `post_receive`.
-    std::span<const char> receive();
+    // Waits for the next message, and gives its size.
+    size_t receive();
+    // That message's bytes, which are valid until `post_receive`.
+    std::span<const char> contents();
     void post_receive();
 
 private:
-    char* incoming() { return memory_.data() + capacity_; }
+    char* outgoing() { return gpu_ ? static_cast<char*>(device_memory_.get()) : memory_.data(); }
+    char* incoming() { return outgoing() + capacity_; }
 
     void find_provider(const Address* server);
     void open_endpoint();
@@ -44,7 +52,9 @@ private:
     const Options& options_;
     Control& control_;
     size_t capacity_;
-    std::vector<char> memory_;
+    std::vector<char> memory_; // the buffers, or where the CPU writes and reads those of a GPU
+    std::unique_ptr<tools::Gpu> gpu_;
+    tools::Gpu::Allocation device_memory_;
     fi_context2 send_context_{};
     fi_context2 receive_context_{};
 

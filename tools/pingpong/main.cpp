@@ -85,7 +85,8 @@ public:
         for (const size_t size : sizes_)
             measure(size);
         note("taking leave");
-        std::memcpy(channel_.outgoing(), farewell.data(), farewell.size());
+        channel_.compose(farewell.size(),
+                         [](std::span<char> message) { std::memcpy(message.data(), farewell.data(), message.size()); });
         channel_.send_last(farewell.size());
         channel_.receive();
     }
@@ -98,17 +99,16 @@ private:
 
     void send(size_t size) {
         if (options_.check)
-            sent_.fill({channel_.outgoing(), size});
+            channel_.compose(size, [&](std::span<char> message) { sent_.fill(message); });
         channel_.send(size);
     }
 
     void receive(size_t size) {
-        const auto message = channel_.receive();
-        if (message.size() != size)
-            throw std::runtime_error("got " + std::to_string(message.size()) + " bytes instead of " +
-                                     std::to_string(size) + ": give both ends the same options");
+        if (const size_t got = channel_.receive(); got != size)
+            throw std::runtime_error("got " + std::to_string(got) + " bytes instead of " + std::to_string(size) +
+                                     ": give both ends the same options");
         if (options_.check)
-            received_.check(message);
+            received_.check(channel_.contents());
         channel_.post_receive();
     }
 

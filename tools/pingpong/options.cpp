@@ -22,6 +22,7 @@ Bounces messages between two processes and times them. Give both ends the same -
   -s ADDRESS        the local address for the endpoint
   -e TYPE           the endpoint: dgram, rdm or msg (dgram)
   -m MODE           the calls to use: msg or tagged (msg)
+  -D NUMBER         keep this end's buffers in the memory of that GPU, the first being 0
   -I COUNT          round trips for each size (10)
   -S SIZE           one message size, or "all" for 0 bytes to 6 MiB (six sizes from 64 bytes to 1 MiB)
   -c                check every message's content
@@ -57,7 +58,7 @@ std::optional<Options> parse_options(int argc, char** argv) {
     constexpr std::array<option, 3> long_options{
         {{"help", no_argument, nullptr, 'h'}, {"version", no_argument, nullptr, 'V'}}};
     Options options;
-    for (int key = 0; (key = getopt_long(argc, argv, ":p:f:d:s:e:m:I:S:cB:P:6vhV", long_options.data(), {})) != -1;) {
+    for (int key = 0; (key = getopt_long(argc, argv, ":p:f:d:s:e:m:D:I:S:cB:P:6vhV", long_options.data(), {})) != -1;) {
         switch (key) {
         case 'p':
             options.provider = normalized(optarg);
@@ -76,6 +77,9 @@ std::optional<Options> parse_options(int argc, char** argv) {
             break;
         case 'm':
             options.tagged = parse_tagged(normalized(optarg));
+            break;
+        case 'D':
+            options.gpu = int(parse_size(optarg, "-D", 0, 1023));
             break;
         case 'I':
             options.iterations = parse_size(optarg, "-I", 1, 999999999);
@@ -111,6 +115,8 @@ std::optional<Options> parse_options(int argc, char** argv) {
     }
     if (argc - optind > 1)
         throw UsageError("only one host can be named");
+    if (options.gpu && options.type == FI_EP_DGRAM)
+        throw UsageError("-D needs -e rdm or -e msg");
     if (optind < argc)
         options.server = argv[optind];
     return options;

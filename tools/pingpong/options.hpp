@@ -21,6 +21,7 @@ struct Options {
     std::string source;
     fi_ep_type type = FI_EP_DGRAM;
     bool tagged = false;
+    std::optional<int> gpu;
 
     size_t iterations = 10;
     std::optional<size_t> size;
