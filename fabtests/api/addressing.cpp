@@ -139,7 +139,7 @@ CASE(av_one_bad_address_among_good, .types = connectionless, .ranks = 1) {
 
 CASE(av_lookup, .types = connectionless, .ranks = 1) {
     const Node n;
-    const Buffer buffer(n, 256);
+    const Buffer buffer(n, 256, Memory::host);
     size_t size = 3;
     OK(fi_av_lookup(n.av, 0, buffer.data, &size));
     CHECK_EQ(size, n.names[0].size());
@@ -160,7 +160,7 @@ CASE(av_straddr, .types = connectionless) {
     size_t size = sizeof line;
     CHECK(fi_av_straddr(n.av, n.names[1].data(), line, &size) == line);
     CHECK_EQ(size, std::strlen(line) + 1);
-    const Buffer little(n, 5);
+    const Buffer little(n, 5, Memory::host);
     size_t needed = little.size;
     fi_av_straddr(n.av, n.names[1].data(), reinterpret_cast<char*>(little.data), &needed);
     CHECK(needed == size && std::memcmp(little.data, line, 4) == 0);
@@ -348,7 +348,7 @@ CASE(source_as_user_id_given_on_insert, .types = connectionless) {
 
 CASE(name_buffer_too_small, .types = connectionless, .ranks = 1) {
     const Node n;
-    const Buffer buffer(n, 256);
+    const Buffer buffer(n, 256, Memory::host);
     size_t size = 2;
     RETURNS(fi_getname(&n.ep->fid, buffer.data, &size), -FI_ETOOSMALL);
     CHECK_EQ(size, n.names[0].size());

@@ -46,7 +46,7 @@ struct Pieces {
         for (size_t i = 0, done = 0; i < count; ++i) {
             const size_t length = i + 1 < count ? 1 + (elements - count) / (2 * count) : elements - done;
             const Buffer& piece = buffers.emplace_back(n, length * element);
-            std::memcpy(piece.data, whole.data + done * element, piece.size);
+            piece.copy_from(whole.part(done * element, piece.size));
             ioc.push_back({piece.data, length});
             desc.push_back(piece.desc);
             done += length;
@@ -54,7 +54,7 @@ struct Pieces {
     }
     void gather_into(Span whole) const {
         for (const Buffer& piece : buffers) {
-            std::memcpy(whole.data, piece.data, piece.size);
+            whole.copy_from(piece);
             whole = whole.after(piece.size);
         }
     }
@@ -120,13 +120,15 @@ Node atomic_node() {
 // Both ranks draw the same data. Rank 0 checks what it fetches, and rank 1 what its memory holds.
 void check_one(const Node& n, const Window& window, Family family, Call call, Atomic a, Random& random) {
     const size_t size = a.count * model::size_of(a.type);
-    const Buffer before(n, size), after(n, size), operand(n, size), with(n, size), result(n, size);
+    const Memory source = call >= Call::msg_inject ? n.inject_memory() : n.memory;
+    const Buffer before(n, size, Memory::host), after(n, size, Memory::host);
+    const Buffer operand(n, size, source), with(n, size, source), result(n, size);
     for (const Buffer* buffer : {&before, &operand, &with})
         model::randomise(a.type, *buffer, random);
-    std::memcpy(after.data, before.data, size);
+    after.copy_from(before);
     model::apply(a.type, a.op, after, operand, with);
     window.blank();
-    std::memcpy(window.data, before.data, size);
+    window.copy_from(before);
     meet();
     a.operand = operand;
     a.compare = family == compare ? Span(with) : Span{};
@@ -134,7 +136,7 @@ void check_one(const Node& n, const Window& window, Family family, Call call, At
     if (initiator())
         run(n, family, call, a, window.peer);
     else if (call == Call::inject)
-        UNTIL(std::memcmp(window.data, after.data, size) == 0);
+        UNTIL(window.first(size).load() == after.load());
     meet();
     if (initiator() && family != base)
         model::verify(a.type, result, before);
@@ -215,10 +217,10 @@ void check_shared_target(const std::string& second_provider, fi_datatype type) {
     const Node* const nodes[] = {&first, &second};
     require(first, base, type, FI_SUM);
     require(second, base, type, FI_SUM);
-    const Buffer array(first, size), expected(first, size), ones[] = {{first, size}, {second, size}};
+    const Buffer array(first, size), expected(first, size, Memory::host), ones[] = {{first, size}, {second, size}};
     const Region regions[] = {{first, array}, {second, array}};
     for (const Buffer* buffer : {&array, &expected, &ones[0], &ones[1]})
-        std::memset(buffer->data, 0, size);
+        buffer->store(std::vector<uint8_t>(size).data());
     for (const Buffer& one : ones)
         model::apply(type, FI_LOR, one, Buffer(first, size, 1));
     const Remote remotes[] = {share(regions[0].remote, 1), share(regions[1].remote, 1)};
@@ -340,7 +342,7 @@ CASE(order_atomics) {
     for (size_t i = 0; i < count; ++i) {
         success(&ops[i]);
         if (i % 4 >= 2)
-            CHECK_EQ(results.word(i), operands.word(i - 1) + (i % 4 == 3 ? operands.word(i - 2) : 0));
+            CHECK_EQ(results.word(i), operands.word(i - 1) + (i % 4 == 3 ? operands.word(i - 2) : uint64_t{0}));
     }
     meet();
 }
@@ -359,7 +361,7 @@ CASE(atomic_among_endpoints, .types = rdm, .ranks = 4) {
         sum += share(mine, from);
     const uint64_t total = increments * ranks();
     CHECK_EQ(sum, total * (total - 1) / 2);
-    CHECK_EQ(share(window.word(), 0), total);
+    CHECK_EQ(share<uint64_t>(window.word(), 0), total);
 }
 
 CASE(atomic_among_threads, .types = rdm) {

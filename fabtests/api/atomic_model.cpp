@@ -168,21 +168,26 @@ bool defined(fi_datatype type, fi_op op) {
 
 void randomise(fi_datatype type, Span elements, Random& random) {
     const Type& info = types[type];
+    std::vector<uint8_t> bytes = elements.load();
     for (size_t at = 0; at < elements.size; at += info.size) {
         const bool small = info.exponent_bits || random.below(2);
         const auto part = [&] { return small ? random.below(4) - 1.0L : (random.below(64) - 32.0L) / 4; };
         const Bits high = random.next();
-        store(info, elements.data + at,
+        store(info, &bytes[at],
               {small ? Bits{random.below(4)} - 1 : high << 64 | random.next(), part(), random.below(2) ? part() : 0});
     }
+    elements.store(bytes.data());
 }
 
 void apply(fi_datatype type, fi_op op, Span target, Span operand, Span compare) {
     const Type& info = types[type];
+    std::vector<uint8_t> bytes = target.load();
+    const std::vector<uint8_t> operands = operand.load(), comparands = compare.load();
     for (size_t at = 0; at < target.size; at += info.size)
-        store(info, target.data + at,
-              result_of(info, op, load(info, target.data + at), load(info, operand.data + at),
-                        compare.data ? load(info, compare.data + at) : Value{}));
+        store(info, &bytes[at],
+              result_of(info, op, load(info, &bytes[at]), load(info, &operands[at]),
+                        compare.data ? load(info, &comparands[at]) : Value{}));
+    target.store(bytes.data());
 }
 
 void verify(fi_datatype type, Span actual, Span expected, Where where) {
@@ -191,8 +196,9 @@ void verify(fi_datatype type, Span actual, Span expected, Where where) {
         return value.bits ? text("%#llx", static_cast<unsigned long long>(value.bits))
                           : text("%Lg%+Lgi", value.re, value.im);
     };
+    const std::vector<uint8_t> actual_bytes = actual.load(), expected_bytes = expected.load();
     for (size_t at = 0; at < actual.size; at += info.size) {
-        const Value got = load(info, actual.data + at), wanted = load(info, expected.data + at);
+        const Value got = load(info, &actual_bytes[at]), wanted = load(info, &expected_bytes[at]);
         if (got != wanted)
             fail(where, "element %zu is %s, not %s", at / info.size, describe(got).c_str(), describe(wanted).c_str());
     }

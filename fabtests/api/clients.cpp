@@ -137,7 +137,8 @@ CASE(client_unreported_operations_have_no_context, .types = rdm) {
                   .hints = [](fi_info& hints) { as_mpich(hints); },
                   .prepare = [&](Node& node) { counter = node.counter(FI_READ | FI_WRITE); }});
     const Window window(n, 24);
-    const Buffer out(n, 16, 1), in(n, 8);
+    const Buffer out(n, 16, n.inject_memory()), in(n, 8);
+    out.fill(1);
     n.write(nullptr, out.first(8), window.peer, {.flags = FI_DELIVERY_COMPLETE});
     POST(fi_inject_write(n.ep, out.data + 8, 8, n.peer, window.peer.addr + 8, window.peer.key));
     n.read(nullptr, in, window.peer.at(16));
@@ -200,7 +201,7 @@ CASE(client_registers_all_of_memory, .types = rdm) {
     constexpr uint64_t key = 0x7f0012345678;
     Fid<fid_mr> mr;
     OK(fi_mr_reg(n.domain, nullptr, SIZE_MAX, remote_access, 0, key, 0, mr.out(), nullptr));
-    const Buffer mine(n, 100 * kib);
+    const Buffer mine(n, 100 * kib, Memory::host);
     const Remote remote{share(reinterpret_cast<uint64_t>(mine.data), 1), key};
     if (initiator())
         n.write_and_read_back(mine, remote, 1);
@@ -287,7 +288,7 @@ CASE(client_atomics_are_refused_as_unsupported, .types = rdm) {
 CASE(client_mercury_request_and_reply, .types = rdm) {
     Node n({.caps = FI_MSG | FI_TAGGED | FI_MULTI_RECV | FI_DIRECTED_RECV, .stage = Stage::named});
     const uint64_t tag = n.cq_data(0x1234);
-    const Buffer buffer(n, mib);
+    const Buffer buffer(n, mib, Memory::host);
     Op op;
     if (initiator()) {
         n.peer = n.insert(n.names[1]);

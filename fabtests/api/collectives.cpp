@@ -73,10 +73,10 @@ struct Call {
 class Exchange {
 public:
     Exchange(const Node& n, const Group& group, Call call)
-        : n_(n), group_(group), call_(call), slice_(call.count * model::size_of(call.type)), in_(input_of(group.me)),
-          out_(n, slice_ * (gathers() ? group.size() : 1)) {
+        : n_(n), group_(group), call_(call), slice_(call.count * model::size_of(call.type)),
+          in_(input_of(group.me, n.memory)), out_(n, slice_ * (gathers() ? group.size() : 1)) {
         if (call.collective == FI_BROADCAST && group.me == call.root)
-            std::memcpy(out_.data, in_.data, slice_);
+            out_.copy_from(in_);
         POST(post());
     }
 
@@ -85,7 +85,7 @@ public:
         model::verify(call_.type, in_, input_of(group_.me));
         if ((call_.collective == FI_REDUCE || call_.collective == FI_GATHER) && group_.me != call_.root)
             return;
-        const Buffer expected(n_, out_.size);
+        const Buffer expected(n_, out_.size, Memory::host);
         for (size_t from = 0; from < group_.size(); ++from) {
             const Buffer theirs = input_of(from);
             const Span part = theirs.part(scatters() ? group_.me * slice_ : 0, slice_);
@@ -107,8 +107,9 @@ private:
         return call_.collective == FI_SCATTER || call_.collective == FI_REDUCE_SCATTER ||
                call_.collective == FI_ALLTOALL;
     }
-    [[nodiscard]] Buffer input_of(size_t member) const {
-        Buffer input(n_, slice_ * (scatters() ? group_.size() : 1), member * 100 + call_.count + call_.root);
+    [[nodiscard]] Buffer input_of(size_t member, Memory kind = Memory::host) const {
+        Buffer input(n_, slice_ * (scatters() ? group_.size() : 1), kind);
+        input.fill(member * 100 + call_.count + call_.root);
         Random random(member * 1000 + call_.op);
         if (call_.type != FI_UINT32 || call_.op != FI_SUM)
             model::randomise(call_.type, input, random);

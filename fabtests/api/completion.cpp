@@ -19,7 +19,7 @@ void check_format(fi_cq_format format, size_t entry_size) {
         batch.send_all({.tag = 9, .flags = has_data ? FI_REMOTE_CQ_DATA : 0, .data = 0x5a});
     settle();
 
-    const Buffer entries(n, count * entry_size);
+    const Buffer entries(n, count * entry_size, Memory::host);
     for (size_t read = 0; read < count;) {
         const ssize_t got = TRY(fi_cq_read(n.cq, entries.data + read * entry_size, std::min<size_t>(3, count - read)));
         CHECK(got > 0 && got <= 3);
@@ -99,7 +99,7 @@ CASE(cq_format_unspecified, .types = any_type) {
 CASE(cq_error_entry, .types = any_type) {
     Node n;
     n.collect = false;
-    const Buffer buffer(n, 8), error_data(n, 16);
+    const Buffer buffer(n, 8), error_data(n, 16, Memory::host);
     Op op;
     fi_cq_tagged_entry entry{};
     fi_cq_err_entry error{};
@@ -165,7 +165,7 @@ CASE(cq_one_for_each_direction, .types = connectionless, .ranks = 1) {
 
 MESSAGE_CASE(selective_completion, .types = any_type) {
     const Node n({.caps = kind, .order = job().type == FI_EP_DGRAM ? 0 : FI_ORDER_SAS, .selective = true});
-    const Buffer quiet(n, 3 * 32), loud(n, 32);
+    const Buffer quiet(n, 3 * 32, initiator() ? n.inject_memory() : n.memory), loud(n, 32);
     Op unused, op;
     if (initiator()) {
         quiet.fill(1);

@@ -40,7 +40,7 @@ void check_rma(uint64_t caps) {
     const Node n({.caps = FI_RMA | caps, .selective = true, .prepare = [&](Node& node) { counters.bind(node, caps); }});
     const std::vector<size_t> sizes = some_sizes(n.max_size(), 1);
     const Window window(n, 2 * sizes.back() + 1);
-    const Buffer out(n, sizes.back(), 1), in(n, sizes.back());
+    const Buffer out(n, sizes.back(), 1), in(n, sizes.back()), injected(n, 1, n.inject_memory());
     window.first(in.size).fill(2);
     meet();
     for (size_t i = 0; initiator() && i < sizes.size(); ++i) {
@@ -48,7 +48,7 @@ void check_rma(uint64_t caps) {
         n.read(nullptr, in.first(sizes[i]), window.peer);
     }
     if (initiator())
-        POST(fi_inject_write(n.ep, out.data, 1, n.peer, window.peer.addr + 2 * in.size, window.peer.key));
+        POST(fi_inject_write(n.ep, injected.data, 1, n.peer, window.peer.addr + 2 * in.size, window.peer.key));
     counters.verify(sizes.size(), sizes.size() + 1);
     initiator() ? in.verify(2) : window.part(in.size, out.size).verify(1);
 }
@@ -101,10 +101,11 @@ MESSAGE_CASE(counters, .types = any_type) {
     fid_cntr* mine = initiator() ? sends : receives;
     uint64_t count = 0;
     for (const size_t size : some_sizes(n.max_size())) {
-        const Buffer buffer(n, size);
+        const bool injects = initiator() && size == 21;
+        const Buffer buffer(n, size, injects ? n.inject_memory() : n.memory);
         initiator() ? buffer.fill(size) : n.recv(nullptr, buffer);
         meet();
-        if (initiator() && size == 21)
+        if (injects)
             POST(kind == FI_MSG ? fi_inject(n.ep, buffer.data, size, n.peer)
                                 : fi_tinject(n.ep, buffer.data, size, n.peer, 0));
         else if (initiator())

@@ -63,7 +63,7 @@ void check_call(uint64_t kind, Call call) {
         for (const Call receive : {Call::plain, Call::vector, Call::msg}) {
             note("%zu bytes, receive call %d", size, static_cast<int>(receive));
             const uint64_t data = has_data ? n.cq_data(0xfedcba9876543210 + size) : 1;
-            const Buffer buffer(n, size + 16);
+            const Buffer buffer(n, size + 16, injects && initiator() ? n.inject_memory() : n.memory);
             Op op;
             if (!initiator())
                 POST(recv_by(receive, n, &op, buffer));
@@ -152,7 +152,8 @@ MESSAGE_CASE(sendmsg_with_inject, .types = any_type) {
 
 CASE(msg_inject_as_default_flag) {
     const Node n({.hints = [](fi_info& hints) { hints.tx_attr->op_flags = FI_INJECT; }});
-    const Buffer buffer(n, n.inject_size(), 1);
+    const Buffer buffer(n, n.inject_size(), n.inject_memory());
+    buffer.fill(1);
     Op op;
     POST(send_by(Call::plain, n, &op, buffer, 0));
     buffer.blank();
@@ -283,7 +284,7 @@ MESSAGE_CASE(more_flag) {
 MESSAGE_CASE(inject_burst) {
     const Node n({.caps = kind, .order = FI_ORDER_SAS});
     constexpr size_t count = 6000;
-    const Buffer buffer(n, std::min(n.inject_size(), 4 * kib));
+    const Buffer buffer(n, std::min(n.inject_size(), 4 * kib), n.inject_memory());
     Random random;
     n.round_trip();
     if (!initiator())

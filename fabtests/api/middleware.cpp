@@ -58,7 +58,7 @@ CASE(client_mercury, .types = rdm) {
                     OK(fi_getopt(&node.ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &least, &size));
                     OK(fi_setopt(&node.ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &least, size));
                 }});
-    const Buffer bulk(n, mib, rank()), inbox(n, mib);
+    const Buffer bulk(n, mib, rank()), inbox(n, mib, Memory::host);
     const Exposed region(n, bulk, 1);
     const std::string& client = n.names[0];
     Op op, request;
@@ -192,7 +192,7 @@ CASE(client_aws_ofi_nccl, .types = rdm) {
                       .hints = hints,
                       .prepare = set_options};
     Node n(setup);
-    const Buffer buffer(n, 512 * kib);
+    const Buffer buffer(n, 512 * kib), greeting(n, 64, Memory::host);
     const iovec piece{buffer.data, buffer.size};
     fi_mr_attr attr{.iov_count = 1, .access = FI_SEND | FI_RECV, .requested_key = 1};
     attr.mr_iov = &piece;
@@ -207,8 +207,8 @@ CASE(client_aws_ofi_nccl, .types = rdm) {
         success(&op);
         n.recv_pattern(8, 1, {.tag = control});
     } else {
-        POST(fi_trecv(n.ep, buffer.data, 64, nullptr, FI_ADDR_UNSPEC, control, 0, &op));
-        n.peer = n.insert({reinterpret_cast<const char*>(buffer.data), success(&op).len});
+        POST(fi_trecv(n.ep, greeting.data, 64, nullptr, FI_ADDR_UNSPEC, control, 0, &op));
+        n.peer = n.insert({reinterpret_cast<const char*>(greeting.data), success(&op).len});
         n.send_pattern(8, 1, {.tag = control});
     }
     for (const size_t size : {size_t{0}, size_t{100}, buffer.size}) {

@@ -232,7 +232,8 @@ CASE(client_chapel, .types = rdm) {
     OK(fi_enable(n.ep));
     Fid<fid_mr> everything;
     OK(fi_mr_reg(n.domain, nullptr, SIZE_MAX, remote_access | local_access, 0, 0, 0, everything.out(), nullptr));
-    const Buffer heap(n, 8 + workers * 100), inbox(n, mib);
+    // A region of all memory can only be the host's.
+    const Buffer heap(n, 8 + workers * 100, Memory::host), inbox(n, mib);
     heap.word() = 0;
     const Remote mine{reinterpret_cast<uint64_t>(heap.data), fi_mr_key(everything)};
     const Remote both[] = {share(mine, 0), share(mine, 1)};
@@ -246,7 +247,7 @@ CASE(client_chapel, .types = rdm) {
             return run_worker(n, contexts[thread - 1], queues[thread - 1], theirs.at(8 + (thread - 1) * 100), theirs,
                               rounds);
         for (int i = 0; i < workers; ++i)
-            Span{static_cast<uint8_t*>(success(&messages).buf), 100}.verify(rounds - 1);
+            inbox.part(static_cast<uint8_t*>(success(&messages).buf) - inbox.data, 100).verify(rounds - 1);
         meet();
     });
     CHECK_EQ(heap.word(), workers * rounds);

@@ -120,17 +120,19 @@ CASE(order_read_after_read) {
     const Window window(n, 1);
     const Buffer in(n, count);
     std::vector<Op> ops(count);
-    window.data[0] = 0;
+    uint8_t number = 0;
+    window.store(&number);
     meet();
-    for (size_t i = 0; i < count; ++i) {
+    for (; number < count; ++number) {
         if (initiator())
-            n.read(&ops[i], in.part(i, 1), window.peer);
+            n.read(&ops[number], in.part(number, 1), window.peer);
         else
-            window.data[0] = i, progress(), sleep_for(10e-6);
+            window.store(&number), progress(), sleep_for(10e-6);
     }
     for (size_t i = 0; initiator() && i < count; ++i) {
         success(&ops[i]);
-        CHECK(in.data[i] < count && (i == 0 || in.data[i] >= in.data[i - 1]));
+        const std::vector<uint8_t> seen = in.first(i + 1).load();
+        CHECK(seen[i] < count && (i == 0 || seen[i] >= seen[i - 1]));
     }
     meet();
 }

@@ -144,7 +144,7 @@ CASE(mr_local_descriptors, .types = any_type) {
     for (const size_t size : some_sizes(n.max_size(), 1)) {
         const Buffer memory(n, size + 10);
         const Region region(n, memory, FI_SEND | FI_RECV);
-        const Span span{memory.data + 10, size, fi_mr_desc(region.mr)};
+        const Span span{memory.data + 10, size, fi_mr_desc(region.mr), memory.memory};
         Op op;
         initiator() ? span.fill(size) : n.recv(&op, span);
         meet();

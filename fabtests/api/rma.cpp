@@ -53,7 +53,8 @@ void check_write(Call call) {
         note("%zu bytes", size);
         const uint64_t data = has_data ? n.cq_data(0x8877665544332211 + size) : 0;
         const Window window(n, size + 2 * margin);
-        const Buffer out(n, size, size);
+        const Buffer out(n, size, injects ? n.inject_memory() : n.memory);
+        out.fill(size);
         Op op;
         if (initiator()) {
             POST(write_by(call, n, &op, out, window.peer.at(margin), data));

@@ -64,6 +64,11 @@ Case::Case(const char* name, void (*body)(), Traits traits) noexcept
     first = this;
 }
 
+std::string Case::group() const {
+    const std::string_view whole = name;
+    return whole.starts_with("promise") ? "promises" : whole.starts_with("device_") ? "device" : "api";
+}
+
 const Case* find_case(const std::string& name) {
     const Case* entry = Case::first;
     while (entry && name != entry->name)

@@ -56,7 +56,8 @@ struct Traits {
 struct Case {
     Case(const char* name, void (*body)(), Traits traits) noexcept;
 
-    [[nodiscard]] bool is_promise() const { return std::strncmp(name, "promise", 7) == 0; }
+    // "api", "promises" or "device", by the start of the name.
+    [[nodiscard]] std::string group() const;
 
     const char* name;
     void (*body)();
@@ -78,6 +79,8 @@ struct Case {
     static const Case tagged_##name{"tagged_" #name, [] { case_##name(FI_TAGGED); }, Traits{__VA_ARGS__}};             \
     static void case_##name(uint64_t kind)
 
+enum class Memory { host, device };
+
 // What a rank is asked to do.
 struct Job {
     std::string name;
@@ -89,6 +92,9 @@ struct Job {
     int seconds = 0;
     uint64_t seed = 0;
     bool two_hosts = false;
+    bool hmem = false;          // every request for capabilities adds FI_HMEM
+    bool bare_pointers = false; // the hints don't allow FI_MR_HMEM
+    Memory memory[2] = {};      // of even and odd ranks
 };
 
 const Job& job();

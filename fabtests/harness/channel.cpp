@@ -79,17 +79,19 @@ std::vector<std::string> unpack(const std::string& bytes) {
 
 std::string encode(const Job& job) {
     return pack({job.name, job.provider, std::to_string(job.type), std::to_string(job.rank),
-                 std::to_string(job.seconds), std::to_string(job.seed)});
+                 std::to_string(job.seconds), std::to_string(job.seed), std::to_string(int{job.hmem}),
+                 std::to_string(int{job.bare_pointers}), std::to_string(static_cast<int>(job.memory[job.rank % 2]))});
 }
 
 std::optional<Job> decode(const std::string& bytes) {
     const std::vector<std::string> fields = unpack(bytes);
-    const Case* entry = fields.size() == 6 ? find_case(fields[0]) : nullptr;
+    const Case* entry = fields.size() == 9 ? find_case(fields[0]) : nullptr;
     if (!entry)
         return {};
     const auto number = [&](int index) { return std::strtoull(fields[index].c_str(), nullptr, 10); };
     if (number(2) > FI_EP_RDM || number(3) >= static_cast<unsigned>(entry->traits.ranks))
         return {};
+    const Memory memory = number(8) ? Memory::device : Memory::host;
     return Job{.name = fields[0],
                .provider = fields[1],
                .type = static_cast<fi_ep_type>(number(2)),
@@ -97,7 +99,10 @@ std::optional<Job> decode(const std::string& bytes) {
                .ranks = entry->traits.ranks,
                .seconds = static_cast<int>(number(4)),
                .seed = number(5),
-               .two_hosts = true};
+               .two_hosts = true,
+               .hmem = number(6) != 0,
+               .bare_pointers = number(7) != 0,
+               .memory = {memory, memory}};
 }
 
 } // namespace weft::suite

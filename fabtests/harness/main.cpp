@@ -24,7 +24,10 @@ as 'rma_*', picks cases by name. LD_LIBRARY_PATH picks the library.
   -p, --provider NAME      test this provider; may be repeated (default: all)
   -e, --endpoint TYPE      rdm, msg or dgram (default: all that the provider has)
   -d, --domain NAME        use this domain on this host (default: the first)
-  -g, --group GROUP        api, promises or all (default: api; all with a PATTERN)
+  -g, --group GROUP        api, promises, device or all (default: api; all with a PATTERN)
+  -m, --memory KIND[,KIND] ask for FI_HMEM, with buffers in host or device memory;
+                           a second KIND is for the odd ranks
+      --bare-pointers      with FI_HMEM, do not allow FI_MR_HMEM
   -x, --exclude PATTERN    leave these cases out; may be repeated
       --skip PATTERN:WHY   report these cases as skipped, and why; may be repeated
       --long               add the cases that take minutes or gigabytes
@@ -51,9 +54,10 @@ struct Options {
     std::vector<Skip> skips;
     unsigned types = any_type;
     std::string domain, group, junit, serve, server;
+    std::vector<Memory> memory;
     int seconds = 30;
     uint64_t seed = 1;
-    bool long_mode = false, list = false, strict = false, verbose = false;
+    bool long_mode = false, list = false, strict = false, verbose = false, bare_pointers = false;
 };
 
 struct Target {
@@ -88,6 +92,18 @@ uint64_t parse_number(const std::string& word, const char* what, uint64_t least,
     return value;
 }
 
+std::vector<Memory> parse_memory(const std::string& word) {
+    const size_t comma = word.find(',');
+    std::vector<Memory> both;
+    for (const std::string& kind :
+         {word.substr(0, comma), comma == std::string::npos ? word : word.substr(comma + 1)}) {
+        if (lower(kind) != "host" && lower(kind) != "device")
+            throw std::runtime_error("the memory '" + kind + "' is neither host nor device");
+        both.push_back(lower(kind) == "host" ? Memory::host : Memory::device);
+    }
+    return both;
+}
+
 Skip parse_skip(const std::string& word) {
     const size_t colon = word.find(':');
     const size_t reason = word.find_first_not_of(": ", colon);
@@ -103,21 +119,26 @@ Skip parse_skip(const std::string& word) {
 }
 
 Options parse(int argc, char** argv) {
-    constexpr option known[] = {
-        {"provider", 1, nullptr, 'p'}, {"endpoint", 1, nullptr, 'e'}, {"domain", 1, nullptr, 'd'},
-        {"group", 1, nullptr, 'g'},    {"exclude", 1, nullptr, 'x'},  {"skip", 1, nullptr, 'P'},
-        {"long", 0, nullptr, 'L'},     {"list", 0, nullptr, 'l'},     {"time-limit", 1, nullptr, 't'},
-        {"seed", 1, nullptr, 'R'},     {"strict", 0, nullptr, 'K'},   {"junit", 1, nullptr, 'J'},
-        {"verbose", 0, nullptr, 'v'},  {"serve", 1, nullptr, 'S'},    {"server", 1, nullptr, 'C'},
-        {"help", 0, nullptr, 'h'},     {"version", 0, nullptr, 'V'},  {}};
+    constexpr option known[] = {{"provider", 1, nullptr, 'p'},      {"endpoint", 1, nullptr, 'e'},
+                                {"domain", 1, nullptr, 'd'},        {"group", 1, nullptr, 'g'},
+                                {"exclude", 1, nullptr, 'x'},       {"skip", 1, nullptr, 'P'},
+                                {"long", 0, nullptr, 'L'},          {"list", 0, nullptr, 'l'},
+                                {"time-limit", 1, nullptr, 't'},    {"seed", 1, nullptr, 'R'},
+                                {"strict", 0, nullptr, 'K'},        {"junit", 1, nullptr, 'J'},
+                                {"verbose", 0, nullptr, 'v'},       {"serve", 1, nullptr, 'S'},
+                                {"server", 1, nullptr, 'C'},        {"help", 0, nullptr, 'h'},
+                                {"version", 0, nullptr, 'V'},       {"memory", 1, nullptr, 'm'},
+                                {"bare-pointers", 0, nullptr, 'B'}, {}};
     Options options;
-    for (int letter; (letter = getopt_long(argc, argv, "p:e:d:g:x:lt:vhV", known, nullptr)) != -1;) {
+    for (int letter; (letter = getopt_long(argc, argv, "p:e:d:g:m:x:lt:vhV", known, nullptr)) != -1;) {
         // clang-format off
         switch (letter) {
         case 'p': options.providers.push_back(lower(optarg)); break;
         case 'e': options.types = parse_type(optarg); break;
         case 'd': options.domain = optarg; break;
         case 'g': options.group = lower(optarg); break;
+        case 'm': options.memory = parse_memory(optarg); break;
+        case 'B': options.bare_pointers = true; break;
         case 'x': options.excluded.emplace_back(optarg); break;
         case 'P': options.skips.push_back(parse_skip(optarg)); break;
         case 'L': options.long_mode = true; break;
@@ -138,10 +159,12 @@ Options parse(int argc, char** argv) {
     options.patterns.assign(argv + optind, argv + argc);
     if (options.group.empty())
         options.group = options.patterns.empty() || !options.server.empty() ? "api" : "all";
-    if (options.group != "api" && options.group != "promises" && options.group != "all")
-        throw std::runtime_error("the group '" + options.group + "' is none of api, promises and all");
+    if (options.group != "api" && options.group != "promises" && options.group != "device" && options.group != "all")
+        throw std::runtime_error("the group '" + options.group + "' is none of api, promises, device and all");
     if (options.group != "api" && !options.server.empty())
         throw std::runtime_error("only the api group runs on two hosts");
+    if (options.bare_pointers && options.memory.empty() && options.group != "device" && options.group != "all")
+        throw std::runtime_error("--bare-pointers needs --memory, or the device group");
     return options;
 }
 
@@ -156,7 +179,7 @@ std::vector<const Case*> choose_cases(const Options& options) {
         if ((options.patterns.empty() || matches(options.patterns, entry->name)) &&
             !matches(options.excluded, entry->name) && (entry->traits.types & options.types) &&
             (options.long_mode || !entry->traits.long_mode) &&
-            options.group != (entry->is_promise() ? "api" : "promises"))
+            (options.group == "all" || options.group == entry->group()))
             cases.push_back(entry);
     std::sort(cases.begin(), cases.end(),
               [](const Case* a, const Case* b) { return strverscmp(a->name, b->name) < 0; });
@@ -177,10 +200,11 @@ bool is_alias(const fi_info& entry, const fi_info* list) {
            std::strcmp(list->fabric_attr->prov_name, entry.fabric_attr->prov_name) != 0;
 }
 
-[[noreturn]] void send_offers(int socket, const std::string& provider) {
-    fi_info* hints = provider.empty() ? nullptr : fi_allocinfo();
+[[noreturn]] void send_offers(int socket, const std::string& provider, bool hmem) {
+    fi_info* hints = provider.empty() && !hmem ? nullptr : fi_allocinfo();
     if (hints) {
-        hints->fabric_attr->prov_name = strdup(provider.c_str());
+        hints->fabric_attr->prov_name = provider.empty() ? nullptr : strdup(provider.c_str());
+        hints->caps = hmem ? FI_MSG | FI_HMEM : 0;
         hints->mode = ~0ULL;
         hints->domain_attr->mr_mode = ~3;
     }
@@ -194,19 +218,20 @@ bool is_alias(const fi_info& entry, const fi_info* list) {
 }
 
 // A child asks, because ranks must inherit a library that has read no variable and started no thread.
-void add_targets(std::vector<Target>& targets, const std::string& provider, unsigned types) {
+void add_targets(std::vector<Target>& targets, const std::string& provider, const Options& options) {
+    const bool hmem = !options.memory.empty();
     int pair[2];
     const pid_t pid = socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0 ? fork() : -1;
     if (pid < 0)
         throw std::runtime_error(std::string("cannot start a process: ") + std::strerror(errno));
     if (pid == 0)
-        send_offers(pair[1], provider);
+        send_offers(pair[1], provider, hmem);
     close(pair[1]);
     const Descriptor socket(pair[0]);
     bool found = false;
     while (const std::optional<Message> offer = receive_message(socket)) {
         const Target target{offer->bytes.substr(1), static_cast<fi_ep_type>(offer->bytes[0])};
-        if (!(types & 1U << target.type) || (!provider.empty() && provider != target.provider))
+        if (!(options.types & 1U << target.type) || (!provider.empty() && provider != target.provider))
             continue;
         found = true;
         if (std::find(targets.begin(), targets.end(), target) == targets.end())
@@ -215,7 +240,8 @@ void add_targets(std::vector<Target>& targets, const std::string& provider, unsi
     waitpid(pid, nullptr, 0);
     if (!found)
         throw std::runtime_error("fi_getinfo offers no such endpoint from " +
-                                 (provider.empty() ? "any provider" : "the provider '" + provider + "'"));
+                                 (provider.empty() ? "any provider" : "the provider '" + provider + "'") +
+                                 (hmem ? " with FI_HMEM: `fi_info --check` says why" : ""));
 }
 
 Report run_target(const Target& target, const std::vector<const Case*>& cases, const Options& options) {
@@ -223,13 +249,16 @@ Report run_target(const Target& target, const std::vector<const Case*>& cases, c
     for (const Case* entry : cases) {
         if (!(entry->traits.types & 1U << target.type))
             continue;
-        const Job job{.name = entry->name,
-                      .provider = target.provider,
-                      .domain = options.domain,
-                      .type = target.type,
-                      .ranks = entry->traits.ranks,
-                      .seconds = options.seconds * entry->traits.time_limits,
-                      .seed = options.seed};
+        Job job{.name = entry->name,
+                .provider = target.provider,
+                .domain = options.domain,
+                .type = target.type,
+                .ranks = entry->traits.ranks,
+                .seconds = options.seconds * entry->traits.time_limits,
+                .seed = options.seed,
+                .hmem = !options.memory.empty(),
+                .bare_pointers = options.bare_pointers};
+        std::copy(options.memory.begin(), options.memory.end(), job.memory);
         const auto skip = std::find_if(options.skips.begin(), options.skips.end(),
                                        [&](const Skip& each) { return matches({each.pattern}, entry->name); });
         report.results.push_back(skip == options.skips.end()
@@ -256,7 +285,7 @@ int run(const Options& options) {
     }
     std::vector<Target> targets;
     for (const std::string& provider : options.providers.empty() ? std::vector<std::string>(1) : options.providers)
-        add_targets(targets, provider, options.types);
+        add_targets(targets, provider, options);
 
     std::vector<Report> reports;
     write_junit(options, reports); // refuses a bad path before the run, not after it

@@ -1,5 +1,7 @@
 #include "fabtests/harness/memory.hpp"
 
+#include "tools/common/gpu.hpp"
+
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
@@ -28,14 +30,82 @@ __attribute__((no_sanitize("address", "undefined", "thread"))) void generate(uin
     }
 }
 
+void copy_with_gpu(void* to, const void* from, size_t size) {
+    try {
+        gpu().copy(to, from, size);
+    } catch (const std::runtime_error& error) {
+        fail({}, "%s", error.what());
+    }
+}
+
+// Null if there is no room.
+uint8_t* allocate(size_t size, Memory kind) {
+    try {
+        return static_cast<uint8_t*>(kind == Memory::host ? std::malloc(size) : gpu().allocate(size).release());
+    } catch (const std::runtime_error& error) {
+        if (!std::strstr(error.what(), "OUT_OF_MEMORY"))
+            fail({}, "%s", error.what());
+        return nullptr;
+    }
+}
+
 } // namespace
 
+const tools::Gpu& gpu() {
+    try {
+        static const tools::Gpu first(0);
+        return first;
+    } catch (const std::runtime_error& error) {
+        skip(error.what());
+    }
+}
+
+std::vector<uint8_t> Span::load() const {
+    if (memory == Memory::host)
+        return {data, data + size};
+    std::vector<uint8_t> bytes(size);
+    copy_with_gpu(bytes.data(), data, size);
+    return bytes;
+}
+
+void Span::store(const void* bytes) const {
+    if (memory == Memory::device)
+        copy_with_gpu(data, bytes, size);
+    else if (size > 0)
+        std::memcpy(data, bytes, size);
+}
+
+Word Span::word(size_t index) const {
+    return Word(part(index * sizeof(uint64_t), sizeof(uint64_t)));
+}
+
+Word::operator uint64_t() const {
+    uint64_t value = 0;
+    if (bytes_.memory == Memory::device)
+        copy_with_gpu(&value, bytes_.data, sizeof value);
+    else
+        std::memcpy(&value, bytes_.data, sizeof value);
+    return value;
+}
+
+Word& Word::operator=(uint64_t value) {
+    bytes_.store(&value);
+    return *this;
+}
+
 void Span::fill(uint64_t seed, size_t offset) const {
+    if (memory == Memory::device) {
+        std::vector<uint8_t> bytes(size);
+        Span{bytes.data(), size}.fill(seed, offset);
+        return store(bytes.data());
+    }
     generate(seed, offset, size,
              [&](size_t at, const uint8_t* pattern, size_t length) { std::memcpy(data + at, pattern, length); });
 }
 
 void Span::verify(uint64_t seed, size_t offset, Where where) const {
+    if (memory == Memory::device)
+        return Span{load().data(), size}.verify(seed, offset, where);
     generate(seed, offset, size, [&](size_t at, const uint8_t* pattern, size_t length) {
         if (std::memcmp(data + at, pattern, length) == 0)
             return;
@@ -48,15 +118,21 @@ void Span::verify(uint64_t seed, size_t offset, Where where) const {
 void Span::await(uint64_t seed, Where where) const {
     std::vector<uint8_t> expected(size);
     Span{expected.data(), size}.fill(seed);
-    for (Waiting waiting("written data", where); !std::equal(expected.begin(), expected.end(), data);)
+    for (Waiting waiting("written data", where);
+         memory == Memory::device ? load() != expected : !std::equal(expected.begin(), expected.end(), data);)
         waiting.turn();
 }
 
 void Span::blank() const {
-    std::memset(data, blank_byte, size);
+    if (memory == Memory::device)
+        store(std::vector<uint8_t>(size, blank_byte).data());
+    else
+        std::memset(data, blank_byte, size);
 }
 
 void Span::verify_blank(Where where) const {
+    if (memory == Memory::device)
+        return Span{load().data(), size}.verify_blank(where);
     if (size == 0 || (data[0] == blank_byte && std::memcmp(data, data + 1, size - 1) == 0))
         return;
     const uint8_t* written = std::find_if(data, data + size, [](uint8_t byte) { return byte != blank_byte; });
@@ -66,8 +142,14 @@ void Span::verify_blank(Where where) const {
 Region::Region(const Node& node, Span span, uint64_t access, Where where) {
     static std::atomic<uint64_t> next_key = 100;
     const int mode = node.info->domain_attr->mr_mode;
-    check_code(fi_mr_reg(node.domain, span.data, span.size, access, 0, next_key++, 0, mr.out(), nullptr), 0,
-               "fi_mr_reg", where);
+    if (span.memory == Memory::device) {
+        const iovec memory{span.data, span.size};
+        const fi_mr_attr attr = gpu().region(memory, access, next_key++);
+        check_code(fi_mr_regattr(node.domain, &attr, 0, mr.out()), 0, "fi_mr_regattr", where);
+    } else {
+        check_code(fi_mr_reg(node.domain, span.data, span.size, access, 0, next_key++, 0, mr.out(), nullptr), 0,
+                   "fi_mr_reg", where);
+    }
     if (mode & FI_MR_ENDPOINT) {
         check_code(fi_mr_bind(mr, &node.ep->fid, 0), 0, "fi_mr_bind", where);
         check_code(fi_mr_enable(mr), 0, "fi_mr_enable", where);
@@ -76,13 +158,13 @@ Region::Region(const Node& node, Span span, uint64_t access, Where where) {
     remote = {by_address ? reinterpret_cast<uint64_t>(span.data) : 0, fi_mr_key(mr)};
 }
 
-Buffer::Buffer(const Node& node, size_t size, Where where) : where_(where) {
-    const Span whole{static_cast<uint8_t*>(std::malloc(size + 2 * guard_size)), size + 2 * guard_size};
+Buffer::Buffer(const Node& node, size_t size, Memory kind, Where where) : where_(where) {
+    const Span whole{allocate(size + 2 * guard_size, kind), size + 2 * guard_size, nullptr, kind};
     if (!whole.data)
         skip(text("no memory for a buffer of %zu bytes", size));
     whole.blank();
     static_cast<Span&>(*this) = whole.part(guard_size, size);
-    if (node.info->domain_attr->mr_mode & FI_MR_LOCAL) {
+    if (node.info->domain_attr->mr_mode & (FI_MR_LOCAL | (kind == Memory::device ? FI_MR_HMEM : 0))) {
         local_.mr = Region(node, whole, local_access, where).mr;
         desc = fi_mr_desc(local_.mr);
     }
@@ -96,9 +178,12 @@ Buffer::~Buffer() {
     if (!data)
         return;
     local_.mr.close();
-    Span{data - guard_size, guard_size}.verify_blank(where_);
-    Span{data + size, guard_size}.verify_blank(where_);
-    std::free(data - guard_size);
+    Span{data - guard_size, guard_size, nullptr, memory}.verify_blank(where_);
+    part(size, guard_size).verify_blank(where_);
+    if (memory == Memory::device)
+        gpu().free(data - guard_size);
+    else
+        std::free(data - guard_size);
 }
 
 Window::Window(const Node& node, size_t size, uint64_t access, Where where)

@@ -3,12 +3,19 @@
 
 #include "fabtests/harness/node.hpp"
 
+namespace weft::tools {
+class Gpu;
+}
+
 namespace weft::suite {
 
 inline constexpr size_t kib = 1024;
 inline constexpr size_t mib = kib * kib;
 inline constexpr uint64_t remote_access = FI_REMOTE_READ | FI_REMOTE_WRITE;
 inline constexpr uint64_t local_access = FI_SEND | FI_RECV | FI_READ | FI_WRITE;
+
+// The device of Memory::device. The first call loads the driver, or skips the case.
+const tools::Gpu& gpu();
 
 class Region {
 public:
@@ -22,7 +29,8 @@ public:
 // Memory between two guards, which must be intact when it is freed.
 class Buffer : public Span {
 public:
-    Buffer(const Node& node, size_t size, Where where = {});
+    Buffer(const Node& node, size_t size, Memory kind, Where where = {});
+    Buffer(const Node& node, size_t size, Where where = {}) : Buffer(node, size, node.memory, where) {}
     Buffer(const Node& node, size_t size, uint64_t seed, Where where = {}) : Buffer(node, size, where) { fill(seed); }
     Buffer(Buffer&& other) noexcept;
     ~Buffer();

@@ -20,7 +20,9 @@ std::string cap_names(uint64_t caps) {
     const Info all = advertised();
     if (!all)
         not_advertised("an entry without modes that the suite lacks");
-    if (const uint64_t missing = setup.caps & ~all->caps)
+    if ((job().hmem || (setup.caps & FI_HMEM)) && !query(hints_for({.caps = FI_MSG | FI_HMEM})))
+        not_advertised("FI_HMEM");
+    if (const uint64_t missing = setup.caps & ~FI_HMEM & ~all->caps)
         not_advertised(cap_names(missing));
     if (const uint64_t missing = setup.order & ~all->tx_attr->msg_order)
         not_advertised(fi_tostr(&missing, FI_TYPE_MSG_ORDER));
@@ -51,11 +53,12 @@ Driving::~Driving() {
 Info hints_for(const Setup& setup) {
     Info hints(fi_allocinfo());
     CHECK(hints);
-    hints->caps = setup.caps;
+    // With FI_HMEM, a request for no capability would no longer show them all.
+    hints->caps = setup.caps | (job().hmem && setup.caps ? FI_HMEM : 0);
     hints->mode = FI_CONTEXT | FI_CONTEXT2;
     hints->ep_attr->type = job().type;
     hints->tx_attr->msg_order = hints->rx_attr->msg_order = setup.order;
-    hints->domain_attr->mr_mode = usual_mr_modes;
+    hints->domain_attr->mr_mode = usual_mr_modes | ((hints->caps & FI_HMEM) && !job().bare_pointers ? FI_MR_HMEM : 0);
     hints->domain_attr->threading = setup.threading;
     if (job().type != FI_EP_DGRAM)
         hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
@@ -102,6 +105,8 @@ Node::Node(const Setup& setup, Where where)
       selective_(setup.selective), tagged_format_(setup.format == FI_CQ_FORMAT_TAGGED) {
     if (!info)
         no_entry(setup, where);
+    memory = job().memory[rank() % 2];
+    check(memory == Memory::host || (info->caps & FI_HMEM), "the entry has FI_HMEM", where);
     setup.entry(*info);
     open_domain(setup, where);
     open_nodes.push_back(this);

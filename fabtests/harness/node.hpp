@@ -81,13 +81,20 @@ struct Event {
 
 Event next_event(fid_eq* eq, Where where = {});
 
-// Bytes that a transfer may use, with their descriptor if the provider wants one.
+class Word;
+
+// Bytes that a transfer may use, with their descriptor if the provider wants one. The CPU can't touch those of a
+// device, so a case reaches them through these functions, and never through `data`.
 struct Span {
-    [[nodiscard]] Span part(size_t offset, size_t length) const { return {data + offset, length, desc}; }
+    [[nodiscard]] Span part(size_t offset, size_t length) const { return {data + offset, length, desc, memory}; }
     [[nodiscard]] Span first(size_t length) const { return part(0, length); }
     [[nodiscard]] Span after(size_t offset) const { return part(offset, size - offset); }
 
-    [[nodiscard]] uint64_t& word(size_t index = 0) const { return reinterpret_cast<uint64_t*>(data)[index]; }
+    [[nodiscard]] Word word(size_t index = 0) const;
+    [[nodiscard]] std::vector<uint8_t> load() const;
+    // Copies `size` bytes in from host memory.
+    void store(const void* bytes) const;
+    void copy_from(Span other) const { first(other.size).store(other.load().data()); }
 
     // Each seed gives another endless pattern, of which this takes the part that starts at `offset`.
     void fill(uint64_t seed, size_t offset = 0) const;
@@ -101,6 +108,24 @@ struct Span {
     uint8_t* data = nullptr;
     size_t size = 0;
     void* desc = nullptr;
+    Memory memory = Memory::host;
+};
+
+// Stands for a uint64_t& into memory of either kind.
+class Word {
+public:
+    explicit Word(Span bytes) : bytes_(bytes) {}
+    Word(const Word&) = default;
+
+    operator uint64_t() const;
+    Word& operator=(uint64_t value);
+    // NOLINTNEXTLINE(bugprone-unhandled-self-assignment,cert-oop54-cpp): it copies the value, as a reference does
+    Word& operator=(const Word& other) { return *this = uint64_t{other}; }
+    Word& operator++() { return *this = *this + 1; }
+    Word& operator--() { return *this = *this - 1; }
+
+private:
+    Span bytes_;
 };
 
 // A place in a peer's registered memory.
@@ -186,6 +211,10 @@ public:
     fi_addr_t insert(const std::string& name, Where where = {}) const;
     [[nodiscard]] size_t max_size() const { return info->ep_attr->max_msg_size; }
     [[nodiscard]] size_t inject_size() const { return info->tx_attr->inject_size; }
+    // Where the source of an inject may lie: under FI_MR_HMEM, only in host memory.
+    [[nodiscard]] Memory inject_memory() const {
+        return info->domain_attr->mr_mode & FI_MR_HMEM ? Memory::host : memory;
+    }
     // The part of `value` that fits in remote CQ data, which the provider must have.
     [[nodiscard]] uint64_t cq_data(uint64_t value) const;
 
@@ -226,6 +255,7 @@ public:
     std::vector<fi_addr_t> addrs;    // by rank
     fi_addr_t peer = FI_ADDR_UNSPEC; // rank 1 for rank 0, and rank 0 for the others
     uint64_t kind;                   // FI_MSG or FI_TAGGED
+    Memory memory = Memory::host;    // where its Buffers lie
     bool collect = true;             // false leaves completions in the queues, for the case to read
 
 private:

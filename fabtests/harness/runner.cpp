@@ -216,7 +216,7 @@ void serve_rank(int socket, const std::string& domain) {
     setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
     const std::optional<Message> request = receive_message(socket);
     std::optional<Job> job = request && request->frame == Frame::job ? decode(request->bytes) : std::nullopt;
-    if (!job || find_case(job->name)->is_promise()) {
+    if (!job || find_case(job->name)->group() != "api") {
         send_message(socket, Frame::failed, "the server does not run this case");
         return;
     }
