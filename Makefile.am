@@ -101,6 +101,7 @@ include tests/abi/Makefile.include
 include tests/engine/Makefile.include
 include tests/tools/Makefile.include
 include fabtests/core/Makefile.include
+include fabtests/device/Makefile.include
 include fabtests/mpi/Makefile.include
 include fabtests/verbs/Makefile.include
 include packaging/Makefile.include
