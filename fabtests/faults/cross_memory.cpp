@@ -347,6 +347,10 @@ CASE(promise11_shared_memory_is_bounded_and_goes_back, .types = rdm) {
     for (size_t i = 0; initiator() && i != peers; ++i, progress())
         n.send(&batch.ops[i], batch.buffers[i], {.addr = addresses[i]});
     const size_t peak = shared();
+    // The first time that the sender gives memory back, the readers have yet to consume any.
+    if (initiator())
+        for (const double end = now() + 1.5; now() < end; sleep_for(0.01))
+            progress();
     meet_idle();
     initiator() ? batch.all_succeed() : batch.all_received();
     if (initiator()) {

@@ -45,14 +45,16 @@ bool CellPool::is_crowded() noexcept {
 
 Time CellPool::next_deadline() const noexcept {
     // So few cells, as handshakes alone use, are not worth waking up to free.
-    if (untouched_ <= CellChain::max_cells || (!taken_ && idle_since_ == Time::max()))
+    if (untouched_ <= CellChain::max_cells)
         return Time::max();
     return (taken_ ? coarse_now() : idle_since_) + idle_time;
 }
 
 void CellPool::tick(Time now) noexcept {
-    if (std::exchange(taken_, false))
+    if (std::exchange(taken_, false)) {
         idle_since_ = now;
+        trimmed_ = 0;
+    }
     if (now < next_deadline())
         return;
     reclaim_all();
@@ -62,8 +64,9 @@ void CellPool::tick(Time now) noexcept {
             free_.pop();
         return;
     }
-    // A reader has yet to consume some cells, so the rest go one by one. Pages of 64 KiB hold two cells, and stay.
-    if (static_cast<size_t>(getpagesize()) <= cell_size) {
+    // A reader has yet to consume some cells, so the rest go one by one, and those at a later tick. Pages of 64 KiB
+    // hold two cells, and stay.
+    if (static_cast<size_t>(getpagesize()) <= cell_size && std::exchange(trimmed_, free_.size()) != free_.size()) {
         for (size_t left = free_.size(); left != 0; --left) {
             const uint16_t cell = free_.front();
             madvise(cells_ + cell * cell_size, cell_size, MADV_REMOVE);
@@ -71,7 +74,7 @@ void CellPool::tick(Time now) noexcept {
             free_.push() = cell;
         }
     }
-    idle_since_ = Time::max();
+    idle_since_ = now;
 }
 
 CellChain::~CellChain() {

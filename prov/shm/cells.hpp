@@ -98,7 +98,9 @@ private:
     List<CellChain> holders_;
     // Whether a cell has been taken since the last tick, and else the tick that followed the last one.
     bool taken_ = false;
-    Time idle_since_ = Time::max();
+    Time idle_since_;
+    // How many cells were free when their memory last went back.
+    size_t trimmed_ = 0;
 };
 
 } // namespace weft::shm
