@@ -184,7 +184,8 @@ def test_a_receive_that_is_posted_just_before_a_sleep(subject, others):
 @pytest.mark.parametrize(
     ("variable", "size", "words"),
     [
-        ("FI_UNEXPECTED_MESSAGES", 8, "100, and FI_UNEXPECTED_MESSAGES allows 100; rank 1 waits for credit"),
+        # Each peer has a small loan on top of the budget.
+        ("FI_UNEXPECTED_MESSAGES", 8, r"1\d\d, and FI_UNEXPECTED_MESSAGES allows 100; rank 1 waits for credit"),
         ("FI_UNEXPECTED_BYTES", MIB, "0 B, and FI_UNEXPECTED_BYTES allows 100 B; .* more must stay with the senders"),
     ],
 )
