@@ -47,8 +47,8 @@ Test(offer, required_modes_must_be_supported) {
 }
 
 Test(offer, a_bit_without_a_name_is_still_reported) {
-    const fi_info hints{.caps = FI_MSG | FI_HMEM | uint64_t{1} << 62};
-    cr_expect(first_mismatch(rdm_offer(protocol::tcp), Hints(api_version, &hints)) == "lacks FI_HMEM, bit 62");
+    const fi_info hints{.caps = FI_MSG | FI_RMA_PMEM | uint64_t{1} << 62};
+    cr_expect(first_mismatch(rdm_offer(protocol::tcp), Hints(api_version, &hints)) == "lacks FI_RMA_PMEM, bit 62");
 }
 
 Test(offer, open_objects_are_reported_and_narrow_the_search) {

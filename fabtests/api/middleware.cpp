@@ -179,10 +179,8 @@ CASE(client_aws_ofi_nccl, .types = rdm) {
     };
     const auto set_options = [](Node& node) {
         const bool no = false;
-        for (const int option : {FI_OPT_CUDA_API_PERMITTED, FI_OPT_SHARED_MEMORY_PERMITTED}) {
-            const int result = fi_setopt(&node.ep->fid, FI_OPT_ENDPOINT, option, &no, sizeof no);
-            CHECK(result == 0 || result == -FI_EOPNOTSUPP || result == -FI_ENOPROTOOPT);
-        }
+        const int result = fi_setopt(&node.ep->fid, FI_OPT_ENDPOINT, FI_OPT_SHARED_MEMORY_PERMITTED, &no, sizeof no);
+        CHECK(result == 0 || result == -FI_EOPNOTSUPP || result == -FI_ENOPROTOOPT);
     };
     const Setup setup{.caps = FI_MSG | FI_TAGGED | FI_LOCAL_COMM | FI_REMOTE_COMM,
                       .order = FI_ORDER_SAS,

@@ -74,7 +74,8 @@ def test_check_sends_through_each_provider():
 def test_check_fails_if_a_provider_does_not_work():
     report = fi_info("--check", status=1, FI_SHM_SOCKET_DIR="/nowhere").stdout
     assert "tcp: ok" in report and "shm: failed" in report
-    assert "tcp: unavailable: lacks FI_HMEM\n" in fi_info("--check", "-p", "tcp", "-c", "FI_HMEM", status=1).stdout
+    reason = "tcp: unavailable: lacks FI_HMEM, because the variable FI_HMEM doesn't name cuda\n"
+    assert reason in fi_info("--check", "-p", "tcp", "-c", "FI_HMEM", status=1).stdout
 
 
 def test_check_reports_limits():

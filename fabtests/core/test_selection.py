@@ -87,7 +87,7 @@ def test_shm_accepts_remote_comm_only_when_named_alone():
 
 
 def test_each_provider_says_what_it_lacks():
-    assert {f"{name}: lacks FI_HMEM" for name in providers()} <= set(reasons("-c", "FI_MSG|FI_HMEM"))
+    assert {f"{name}: lacks FI_RMA_PMEM" for name in providers()} <= set(reasons("-c", "FI_MSG|FI_RMA_PMEM"))
     lines = reasons("-t", "FI_EP_MSG", "-c", "FI_DIRECTED_RECV")
     assert {"shm: lacks FI_EP_MSG", "tcp: lacks FI_DIRECTED_RECV"} <= set(lines)
     assert reasons("-p", "tcp", FI_PROVIDER="shm")[1:] == ["tcp: left out by FI_PROVIDER=shm"]

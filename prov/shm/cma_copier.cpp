@@ -2,6 +2,8 @@
 
 #include "prov/shm/transport.hpp"
 
+#include <unistd.h>
+
 namespace weft::shm {
 namespace {
 
@@ -23,6 +25,8 @@ void CmaCopier::attach(LinkMemory& shared, size_t own) noexcept {
     incoming_ = &shared.handovers[1 - own];
     our_reads_ = &shared.decided_reads[own];
     their_reads_ = &shared.decided_reads[1 - own];
+    our_export_ = &shared.exports[own];
+    their_export_ = &shared.exports[1 - own];
     ours_->reads_memory.store(transport_.uses_cma() && !peer_memory_.forbidden(), std::memory_order_relaxed);
 }
 
@@ -42,6 +46,31 @@ bool CmaCopier::read_peer(std::span<const Piece> pieces, bool verify) noexcept {
 bool CmaCopier::peer_still_has_link() const noexcept {
     full_fence();
     return (theirs_->state.load(std::memory_order_relaxed) & (closed | gone)) == 0;
+}
+
+// A receive may complete only if its FIN fits in the ring now, since this program may never call again.
+bool CmaCopier::has_room_for_fins() noexcept {
+    return link_.has_free_slots(3 * PeerMemory::max_pieces);
+}
+
+bool CmaCopier::may_finish_read() noexcept {
+    return has_room_for_fins() && peer_still_has_link();
+}
+
+// A process can't open its own exports.
+bool CmaCopier::passes_exports() const noexcept {
+    return peer_pid() != getpid();
+}
+
+void CmaCopier::send_export(const IpcExport& exported) {
+    *our_export_ = {exported.handle, exported.descriptor ? 1U : 0U};
+    if (exported.descriptor)
+        link_.control_socket().send_descriptor(exported.descriptor);
+}
+
+IpcExport CmaCopier::take_export() {
+    const ExportSlot slot = *their_export_;
+    return {slot.handle, slot.has_descriptor != 0 ? link_.control_socket().take_descriptor() : Fd()};
 }
 
 void CmaCopier::note_long_send() noexcept {
@@ -117,9 +146,7 @@ void CmaCopier::run_fetches() noexcept {
     }
 
     const Time start = Clock::now();
-    // A receive may complete only if its FIN fits in the ring now, since this program may never call again.
-    const bool done = link_.has_free_slots(3 * PeerMemory::max_pieces) && read_peer({batch.data(), count}, true) &&
-                      peer_still_has_link();
+    const bool done = has_room_for_fins() && read_peer({batch.data(), count}, true) && peer_still_has_link();
     if (const size_t size = largest_copy - room; done)
         ours_->last_fetch.store(++fetch_count_ << 32 |
                                     (transport_.cells_would_beat(size, Clock::now() - start) ? size : 0),

@@ -3,7 +3,7 @@
 // - A fetch reads a rendezvous payload, at the addresses in its RTS.
 // - A handover reads bulk data while the sender waits in send_bulk(). If the receiver isn't polling, the sender
 //   withdraws it and uses cells.
-// It also reads the regions that a peer has granted, while that peer isn't polling.
+// It also reads the regions that a peer has granted, while that peer isn't polling, and carries exports of GPU memory.
 #pragma once
 
 #include "prov/shm/handover_backoff.hpp"
@@ -36,6 +36,10 @@ public:
     bool read_region_now(const fi_rma_iov& remote, const Buffers& to) noexcept override;
     bool withdraw_read(const fi_rma_iov& remote, const Buffers& to, uint64_t number, uint64_t last) noexcept override;
     bool claim_read(uint64_t number) noexcept override { return their_reads_->decide(number); }
+    bool passes_exports() const noexcept override;
+    void send_export(const IpcExport& exported) override;
+    IpcExport take_export() override;
+    bool may_finish_read() noexcept override;
     bool has_fetches() const noexcept { return !fetches_.empty(); }
     // Copies one batch, and has the link inspected again if more is left.
     void run_fetches() noexcept;
@@ -65,6 +69,7 @@ private:
     bool must_spare_cells() const noexcept;
     bool read_peer(std::span<const Piece> pieces, bool verify) noexcept;
     bool read_granted(const fi_rma_iov& remote, const Buffers& to) noexcept;
+    bool has_room_for_fins() noexcept;
     bool peer_still_has_link() const noexcept;
     HandoverResult await_take_over(uint32_t stamp, size_t size) noexcept;
 
@@ -77,6 +82,8 @@ private:
     Handover* incoming_ = nullptr;
     DecidedReads* our_reads_ = nullptr;
     DecidedReads* their_reads_ = nullptr;
+    ExportSlot* our_export_ = nullptr;
+    const ExportSlot* their_export_ = nullptr;
     Fifo<Fetch> fetches_;
     uint64_t fetch_count_ = 0;
     // It spaces out the peer's fetches too, by what Side::last_fetch says of them.

@@ -100,11 +100,18 @@ struct DecidedReads {
     }
 };
 
+// The latest export of GPU memory. A descriptor goes through the link's socket.
+struct alignas(64) ExportSlot {
+    std::array<std::byte, 64> handle;
+    uint64_t has_descriptor;
+};
+
 // A link's memory, which the dialler creates. Index 0 is written by the dialler.
 struct LinkMemory {
     std::array<Side, 2> sides;
     std::array<Handover, 2> handovers;
     std::array<DecidedReads, 2> decided_reads;
+    std::array<ExportSlot, 2> exports;
     alignas(4096) std::array<std::array<Slot, ring_slots>, 2> rings;
 };
 

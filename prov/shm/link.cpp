@@ -90,10 +90,7 @@ void ShmLink::on_socket_ready() noexcept {
     } catch (const std::bad_alloc&) {
         return events_.on_down(*this, FI_ENOMEM, "out of memory");
     }
-    std::array<char, 256> wake_ups; // NOLINT(*-member-init)
-    const ssize_t size = recv(control_->socket.get(), wake_ups.data(), wake_ups.size(), 0);
-    if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR))
-        hung_up_ = true;
+    hung_up_ |= control_->read() == Arrival::hang_up;
     if (inspect())
         transport_.note_activity(*this);
 }
@@ -176,8 +173,7 @@ void ShmLink::commit_frame(size_t size) noexcept {
             Copier::prepare(transport_.cells() + next, size);
 }
 
-size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t total,
-                          bool /*stable*/) noexcept {
+size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool /*stable*/) noexcept {
     if (std::exchange(read_at_last_frame_, read_) != read_)
         bulk_since_input_ = 0;
     if (const size_t copied = has_slot() ? cma_.hand_over(stream, bytes, total, bulk_since_input_ != 0) : 0) {
@@ -188,7 +184,7 @@ size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, const Region* region
     std::byte* out = has_slot() ? reserve_in_cell(size) : nullptr;
     if (!out)
         return 0;
-    copy_out(out, bytes.data(), region, size, [&](auto... arguments) { control_->cells.copier().copy(arguments...); });
+    control_->cells.copier().copy(out, bytes.data(), size);
     bulk_since_input_ += size;
     cma_.note_sent_in_cells(size);
     publish_cell(Content::bulk, size, stream);
@@ -267,10 +263,10 @@ bool ShmLink::deliver_bulk(wire::Stream stream, Bytes bytes, bool streamed) noex
     const MutableBytes room = events_.rx_buffer(*this, stream);
     const bool fits = room.size() >= bytes.size();
     if (fits && (room.size() >= too_large_to_cache || room.data() == streaming_to_)) {
-        copy_in(room.data(), host_memory, bytes, copy_to_memory);
+        copy_to_memory(room.data(), bytes.data(), bytes.size());
         streaming_to_ = room.size() != bytes.size() ? room.data() + bytes.size() : nullptr;
     } else if (fits && streamed) {
-        copy_in(room.data(), host_memory, bytes, copy_from_memory);
+        copy_from_memory(room.data(), bytes.data(), bytes.size());
     } else {
         prefetch(bytes);
         return events_.on_bulk(*this, stream, bytes);

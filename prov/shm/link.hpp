@@ -66,8 +66,7 @@ public:
         return size <= CmaCopier::longest_copied || (size <= link_traits.inline_limit && !answers_by_handover(size));
     }
 
-    size_t send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t total,
-                     bool stable) noexcept override;
+    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept override;
     void acknowledge(uint32_t count) noexcept override;
     void say_goodbye() noexcept override;
 
@@ -93,6 +92,7 @@ public:
     bool has_new_room() const noexcept;
 
     // For the CmaCopier.
+    ControlSocket& control_socket() const noexcept { return *control_; }
     CellChain& cells() const noexcept { return control_->cells; }
     [[gnu::always_inline]] bool has_frame() const noexcept {
         return static_cast<uint32_t>(in_[read_ % ring_slots].word.load(std::memory_order_relaxed)) == read_ + 1;

@@ -26,12 +26,27 @@ std::string file_name(const std::string& name) {
 }
 
 struct DescriptorMessage : msghdr {
-    explicit DescriptorMessage(Introduction& introduction) noexcept
-        : msghdr{}, piece{&introduction, sizeof introduction} {
+    template <class Body>
+    explicit DescriptorMessage(Body& body) noexcept : msghdr{}, piece{&body, sizeof body} {
         msg_iov = &piece;
         msg_iovlen = 1;
         msg_control = control.data();
         msg_controllen = control.size();
+    }
+
+    void attach(std::span<const int> descriptors) noexcept {
+        msg_controllen = CMSG_SPACE(descriptors.size_bytes());
+        cmsghdr* rights = CMSG_FIRSTHDR(this);
+        *rights = {CMSG_LEN(descriptors.size_bytes()), SOL_SOCKET, SCM_RIGHTS};
+        std::memcpy(CMSG_DATA(rights), descriptors.data(), descriptors.size_bytes());
+    }
+
+    // Those that have come, followed by -1.
+    std::array<int, max_descriptors> received() const noexcept {
+        std::array<int, max_descriptors> descriptors{-1, -1};
+        if (const cmsghdr* rights = CMSG_FIRSTHDR(this); rights && rights->cmsg_type == SCM_RIGHTS)
+            std::memcpy(descriptors.data(), CMSG_DATA(rights), rights->cmsg_len - CMSG_LEN(0));
+        return descriptors;
     }
 
     iovec piece;
@@ -91,10 +106,7 @@ pid_t check_peer(const Fd& socket) {
 bool introduce(const Fd& socket, const Introduction& introduction, std::span<const int> descriptors) {
     Introduction bytes = introduction;
     DescriptorMessage message(bytes);
-    message.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
-    cmsghdr* rights = CMSG_FIRSTHDR(&message);
-    *rights = {CMSG_LEN(descriptors.size_bytes()), SOL_SOCKET, SCM_RIGHTS};
-    std::memcpy(CMSG_DATA(rights), descriptors.data(), descriptors.size_bytes());
+    message.attach(descriptors);
     // An empty unix socket takes so short a message whole or not at all.
     if (sendmsg(socket.get(), &message, MSG_NOSIGNAL) >= 0)
         return true;
@@ -113,9 +125,7 @@ std::optional<Introduced> await_introduction(const Fd& socket) {
         return {};
     require(size > 0, FI_ECONNRESET, "it hung up");
 
-    std::array<int, max_descriptors> received{-1, -1};
-    if (const cmsghdr* rights = CMSG_FIRSTHDR(&message); rights && rights->cmsg_type == SCM_RIGHTS)
-        std::memcpy(received.data(), CMSG_DATA(rights), rights->cmsg_len - CMSG_LEN(0));
+    std::array<int, max_descriptors> received = message.received();
     try {
         for (int& descriptor : received)
             if (descriptor >= 0)
@@ -132,6 +142,30 @@ std::optional<Introduced> await_introduction(const Fd& socket) {
     if ((message.msg_flags & MSG_CTRUNC) != 0 && result.descriptors.size() < max_descriptors)
         throw_errno("receive shared memory");
     return result;
+}
+
+void pass_descriptor(const Fd& socket, const Fd& descriptor) {
+    char byte = 0;
+    DescriptorMessage message(byte);
+    message.attach(std::array{descriptor.get()});
+    checked(sendmsg(socket.get(), &message, MSG_NOSIGNAL), "pass a descriptor");
+}
+
+Arrival read_wake_ups(const Fd& socket, Fd& descriptor) noexcept {
+    std::array<char, 256> bytes; // NOLINT(*-member-init)
+    DescriptorMessage message(bytes);
+    const ssize_t size = recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC);
+    if (size <= 0)
+        return size < 0 && (errno == EAGAIN || errno == EINTR) ? Arrival::nothing : Arrival::hang_up;
+    for (const int received : message.received()) {
+        try {
+            if (received >= 0)
+                descriptor = Fd(received, "receive a descriptor");
+        } catch (const std::exception&) {
+            descriptor = {};
+        }
+    }
+    return Arrival::bytes;
 }
 
 } // namespace weft::shm

@@ -46,4 +46,12 @@ struct Introduced {
 // Nothing if it has yet to come. Throws FI_ECONNRESET if it never will.
 std::optional<Introduced> await_introduction(const Fd& socket);
 
+// After the introductions, a socket carries only wake-ups: single bytes, of which some have a descriptor.
+void pass_descriptor(const Fd& socket, const Fd& descriptor);
+
+enum class Arrival : uint8_t { nothing, bytes, hang_up };
+
+// Reads some. `descriptor` is replaced if one of them has one.
+Arrival read_wake_ups(const Fd& socket, Fd& descriptor) noexcept;
+
 } // namespace weft::shm

@@ -1,4 +1,4 @@
-// Host copies for copy_in(), of bulk data from a peer's cells. They beat memcpy by knowing what is, or should be,
+// Copies of bulk data from a peer's cells. They beat memcpy by knowing what is, or should be,
 // cached.
 #pragma once
 

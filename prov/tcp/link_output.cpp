@@ -53,8 +53,7 @@ bool TcpLink::flush() noexcept {
     return held;
 }
 
-size_t TcpLink::send_bulk(wire::Stream stream, Bytes bytes, const Region* /*region*/, size_t total,
-                          bool stable) noexcept {
+size_t TcpLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept {
     const std::scoped_lock turn(output_);
     size_t rail = 0;
     if (output_.is_full() || (rails_.size() < 2 && blocked_ != 0))

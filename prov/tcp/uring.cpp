@@ -7,7 +7,6 @@
 
 #include "config.h"
 #include "prov/util/base/bytes.hpp"
-#include "prov/util/base/copy.hpp"
 #include "prov/util/base/error.hpp"
 #include "prov/util/base/list.hpp"
 #include "src/log.hpp"
@@ -311,7 +310,7 @@ std::optional<ssize_t> SocketFeed::take(std::span<const iovec> pieces) noexcept 
              !room.empty() && !chunks_.empty();) {
             Bytes& bytes = chunks_.front().bytes;
             const size_t size = std::min(room.size(), bytes.size());
-            copy_in(room.data(), host_memory, bytes.first(size));
+            copy_bytes(room.data(), bytes.data(), size);
             room = room.subspan(size);
             bytes = bytes.subspan(size);
             taken += static_cast<ssize_t>(size);

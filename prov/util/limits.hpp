@@ -8,15 +8,16 @@
 namespace weft::limits {
 
 inline constexpr uint64_t tx_caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_COLLECTIVE | FI_SEND | FI_READ |
-                                    FI_WRITE | FI_FENCE | FI_TRIGGER | FI_NAMED_RX_CTX;
+                                    FI_WRITE | FI_FENCE | FI_TRIGGER | FI_NAMED_RX_CTX | FI_HMEM;
 inline constexpr uint64_t rx_caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_COLLECTIVE | FI_RECV | FI_REMOTE_READ |
                                     FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_TAGGED_DIRECTED_RECV | FI_MULTI_RECV |
-                                    FI_TAGGED_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT | FI_TRIGGER;
+                                    FI_TAGGED_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT | FI_TRIGGER |
+                                    FI_HMEM;
 inline constexpr uint64_t completion_levels =
     FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_COMMIT_COMPLETE;
 inline constexpr uint64_t domain_caps = FI_AV_USER_ID;
 // These change what plain calls do, so an entry has them only when the hints ask.
-inline constexpr uint64_t on_request_caps = FI_SOURCE_ERR | FI_AV_USER_ID;
+inline constexpr uint64_t on_request_caps = FI_SOURCE_ERR | FI_AV_USER_ID | FI_HMEM;
 
 // A target runs one peer's operations in the order in which they were posted.
 inline constexpr uint64_t msg_order = FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAR | FI_ORDER_WAW |

@@ -210,12 +210,11 @@ bool VerbsLink::send_bare(uint8_t flags, unsigned credits) noexcept {
     return true;
 }
 
-size_t VerbsLink::send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t /*total*/,
-                            bool /*stable*/) noexcept {
+size_t VerbsLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/, bool /*stable*/) noexcept {
     if (!room_for(1))
         return 0;
     const size_t size = std::min(bytes.size(), packet_size - open_->size - sizeof(Record));
-    copy_out(begin(Record::type_of(stream), size), bytes.data(), region, size);
+    copy_bytes(begin(Record::type_of(stream), size), bytes.data(), size);
     commit(size);
     return size;
 }

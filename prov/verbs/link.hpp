@@ -52,8 +52,7 @@ public:
         return room_for(size) ? begin(Record::Type::frame, size) : nullptr;
     }
     void commit(size_t size) noexcept override { open_->size += static_cast<uint32_t>(sizeof(Record) + size); }
-    size_t send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t total,
-                     bool stable) noexcept override;
+    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept override;
     void acknowledge(uint32_t count) noexcept override { acks_ = count; }
     void watch_departure() noexcept override { sends_->signal(); }
     // Nothing is held back, because no thread would send it.

@@ -41,6 +41,9 @@ inline constexpr auto counter_fields = std::to_array<Field<Counters>>({
     {"rendezvous_sends", &Counters::rendezvous_sends, true, "Messages sent by rendezvous"},
     {"credit_stalls", &Counters::credit_stalls, true, "Times that a send ran out of credit"},
     {"unexpected_arrivals", &Counters::unexpected_arrivals, true, "Messages that came before their receive"},
+    {"gpu_to_host_bytes", &Counters::gpu_to_host_bytes, true, "Bytes staged from GPU memory to the host"},
+    {"host_to_gpu_bytes", &Counters::host_to_gpu_bytes, true, "Bytes staged from the host to GPU memory"},
+    {"gpu_ipc_bytes", &Counters::gpu_ipc_bytes, true, "Bytes copied straight from local peers' GPU memory"},
 });
 
 inline constexpr auto peer_fields = std::to_array<Field<Peer>>({

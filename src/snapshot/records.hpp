@@ -72,6 +72,9 @@ struct Counters {
     uint64_t rendezvous_sends = 0;
     uint64_t credit_stalls = 0;
     uint64_t unexpected_arrivals = 0;
+    uint64_t gpu_to_host_bytes = 0;
+    uint64_t host_to_gpu_bytes = 0;
+    uint64_t gpu_ipc_bytes = 0;
 };
 
 struct Summary {

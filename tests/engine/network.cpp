@@ -137,8 +137,7 @@ bool MemoryLink::sends_whole(size_t size) noexcept {
            (size <= traits.inline_limit && !network_.random.percent(network_.weather.split));
 }
 
-size_t MemoryLink::send_bulk(wire::Stream stream, Bytes bytes, const Region* /*region*/, size_t total,
-                             bool /*stable*/) noexcept {
+size_t MemoryLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool /*stable*/) noexcept {
     EXPECT(!bytes.empty() && bytes.size() <= total);
     if (!has_room())
         return 0;

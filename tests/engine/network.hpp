@@ -110,8 +110,7 @@ public:
     bool is_long() noexcept override;
     std::byte* reserve(size_t size) noexcept override;
     void commit(size_t size) noexcept override;
-    size_t send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t total,
-                     bool stable) noexcept override;
+    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept override;
     void acknowledge(uint32_t count) noexcept override;
     void push(Urgency urgency) noexcept override;
     uint64_t position() const noexcept override { return traits.commit_delivers ? 0 : ours_.written; }

@@ -24,24 +24,32 @@ size_t elements_in(const fi_ioc* pieces, size_t count) noexcept {
     return total;
 }
 
-ssize_t with_vectors(fid_ep* handle, Kind family, const fi_ioc* operands, size_t count, const AtomicArrays& arrays,
-                     const Call& call) noexcept {
+ssize_t with_vectors(fid_ep* handle, Kind family, const fi_ioc* operands, void** desc, size_t count,
+                     const AtomicArrays& arrays, const Call& call) noexcept {
     return transmit(handle, [&](const Endpoint& endpoint) {
         const size_t elements =
             call.op == FI_ATOMIC_READ ? elements_in(arrays.results, arrays.result_count) : elements_in(operands, count);
         const fi_rma_ioc segment{call.remote, elements, call.key};
         return atomic_request(
-            endpoint, {operands, nullptr, count, call.address, &segment, 1, call.datatype, call.op, call.context, 0},
+            endpoint, {operands, desc, count, call.address, &segment, 1, call.datatype, call.op, call.context, 0},
             family, arrays, call.inject ? endpoint.inject_flags(nullptr) : endpoint.transmit_flags());
     });
 }
 
-ssize_t with_buffers(fid_ep* handle, Kind family, const void* operands, size_t count, const void* compare,
-                     void* results, const Call& call) noexcept {
-    const fi_ioc pieces[] = {
-        {const_cast<void*>(operands), count}, {const_cast<void*>(compare), count}, {results, count}};
-    return with_vectors(handle, family, &pieces[0], 1,
-                        {&pieces[1], family == Kind::compare ? 1U : 0U, &pieces[2], family != Kind::write ? 1U : 0U},
+// One buffer of a call that takes no lists.
+struct Operand {
+    const void* data = nullptr;
+    void* desc = nullptr;
+};
+
+ssize_t with_buffers(fid_ep* handle, Kind family, Operand operands, size_t count, Operand compare, Operand results,
+                     const Call& call) noexcept {
+    const fi_ioc pieces[] = {{const_cast<void*>(operands.data), count},
+                             {const_cast<void*>(compare.data), count},
+                             {const_cast<void*>(results.data), count}};
+    return with_vectors(handle, family, &pieces[0], &operands.desc, 1,
+                        {&pieces[1], family == Kind::compare ? 1U : 0U, &compare.desc, &pieces[2],
+                         family != Kind::write ? 1U : 0U, &results.desc},
                         call);
 }
 
@@ -63,15 +71,15 @@ int is_valid(fid_ep* handle, fi_datatype datatype, fi_op op, size_t* count) noex
     return result;
 }
 
-ssize_t write(fid_ep* handle, const void* operands, size_t count, void* /*desc*/, fi_addr_t address, uint64_t remote,
+ssize_t write(fid_ep* handle, const void* operands, size_t count, void* desc, fi_addr_t address, uint64_t remote,
               uint64_t key, fi_datatype datatype, fi_op op, void* context) noexcept {
-    return with_buffers(handle, Kind::write, operands, count, nullptr, nullptr,
+    return with_buffers(handle, Kind::write, {operands, desc}, count, {}, {},
                         {address, remote, key, datatype, op, context});
 }
 
-ssize_t writev(fid_ep* handle, const fi_ioc* operands, void** /*desc*/, size_t count, fi_addr_t address,
-               uint64_t remote, uint64_t key, fi_datatype datatype, fi_op op, void* context) noexcept {
-    return with_vectors(handle, Kind::write, operands, count, {}, {address, remote, key, datatype, op, context});
+ssize_t writev(fid_ep* handle, const fi_ioc* operands, void** desc, size_t count, fi_addr_t address, uint64_t remote,
+               uint64_t key, fi_datatype datatype, fi_op op, void* context) noexcept {
+    return with_vectors(handle, Kind::write, operands, desc, count, {}, {address, remote, key, datatype, op, context});
 }
 
 ssize_t writemsg(fid_ep* handle, const fi_msg_atomic* message, uint64_t flags) noexcept {
@@ -80,48 +88,51 @@ ssize_t writemsg(fid_ep* handle, const fi_msg_atomic* message, uint64_t flags) n
 
 ssize_t inject(fid_ep* handle, const void* operands, size_t count, fi_addr_t address, uint64_t remote, uint64_t key,
                fi_datatype datatype, fi_op op) noexcept {
-    return with_buffers(handle, Kind::write, operands, count, nullptr, nullptr,
+    return with_buffers(handle, Kind::write, {operands}, count, {}, {},
                         {address, remote, key, datatype, op, nullptr, true});
 }
 
-ssize_t fetch(fid_ep* handle, const void* operands, size_t count, void* /*desc*/, void* results, void* /*result_desc*/,
+ssize_t fetch(fid_ep* handle, const void* operands, size_t count, void* desc, void* results, void* result_desc,
               fi_addr_t address, uint64_t remote, uint64_t key, fi_datatype datatype, fi_op op,
               void* context) noexcept {
-    return with_buffers(handle, Kind::fetch, operands, count, nullptr, results,
+    return with_buffers(handle, Kind::fetch, {operands, desc}, count, {}, {results, result_desc},
                         {address, remote, key, datatype, op, context});
 }
 
-ssize_t fetchv(fid_ep* handle, const fi_ioc* operands, void** /*desc*/, size_t count, fi_ioc* results,
-               void** /*result_desc*/, size_t result_count, fi_addr_t address, uint64_t remote, uint64_t key,
-               fi_datatype datatype, fi_op op, void* context) noexcept {
-    return with_vectors(handle, Kind::fetch, operands, count, {nullptr, 0, results, result_count},
+ssize_t fetchv(fid_ep* handle, const fi_ioc* operands, void** desc, size_t count, fi_ioc* results, void** result_desc,
+               size_t result_count, fi_addr_t address, uint64_t remote, uint64_t key, fi_datatype datatype, fi_op op,
+               void* context) noexcept {
+    return with_vectors(handle, Kind::fetch, operands, desc, count,
+                        {nullptr, 0, nullptr, results, result_count, result_desc},
                         {address, remote, key, datatype, op, context});
 }
 
-ssize_t fetchmsg(fid_ep* handle, const fi_msg_atomic* message, fi_ioc* results, void** /*result_desc*/,
-                 size_t result_count, uint64_t flags) noexcept {
-    return with_message(handle, Kind::fetch, message, {nullptr, 0, results, result_count}, flags);
+ssize_t fetchmsg(fid_ep* handle, const fi_msg_atomic* message, fi_ioc* results, void** result_desc, size_t result_count,
+                 uint64_t flags) noexcept {
+    return with_message(handle, Kind::fetch, message, {nullptr, 0, nullptr, results, result_count, result_desc}, flags);
 }
 
-ssize_t compare(fid_ep* handle, const void* operands, size_t count, void* /*desc*/, const void* values,
-                void* /*compare_desc*/, void* results, void* /*result_desc*/, fi_addr_t address, uint64_t remote,
-                uint64_t key, fi_datatype datatype, fi_op op, void* context) noexcept {
-    return with_buffers(handle, Kind::compare, operands, count, values, results,
+ssize_t compare(fid_ep* handle, const void* operands, size_t count, void* desc, const void* values, void* compare_desc,
+                void* results, void* result_desc, fi_addr_t address, uint64_t remote, uint64_t key,
+                fi_datatype datatype, fi_op op, void* context) noexcept {
+    return with_buffers(handle, Kind::compare, {operands, desc}, count, {values, compare_desc}, {results, result_desc},
                         {address, remote, key, datatype, op, context});
 }
 
-ssize_t comparev(fid_ep* handle, const fi_ioc* operands, void** /*desc*/, size_t count, const fi_ioc* values,
-                 void** /*compare_desc*/, size_t value_count, fi_ioc* results, void** /*result_desc*/,
-                 size_t result_count, fi_addr_t address, uint64_t remote, uint64_t key, fi_datatype datatype, fi_op op,
+ssize_t comparev(fid_ep* handle, const fi_ioc* operands, void** desc, size_t count, const fi_ioc* values,
+                 void** compare_desc, size_t value_count, fi_ioc* results, void** result_desc, size_t result_count,
+                 fi_addr_t address, uint64_t remote, uint64_t key, fi_datatype datatype, fi_op op,
                  void* context) noexcept {
-    return with_vectors(handle, Kind::compare, operands, count, {values, value_count, results, result_count},
+    return with_vectors(handle, Kind::compare, operands, desc, count,
+                        {values, value_count, compare_desc, results, result_count, result_desc},
                         {address, remote, key, datatype, op, context});
 }
 
-ssize_t comparemsg(fid_ep* handle, const fi_msg_atomic* message, const fi_ioc* values, void** /*compare_desc*/,
-                   size_t value_count, fi_ioc* results, void** /*result_desc*/, size_t result_count,
+ssize_t comparemsg(fid_ep* handle, const fi_msg_atomic* message, const fi_ioc* values, void** compare_desc,
+                   size_t value_count, fi_ioc* results, void** result_desc, size_t result_count,
                    uint64_t flags) noexcept {
-    return with_message(handle, Kind::compare, message, {values, value_count, results, result_count}, flags);
+    return with_message(handle, Kind::compare, message,
+                        {values, value_count, compare_desc, results, result_count, result_desc}, flags);
 }
 
 } // namespace

@@ -50,7 +50,7 @@ Buffers buffers_of(const fi_ioc* pieces, size_t count, size_t element) {
     return buffers;
 }
 
-void resolve(fid_ep* handle, Call& call, void* const* input_desc, void* const* output_desc) noexcept {
+void resolve(fid_ep* handle, Call& call, void* const* input_desc, void* const* output_desc) {
     Domain& domain = object_of<Endpoint>(handle).domain();
     domain.resolve(call.input, input_desc);
     domain.resolve(call.output, output_desc);
@@ -141,10 +141,11 @@ ssize_t from_message(fid_ep* endpoint, const fi_msg_collective* message, fi_ioc*
         set_slice(shape, (slices_in != 0 ? call.input.size() / slices_in : call.output.size()) / element, element);
         if (slices_in == 0)
             call.input = {};
+        // Before the output is cut, which drops its empty pieces and so would part them from their descriptors.
+        resolve(endpoint, call, message->desc, broadcast ? message->desc : result_desc);
         require(call.input.size() == shape.input_size() && call.output.size() >= shape.output_size(), FI_EINVAL,
                 "the buffers don't hold one slice for each member");
         call.output = call.output.slice(0, shape.output_size());
-        resolve(endpoint, call, message->desc, broadcast ? message->desc : result_desc);
     });
 }
 

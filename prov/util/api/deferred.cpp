@@ -51,10 +51,11 @@ public:
         transmit(op, [&](Endpoint& endpoint, const Op& given, uint64_t flags) {
             AtomicArrays arrays;
             if constexpr (requires { given.compare; })
-                arrays = {given.compare.msg_iov, given.compare.iov_count};
+                arrays = {given.compare.msg_iov, given.compare.iov_count, given.compare.desc};
             if constexpr (requires { given.fetch; }) {
                 arrays.results = given.fetch.msg_iov;
                 arrays.result_count = given.fetch.iov_count;
+                arrays.result_desc = given.fetch.desc;
             }
             return atomic_request(endpoint, given.msg, family, arrays, flags);
         });

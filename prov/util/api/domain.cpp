@@ -71,6 +71,8 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
       av_type_(info.domain_attr->av_type),
       auth_key_(key_from(info.domain_attr->auth_key, info.domain_attr->auth_key_size)),
       mr_backend_(fabric.backend().open_mr_backend(info)),
+      gpu_(((info.caps | info.domain_attr->caps) & FI_HMEM) != 0 ? std::make_unique<GpuMemory>(provider()) : nullptr),
+      takes_bare_pointers_((info.domain_attr->mr_mode & FI_MR_HMEM) == 0),
       listed_(&fid, {provider()->name, fabric.name(), info.domain_attr->name ? info.domain_attr->name : "unnamed"},
               info.domain_attr->mr_mode) {}
 
@@ -92,6 +94,29 @@ Waitable* Domain::progress_thread() {
     if (automatic_progress_ && !thread_)
         thread_ = std::make_unique<ProgressThread>();
     return thread_.get();
+}
+
+// The driver is asked even about a registered buffer: that costs far less than a copy, and is never out of date.
+void Domain::locate(Buffers& buffers, void* const* descriptors) {
+    for (size_t i = 0; i != buffers.pieces().size(); ++i) {
+        const iovec& piece = buffers.pieces()[i];
+        const void* descriptor = descriptors ? descriptors[i] : nullptr;
+        const bool on_host = descriptor
+                                 ? reinterpret_cast<uintptr_t>(descriptor) == host_descriptor ||
+                                       (mr_backend_ && regions_.resolve(descriptor, {piece.iov_base, piece.iov_len}))
+                                 : !takes_bare_pointers_;
+        if (!on_host && piece.iov_len != 0)
+            buffers.set_location(i, gpu_->locate(piece.iov_base));
+    }
+}
+
+int Domain::set_ops(const char* name, uint64_t flags, void* ops) {
+    if (!name || std::string_view(name) != FI_SET_OPS_HMEM_OVERRIDE)
+        return -FI_ENOSYS;
+    require(gpu(), FI_ENOSYS, "only a domain with FI_HMEM takes hmem_override_ops");
+    require(flags == 0, FI_EBADFLAGS, "hmem_override_ops takes no flags");
+    gpu_->override_copies(required(static_cast<const fi_hmem_override_ops*>(ops), "no functions"));
+    return 0;
 }
 
 int Domain::bind(::fid& other, uint64_t flags) {

@@ -2,6 +2,7 @@
 
 #include "prov/util/api/fabric.hpp"
 #include "prov/util/api/link_local_addressing.hpp"
+#include "prov/util/device/gpu_memory.hpp"
 #include "prov/util/state/progress_set.hpp"
 #include "prov/util/state/region_table.hpp"
 
@@ -37,8 +38,20 @@ public:
     MrBackend* mr_backend() const noexcept { return mr_backend_.get(); }
     // Whether a payload of this size has its descriptor looked up.
     bool resolves_descriptors(size_t size) const noexcept { return size > limits::always_copied_size && mr_backend_; }
-    // Gives the buffers their region. `descriptors` is a data call's `desc`, of which only the first counts.
-    void resolve(Buffers& buffers, void* const* descriptors) noexcept {
+    // Null unless it has FI_HMEM.
+    GpuMemory* gpu() const noexcept { return gpu_.get(); }
+    // Whether a buffer with no descriptor may be on a GPU.
+    bool takes_bare_pointers() const noexcept { return takes_bare_pointers_; }
+    // With FI_HMEM, the descriptor of every region of host memory that has no other use for one.
+    static constexpr uintptr_t host_descriptor = 1;
+    // A buffer whose descriptor is less than this is surely in host memory.
+    uintptr_t host_descriptor_limit() const noexcept {
+        return !gpu_ ? UINTPTR_MAX : takes_bare_pointers_ ? 0 : host_descriptor + 1;
+    }
+    // Gives the buffers their locations, and their region. `descriptors` is a data call's `desc`.
+    void resolve(Buffers& buffers, void* const* descriptors) {
+        if (gpu_) [[unlikely]]
+            locate(buffers, descriptors);
         if (resolves_descriptors(buffers.size()) && descriptors && *descriptors)
             buffers.set_region(regions_.resolve(*descriptors, buffers));
     }
@@ -52,6 +65,7 @@ public:
 
     int bind(::fid& other, uint64_t flags);
     int control(int command, void* argument);
+    int set_ops(const char* name, uint64_t flags, void* ops);
     int open_av(fi_av_attr* attr, fid_av** av, void* context);
     int open_cq(fi_cq_attr* attr, fid_cq** queue, void* context);
     int open_counter(fi_cntr_attr* attr, fid_cntr** counter, void* context);
@@ -64,6 +78,8 @@ public:
     int query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr* attr, uint64_t flags);
 
 private:
+    void locate(Buffers& buffers, void* const* descriptors);
+
     Use<Fabric> fabric_;
     std::optional<LinkLocalAddressing> link_local_;
     const Addressing& addressing_;
@@ -77,6 +93,8 @@ private:
     std::string auth_key_;
     Use<Eq> events_;
     std::unique_ptr<MrBackend> mr_backend_;
+    std::unique_ptr<GpuMemory> gpu_;
+    bool takes_bare_pointers_;
     RegionTable regions_;
     Triggers triggers_;
     ProgressSet progress_set_;

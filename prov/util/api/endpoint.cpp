@@ -92,8 +92,9 @@ void Endpoint::refuse_state(const char* complaint) const {
 
 void Endpoint::set_path(const DataPath& path) noexcept {
     path_ = path;
+    path_.host_descriptor_limit = domain().host_descriptor_limit();
     for (Endpoint* alias : aliases_)
-        alias->path_ = path;
+        alias->path_ = path_;
 }
 
 void Endpoint::open_on(Engine& engine, DataPath path, std::optional<size_t> transmit, std::optional<size_t> receive,
@@ -129,7 +130,7 @@ void Endpoint::apply_bindings(DataPath& path) const noexcept {
     }
     if (path.tx) {
         *path.tx = bindings_.tx();
-        path.direct_sends = may_be_direct && !path.tx->sends;
+        path.direct_send_limit = may_be_direct && !path.tx->sends ? domain().host_descriptor_limit() : 0;
         path.always_reported = bindings_.always_reported();
     }
 }
@@ -172,7 +173,7 @@ void Endpoint::bind_late(::fid& other, uint64_t flags) {
     DataPath path = path_;
     apply_bindings(path);
     // Only an endpoint without a lock has direct paths, so no other thread is reading this one.
-    if (path.direct_sends != path_.direct_sends || path.direct_receive_limit != path_.direct_receive_limit)
+    if (path.direct_send_limit != path_.direct_send_limit || path.direct_receive_limit != path_.direct_receive_limit)
         set_path(path);
 }
 
@@ -248,6 +249,8 @@ std::optional<size_t> Endpoint::size_limit(int option) const noexcept {
 }
 
 int Endpoint::get_option(int level, int name, void* value, size_t* size) {
+    if (level == FI_OPT_ENDPOINT && name == FI_OPT_FI_HMEM_P2P && domain().gpu())
+        return copy_result({reinterpret_cast<const char*>(&original().p2p_mode_), sizeof p2p_mode_}, value, size);
     std::optional<size_t> found = original().size_limit(name);
     if (const auto chosen = original().chosen_sizes_.find(name); chosen != original().chosen_sizes_.end())
         found = chosen->second;
@@ -262,9 +265,8 @@ int Endpoint::get_option(int level, int name, void* value, size_t* size) {
 
 int Endpoint::set_option(int level, int name, const void* value, size_t size) {
     const std::optional<size_t> limit = original().size_limit(name);
-    // Weft never calls CUDA, so it keeps either setting.
-    if (level == FI_OPT_ENDPOINT && name == FI_OPT_CUDA_API_PERMITTED)
-        return value && size == sizeof(bool) ? 0 : -FI_EINVAL;
+    if (level == FI_OPT_ENDPOINT && (name == FI_OPT_CUDA_API_PERMITTED || name == FI_OPT_FI_HMEM_P2P))
+        return set_gpu_option(name, value, size);
     if (level == FI_OPT_ENDPOINT && name == FI_OPT_SHARED_MEMORY_PERMITTED) {
         require(value && size == sizeof(bool), FI_EINVAL, "the option's value must be a bool");
         original().permit_shared_memory(*static_cast<const unsigned char*>(value) != 0);
@@ -280,6 +282,28 @@ int Endpoint::set_option(int level, int name, const void* value, size_t size) {
         original().chosen_sizes_[name] = wanted;
     else
         min_multi_receive_ = wanted;
+    return 0;
+}
+
+int Endpoint::set_gpu_option(int name, const void* value, size_t size) {
+    if (name == FI_OPT_CUDA_API_PERMITTED) {
+        require(value && size == sizeof(bool), FI_EINVAL, "the option's value must be a bool");
+        // A program takes success in forbidding the calls as proof of GPUDirect.
+        const bool permitted = *static_cast<const unsigned char*>(value) != 0;
+        require(permitted || domain().gpu(), FI_EINVAL, "the domain has no CUDA device, since it lacks FI_HMEM");
+        require(permitted, FI_EOPNOTSUPP, "GPU memory can't be moved without CUDA calls");
+        return 0;
+    }
+    if (!domain().gpu())
+        return -FI_ENOPROTOOPT;
+    require(value && size == sizeof(int), FI_EINVAL, "the option's value must be an int");
+    int mode = 0;
+    std::memcpy(&mode, value, sizeof mode);
+    require(mode >= FI_HMEM_P2P_ENABLED && mode <= FI_HMEM_P2P_DISABLED, FI_EINVAL, "unknown peer-to-peer mode");
+    require(mode != FI_HMEM_P2P_REQUIRED, FI_EOPNOTSUPP,
+            "all GPU transfers but large local messages are staged through the host");
+    original().permit_gpu_ipc(mode != FI_HMEM_P2P_DISABLED);
+    original().p2p_mode_ = mode;
     return 0;
 }
 

@@ -17,6 +17,8 @@ class Collectives;
 
 // What data calls need, worked out when the endpoint is enabled.
 struct DataPath {
+    bool is_host(const void* desc) const noexcept { return reinterpret_cast<uintptr_t>(desc) < host_descriptor_limit; }
+
     // Null unless it can transmit.
     TxContext* tx = nullptr;
     // Null unless it can receive.
@@ -31,8 +33,10 @@ struct DataPath {
     // A connected endpoint has no address bits: every address is its peer.
     uint64_t address_mask = 0;
     unsigned context_bits = 0;
-    // Whether sends need no lock and no counter.
-    bool direct_sends = false;
+    // Domain::host_descriptor_limit(). A buffer with any other descriptor needs a Request.
+    uintptr_t host_descriptor_limit = UINTPTR_MAX;
+    // The same if sends need no lock and no counter, and otherwise 0.
+    uintptr_t direct_send_limit = 0;
     // Receives shorter than this need no lock and no descriptor, and are plain, given FI_COMPLETION if
     // `needed_receive_flags` has it.
     size_t direct_receive_limit = 0;
@@ -118,6 +122,7 @@ protected:
     virtual ssize_t start_transmit(const Request& request);
     virtual std::optional<size_t> size_limit(int option) const noexcept;
     virtual void permit_shared_memory(bool /*permitted*/) {}
+    virtual void permit_gpu_ipc(bool /*permitted*/) {}
     // With the lock held: why nothing can be transmitted now, or 0.
     virtual int transmit_error() const noexcept { return 0; }
     bool enabled() const noexcept { return path_.mutex != nullptr; }
@@ -140,6 +145,7 @@ private:
 
     [[noreturn]] void refuse_state(const char* complaint) const;
     void bind_late(::fid& other, uint64_t flags);
+    int set_gpu_option(int name, const void* value, size_t size);
     uint64_t& default_flags(uint64_t direction);
     ssize_t submit(const Request& request) noexcept;
     ssize_t post(const ReceiveRequest& request) noexcept;
@@ -149,6 +155,7 @@ private:
     uint64_t transmit_flags_;
     uint64_t receive_flags_;
     size_t min_multi_receive_ = limits::inject_size;
+    int p2p_mode_ = FI_HMEM_P2P_ENABLED;
     // The options of size_limit() that the program has lowered.
     std::map<int, size_t> chosen_sizes_;
     std::vector<Endpoint*> aliases_;

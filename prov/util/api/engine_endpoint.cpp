@@ -30,12 +30,13 @@ EngineEndpoint::EngineEndpoint(Domain& domain, const fi_info& info, size_t fclas
       wanted_name_(domain.fabric().backend().source_name(info)), resources_(info),
       transmit_contexts_(info.ep_attr->tx_ctx_cnt), receive_contexts_(info.ep_attr->rx_ctx_cnt) {
     require(queue_size_ <= limits::max_queue_size, FI_EINVAL, "the transmit queue is longer than the limit");
-    require((info.caps & FI_HMEM) == 0, FI_EINVAL, "device memory is not supported");
+    require((info.caps & FI_HMEM) == 0 || domain.gpu(), FI_EINVAL, "FI_HMEM needs a domain that was opened with it");
     // Under FI_THREAD_DOMAIN threads may still have a context each, or drive a group through its event queue.
     const bool locked = domain.locked() || scalable() || (info.caps & FI_COLLECTIVE) != 0;
-    engine_ = domain.fabric().backend().make_engine({provider(), domain.addressing(), domain.regions(),
-                                                     domain.triggers(), domain.auth_key(info), queue_size_, locked},
-                                                    info);
+    engine_ =
+        domain.fabric().backend().make_engine({provider(), domain.addressing(), domain.regions(), domain.triggers(),
+                                               domain.auth_key(info), queue_size_, locked, domain.gpu()},
+                                              info);
 }
 
 EngineEndpoint::~EngineEndpoint() {
@@ -69,6 +70,11 @@ void EngineEndpoint::permit_shared_memory(bool permitted) {
     const std::scoped_lock lock(contexts_mutex_);
     require(!started_, FI_EOPBADSTATE, "FI_OPT_SHARED_MEMORY_PERMITTED must be set before the endpoint is enabled");
     domain().fabric().backend().permit_shared_memory(*engine_, permitted);
+}
+
+void EngineEndpoint::permit_gpu_ipc(bool permitted) {
+    const Engine::Entry entry(*engine_);
+    engine_->permit_gpu_ipc(permitted);
 }
 
 int EngineEndpoint::set_name(void* address, size_t size) {

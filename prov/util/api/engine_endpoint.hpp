@@ -47,6 +47,7 @@ private:
     bool scalable() const noexcept { return fid.fclass == FI_CLASS_SEP; }
     void listen();
     void permit_shared_memory(bool permitted) final;
+    void permit_gpu_ipc(bool permitted) final;
 
     uint64_t caps_;
     uint64_t msg_order_;

@@ -42,7 +42,8 @@ template <uint64_t Kind>
 [[gnu::noinline]] ssize_t receive_any(fid_ep* handle, void* buffer, size_t size, void* desc, fi_addr_t source,
                                       uint64_t tag, uint64_t ignore, void* context) noexcept {
     Endpoint& endpoint = object_of<Endpoint>(handle);
-    if (const DataPath& path = endpoint.path(); path.rx && !(desc && endpoint.domain().resolves_descriptors(size))) {
+    if (const DataPath& path = endpoint.path();
+        path.rx && path.is_host(desc) && !(desc && endpoint.domain().resolves_descriptors(size))) {
         path.mutex->lock();
         const bool posted = try_post(endpoint, buffer, size, {tag, ignore, source}, Kind, context,
                                      path.rx->reports_plainly(endpoint.receive_flags()));
@@ -63,7 +64,8 @@ template <uint64_t Kind>
                                                   void* context) noexcept {
     const Endpoint& endpoint = object_of<Endpoint>(handle);
     const DataPath& path = endpoint.path();
-    if (size < path.direct_receive_limit && (path.needed_receive_flags & ~endpoint.receive_flags()) == 0 &&
+    if (size < path.direct_receive_limit && path.is_host(desc) &&
+        (path.needed_receive_flags & ~endpoint.receive_flags()) == 0 &&
         try_post(endpoint, buffer, size, {tag, ignore, source}, Kind, context, true)) [[likely]]
         return 0;
     return receive_any<Kind>(handle, buffer, size, desc, source, tag, ignore, context);

@@ -41,7 +41,7 @@ struct Tables {
                                               void* desc) noexcept {
         const Endpoint& endpoint = object_of<Endpoint>(handle);
         const DataPath& path = endpoint.path();
-        if (path.tx && (flags & unusual_send_flags) == 0 && (buffer || size == 0) &&
+        if (path.tx && path.is_host(desc) && (flags & unusual_send_flags) == 0 && (buffer || size == 0) &&
             ((flags & FI_INJECT) == 0 || size <= limits::inject_size)) [[likely]] {
             auto& engine = static_cast<EngineType&>(*path.engine);
             engine.mutex().lock();
@@ -84,8 +84,8 @@ struct Tables {
         const DataPath& path = endpoint.path();
         const Call call = ToCall(arguments...);
         const uint64_t flags = Flags | FI_SEND | (injects(Flags) ? 0 : endpoint.transmit_flags());
-        if (!path.direct_sends || size > tiny_size || !buffer || call.address > path.address_mask ||
-            (flags & unusual_send_flags) != 0 ||
+        if (reinterpret_cast<uintptr_t>(call.desc) >= path.direct_send_limit || size > tiny_size || !buffer ||
+            call.address > path.address_mask || (flags & unusual_send_flags) != 0 ||
             !static_cast<EngineType&>(*path.engine)
                  .try_tiny({buffer, size, {call.address, 0}, call.tag, call.data, flags})) [[unlikely]]
             return general<Flags, ToCall>(handle, buffer, size, arguments...);
@@ -103,7 +103,7 @@ struct Tables {
             tag = message->tag;
         const Endpoint& endpoint = object_of<Endpoint>(handle);
         const size_t size = message->msg_iov->iov_len;
-        if (endpoint.domain().resolves_descriptors(size)) [[unlikely]]
+        if (endpoint.domain().resolves_descriptors(size) || !is_in_host_memory(endpoint, *message)) [[unlikely]]
             return Slowly(handle, message, flags);
         flags = (flags & transmit_call_mask) | endpoint.path().always_reported | Kind | FI_SEND;
         return send_any(handle, message->msg_iov->iov_base, size, message->addr, tag,

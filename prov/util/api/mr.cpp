@@ -31,6 +31,12 @@ int register_buffer(fid* domain, const void* buffer, size_t size, uint64_t acces
     return register_vector(domain, &piece, 1, access, offset, key, flags, region, context);
 }
 
+// Weft reaches a dmabuf through its mapping, and never through its descriptor.
+iovec mapped_range(const fi_mr_dmabuf& dmabuf) {
+    require(dmabuf.base_addr, FI_EOPNOTSUPP, "a dmabuf needs a base_addr");
+    return {std::bit_cast<void*>(reinterpret_cast<uintptr_t>(dmabuf.base_addr) + dmabuf.offset), dmabuf.len};
+}
+
 } // namespace
 
 constexpr fi_ops_mr registration_ops{
@@ -44,13 +50,26 @@ Mr::Mr(Domain& domain, const fi_mr_attr& attr, uint64_t flags)
     : fid_mr{make_fid<Mr>(FI_CLASS_MR, attr.context), &region_, attr.requested_key}, InDomain(domain) {
     // Older programs pass shorter attributes.
     const uint32_t version = domain.fabric().api_version;
-    require((flags & ~(FI_RMA_EVENT | FI_HMEM_HOST_ALLOC)) == 0, FI_EBADFLAGS, "unsupported flags for a region");
-    require(version < FI_VERSION(1, 10) || attr.iface == FI_HMEM_SYSTEM, FI_ENOSYS, "device memory is not supported");
+    const uint64_t gpu_flags = domain.gpu() ? FI_HMEM_DEVICE_ONLY | FI_MR_DMABUF : 0;
+    require((flags & ~(FI_RMA_EVENT | FI_HMEM_HOST_ALLOC | gpu_flags)) == 0, FI_EBADFLAGS,
+            "unsupported flags for a region");
+    if (domain.gpu())
+        require(attr.iface == FI_HMEM_SYSTEM || attr.iface == FI_HMEM_CUDA, FI_ENOSYS,
+                "CUDA's is the only GPU memory that is supported");
+    else
+        require(version < FI_VERSION(1, 10) || attr.iface == FI_HMEM_SYSTEM, FI_ENOSYS,
+                "GPU memory needs a domain with FI_HMEM");
     require(attr.mr_iov || attr.iov_count == 0, FI_EINVAL, "no memory to register");
-    for (const iovec& piece : std::span(attr.mr_iov, attr.iov_count))
+    const bool dmabuf = (flags & FI_MR_DMABUF) != 0;
+    for (size_t i = 0; i != attr.iov_count; ++i) {
+        const iovec piece = dmabuf ? mapped_range(attr.dmabuf[i]) : attr.mr_iov[i];
         require(piece.iov_len <= UINTPTR_MAX - reinterpret_cast<uintptr_t>(piece.iov_base) &&
                     region_.memory.append(piece.iov_base, piece.iov_len),
                 FI_EINVAL, "a region has more pieces than mr_iov_limit, or runs past the end of memory");
+    }
+    if (domain.gpu())
+        locate_pieces();
+    require(!dmabuf || region_.memory.all_on_gpu(), FI_EOPNOTSUPP, "a dmabuf's base_addr must be a CUDA address");
     region_.base = domain.virtual_addresses() ? reinterpret_cast<uintptr_t>(region_.memory.start()) : 0;
     region_.access = attr.access;
     if (version >= FI_VERSION(1, 5) && attr.auth_key_size != 0 && attr.auth_key) {
@@ -59,11 +78,13 @@ Mr::Mr(Domain& domain, const fi_mr_attr& attr, uint64_t flags)
     }
 
     if (MrBackend* mr_backend = domain.mr_backend();
-        mr_backend && remote() && attr.iov_count == 1 && region_.memory.size() != 0)
+        mr_backend && remote() && attr.iov_count == 1 && region_.memory.size() != 0 && !region_.memory.on_gpu())
         region_.device_mr = mr_backend->register_memory(region_.memory.at(0), attr.access);
 
     if (region_.device_mr)
         domain.regions().add_descriptor(region_);
+    else if (domain.gpu() && !region_.memory.on_gpu())
+        mem_desc = std::bit_cast<void*>(Domain::host_descriptor);
     try {
         if (remote())
             add_key();
@@ -73,6 +94,20 @@ Mr::Mr(Domain& domain, const fi_mr_attr& attr, uint64_t flags)
     }
     if (Eq* queue = domain.registration_queue())
         queue->push(FI_MR_COMPLETE, {&this->fid, attr.context, 0});
+}
+
+// Only the driver is believed: some programs register GPU memory as FI_HMEM_SYSTEM.
+void Mr::locate_pieces() {
+    GpuMemory& gpu = *domain().gpu();
+    for (size_t i = 0; i != region_.memory.pieces().size(); ++i) {
+        const iovec& piece = region_.memory.pieces()[i];
+        if (piece.iov_len == 0 || (!piece.iov_base && !domain().takes_bare_pointers()))
+            continue;
+        const Location location = piece.iov_base ? gpu.locate(piece.iov_base) : Location::unknown;
+        region_.memory.set_location(i, location);
+        if (location != Location::host && location != Location::unknown)
+            gpu.driver().on_registered(location, piece.iov_base);
+    }
 }
 
 void Mr::add_key() {

@@ -20,6 +20,7 @@ public:
 
 private:
     bool remote() const noexcept { return (region_.access & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0; }
+    void locate_pieces();
     void add_key();
     // Must come before the device's registration is given up.
     void remove_descriptor();

@@ -21,7 +21,7 @@ inline constexpr struct Unsupported {
 } unsupported;
 
 // An object class T derives from its fid_... structure, which it names T::Fid, and has provider() and T::subsys for
-// the log. It may have bind(fid&, flags), control(command, argument), open_ops(...), in_use() and
+// the log. It may have bind(fid&, flags), control(command, argument), open_ops(...), set_ops(...), in_use() and
 // prepare_to_close(), which throws to refuse.
 template <class T>
 T& object_of(typename T::Fid* handle) noexcept {
@@ -94,7 +94,15 @@ inline constexpr fi_ops fid_ops{
             });
         },
     .tostr = unsupported,
-    .ops_set = unsupported,
+    .ops_set =
+        [](fid* handle, const char* name, uint64_t flags, void* ops, void* /*context*/) noexcept {
+            return call_on(object_of<T>(handle), [&](T& object) {
+                if constexpr (requires { object.set_ops(name, flags, ops); })
+                    return object.set_ops(name, flags, ops);
+                else
+                    return -FI_ENOSYS;
+            });
+        },
 };
 
 template <class T>

@@ -111,8 +111,6 @@ Request rma_request(const Endpoint& endpoint, const fi_msg_rma& message, uint64_
     return request;
 }
 
-static_assert(limits::atomic_size <= limits::always_copied_size, "an atomic's descriptors would have to be resolved");
-
 Request atomic_request(const Endpoint& endpoint, const fi_msg_atomic& message, atomic::Kind family,
                        const AtomicArrays& arrays, uint64_t flags) {
     const bool fetches = family != atomic::Kind::write;
@@ -127,6 +125,11 @@ Request atomic_request(const Endpoint& endpoint, const fi_msg_atomic& message, a
         fill(request.operands, message.msg_iov, message.iov_count, element);
     fill(request.compare, arrays.compare, arrays.compare_count, element);
     fill(request.local, arrays.results, arrays.result_count, element);
+    if (Domain& domain = endpoint.domain(); domain.gpu()) [[unlikely]] {
+        domain.resolve(request.operands, message.desc);
+        domain.resolve(request.compare, arrays.compare_desc);
+        domain.resolve(request.local, arrays.result_desc);
+    }
     const size_t size = message.op == FI_ATOMIC_READ ? request.local.size() : request.operands.size();
     require(size <= limits::atomic_size, FI_EMSGSIZE, "an atomic has more elements than the limit");
     require((!fetches || request.local.size() >= size) &&

@@ -19,6 +19,13 @@ bool is_simple(const Message* message, uint64_t flags) noexcept {
            (flags & ~(transmit_call_mask | harmless_flags)) == 0;
 }
 
+// For a message that is simple. Only a domain with FI_HMEM follows `desc`, which programs leave unset otherwise.
+template <class Message>
+bool is_in_host_memory(const Endpoint& endpoint, const Message& message) noexcept {
+    const DataPath& path = endpoint.path();
+    return path.host_descriptor_limit == UINTPTR_MAX || path.is_host(message.desc ? *message.desc : nullptr);
+}
+
 // A call's own flags, checked, with FI_COMPLETION added unless completions are selective.
 uint64_t transmit_call_flags(const Endpoint& endpoint, uint64_t flags);
 uint64_t receive_call_flags(uint64_t flags, uint64_t kind);
@@ -39,8 +46,10 @@ Request rma_request(const Endpoint& endpoint, const fi_msg_rma& message, uint64_
 struct AtomicArrays {
     const fi_ioc* compare = nullptr;
     size_t compare_count = 0;
+    void* const* compare_desc = nullptr;
     const fi_ioc* results = nullptr;
     size_t result_count = 0;
+    void* const* result_desc = nullptr;
 };
 
 Request atomic_request(const Endpoint& endpoint, const fi_msg_atomic& message, atomic::Kind family,

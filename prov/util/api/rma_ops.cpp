@@ -42,7 +42,8 @@ ssize_t access_buffer(fid_ep* handle, const void* buffer, size_t size, void* des
     if constexpr (has(Flags, FI_WRITE)) {
         const Endpoint& endpoint = object_of<Endpoint>(handle);
         const uint64_t flags = all_flags<Flags | FI_RMA>(endpoint);
-        if (try_write(endpoint.path(), {buffer, size, endpoint.destination(address), 0, data, flags, context},
+        if (endpoint.path().is_host(desc) &&
+            try_write(endpoint.path(), {buffer, size, endpoint.destination(address), 0, data, flags, context},
                       {remote, size, key}))
             return 0;
     }
@@ -56,7 +57,8 @@ ssize_t access_message(fid_ep* handle, const fi_msg_rma* message, uint64_t flags
         message->rma_iov->len >= message->msg_iov->iov_len) {
         const Endpoint& endpoint = object_of<Endpoint>(handle);
         const iovec& piece = *message->msg_iov;
-        if (try_write(endpoint.path(),
+        if (is_in_host_memory(endpoint, *message) &&
+            try_write(endpoint.path(),
                       {piece.iov_base, piece.iov_len, endpoint.destination(message->addr), 0, message->data,
                        (flags & transmit_call_mask) | endpoint.path().always_reported | FI_RMA | FI_WRITE,
                        message->context},

@@ -1,14 +1,21 @@
 // A short scatter-gather list of the program's memory.
 #pragma once
 
-#include "prov/util/base/copy.hpp"
+#include "prov/util/base/bytes.hpp"
 #include "prov/util/limits.hpp"
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <sys/uio.h>
 
 namespace weft {
+
+struct Region;
+
+// Where memory is. The values between these two are a GpuDriver's. `unknown` is for a region that covers all of
+// memory, about which the driver is asked at each access.
+enum class Location : uint8_t { host = 0, unknown = 255 };
 
 class Buffers {
 public:
@@ -19,8 +26,9 @@ public:
     void assign(const void* data, size_t size) noexcept {
         pieces_[0] = {const_cast<void*>(data), size};
         count_ = 1;
+        locations_ = {};
         size_ = size;
-        region_ = host_memory;
+        region_ = nullptr;
     }
 
     // Returns false if there are too many pieces, or their sum wraps.
@@ -37,8 +45,26 @@ public:
     void* first() const noexcept { return pieces_[0].iov_base; }
     void* start() const noexcept { return count_ != 0 ? pieces_[0].iov_base : nullptr; }
 
-    // The region that held all the pieces when the operation was posted, or null for plain host memory. The program
-    // may have closed it since, so only RegionTable may follow this pointer.
+    // If so, only the Stager and the IpcCopier may touch the pieces.
+    bool on_gpu() const noexcept { return std::bit_cast<uint32_t>(locations_) != 0; }
+    void set_location(size_t piece, Location location) noexcept { locations_[piece] = location; }
+
+    bool all_on_gpu() const noexcept {
+        for (size_t i = 0; i != count_; ++i)
+            if (pieces_[i].iov_len != 0 && locations_[i] == Location::host)
+                return false;
+        return true;
+    }
+
+    Location location_at(size_t offset) const noexcept {
+        for (size_t i = 0; i != count_; offset -= pieces_[i++].iov_len)
+            if (offset < pieces_[i].iov_len)
+                return locations_[i];
+        return Location::host;
+    }
+
+    // The region that held all the pieces when the operation was posted, if it is registered with an RDMA device. The
+    // program may have closed it since, so only RegionTable may follow this pointer.
     const Region* region() const noexcept { return region_; }
     void set_region(const Region* region) noexcept { region_ = region; }
 
@@ -69,6 +95,8 @@ public:
         part.region_ = region_;
         for (MutableBytes run; size != 0 && !(run = at(offset + part.size_)).empty();) {
             const size_t length = std::min(size, run.size());
+            if (on_gpu()) [[unlikely]]
+                part.locations_[part.count_] = location_at(offset + part.size_);
             part.pieces_[part.count_++] = {run.data(), length};
             part.size_ += length;
             size -= length;
@@ -76,10 +104,10 @@ public:
         return part;
     }
 
-    // Returns where the next thing goes.
+    // These two are for host memory. This one returns where the next thing goes.
     std::byte* gather(std::byte* out) const noexcept {
         for (const iovec& piece : pieces()) {
-            copy_out(out, piece.iov_base, region_, piece.iov_len);
+            copy_bytes(out, piece.iov_base, piece.iov_len);
             out += piece.iov_len;
         }
         return out;
@@ -90,7 +118,7 @@ public:
         for (MutableBytes run; !bytes.empty() && !(run = at(offset)).empty();) {
             const size_t size = std::min(run.size(), bytes.size());
             if (run.data() != bytes.data())
-                copy_in(run.data(), region_, bytes.first(size));
+                copy_bytes(run.data(), bytes.data(), size);
             bytes = bytes.subspan(size);
             offset += size;
         }
@@ -98,8 +126,9 @@ public:
 
 private:
     size_t size_ = 0;
-    size_t count_ = 0;
-    const Region* region_ = host_memory;
+    uint32_t count_ = 0;
+    std::array<Location, limits::iov_limit> locations_{};
+    const Region* region_ = nullptr;
     std::array<iovec, limits::iov_limit> pieces_;
 };
 

@@ -33,21 +33,13 @@ const Region* region_of(const Call& call, const void* data, size_t size) noexcep
     for (const Buffers* given : {&call.input, &call.output})
         if (given->region() && given->holds({data, size}))
             return given->region();
-    return host_memory;
+    return nullptr;
 }
 
 Buffers step_buffers(const Call& call, const void* data, size_t size) noexcept {
     Buffers buffers(data, size);
     buffers.set_region(region_of(call, data, size));
     return buffers;
-}
-
-// Either end may be the program's.
-void copy_step(const Call& call, const Step& step) noexcept {
-    if (const Region* source = region_of(call, step.from, step.size))
-        copy_out(step.to, step.from, source, step.size);
-    else
-        copy_in(step.to, region_of(call, step.to, step.size), {step.from, step.size});
 }
 
 bool overlap(const Buffers& a, const Buffers& b) noexcept {
@@ -140,11 +132,16 @@ Collectives::Run& Collectives::add_run(const std::shared_ptr<Group>& group, cons
     run.tx = tx;
     run.tag = tag;
     run.position = added.begin();
-    if (call.input.pieces().size() > 1 || (call.flags & FI_INJECT) != 0 || overlap(call.input, call.output)) {
+    if (call.input.pieces().size() > 1 || (call.flags & FI_INJECT) != 0 || overlap(call.input, call.output) ||
+        call.input.on_gpu()) {
         run.input = allocate_bytes(call.input.size());
-        call.input.gather(run.input.get());
+        try {
+            engine_.stager().gather(call.input, run.input.get());
+        } catch (const Error& error) {
+            fail(run, error.code(), error.what());
+        }
     }
-    if (call.output.pieces().size() > 1)
+    if (call.output.pieces().size() > 1 || call.output.on_gpu())
         run.output = allocate_bytes(call.output.size());
     run.schedule = plan(call.shape, run.input ? run.input.get() : static_cast<std::byte*>(call.input.start()),
                         run.output ? run.output.get() : static_cast<std::byte*>(call.output.start()));
@@ -161,7 +158,7 @@ void Collectives::advance(Run& run) noexcept {
         else if (step.kind == Step::Kind::wait && run.unfinished != 0)
             return;
         else if (step.kind == Step::Kind::copy && run.error == 0)
-            copy_step(run.call, step);
+            copy_bytes(step.to, step.from, step.size);
         else if (step.kind == Step::Kind::reduce && run.error == 0)
             atomic::reduce(run.call.datatype, run.call.op, step.to, step.from,
                            step.size / atomic::datatype_size(run.call.datatype));
@@ -171,11 +168,13 @@ void Collectives::advance(Run& run) noexcept {
 
 void Collectives::finish(Run& run) noexcept {
     const Call& call = run.call;
+    if (run.output && run.error == 0) {
+        if (const CopyFailure copy = engine_.stager().scatter(call.output, 0, {run.output.get(), call.output.size()}))
+            fail(run, copy.describe().error, copy.describe().detail);
+    }
     const Failure failure{run.error, run.cause.data()};
     const Failure* outcome = run.error != 0 ? &failure : nullptr;
     if (run.tx) {
-        if (run.output && !outcome)
-            call.output.scatter(0, {run.output.get(), call.output.size()});
         run.tx->report(call.flags, call.context, call.shape.slice, nullptr, outcome);
         runs_.erase(run.position);
         return;

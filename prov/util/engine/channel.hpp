@@ -3,6 +3,7 @@
 #pragma once
 
 #include "prov/util/base/fifo.hpp"
+#include "prov/util/engine/copy_failure.hpp"
 #include "prov/util/engine/credit.hpp"
 #include "prov/util/engine/link_key.hpp"
 #include "prov/util/engine/peer.hpp"
@@ -38,6 +39,8 @@ struct SendState {
     std::unordered_map<uint64_t, Operation*> by_rts_id;
     uint64_t next_rts_id = 0;
     uint64_t reads_sent = 0;
+    // Of the reply that is coming.
+    CopyFailure reply_failure;
 
     // All the credit for messages that has come, less what went to CQ data.
     uint64_t messages_granted = 0;
@@ -84,16 +87,26 @@ struct SendState {
     }
 };
 
+// A peer's payload in its GPU memory, and how far the IpcCopier has got.
+struct IpcSource {
+    std::vector<wire::IpcSegment> segments;
+    size_t index = 0;
+    uint64_t done = 0;
+    // What has just come of the export of that segment: its mapping, or null.
+    std::optional<std::shared_ptr<std::byte>> imported;
+};
+
 // The payload of a peer's message, from its announcement until it has all come.
 struct Payload : ListNode<> {
     enum class State : uint8_t {
         // An RTS that nothing has matched. The first is answered early if the budget has room, and the second is not.
         awaiting_room,
         awaiting_match,
-        // It comes as Stream::request, as Stream::rendezvous, or by RemoteMemory::fetch().
+        // It comes as Stream::request, as Stream::rendezvous, by RemoteMemory::fetch(), or by the IpcCopier.
         eager,
         rendezvous,
         fetching,
+        importing,
     };
     // Its bytes are dropped.
     using Nowhere = std::monostate;
@@ -114,6 +127,8 @@ struct Payload : ListNode<> {
     Time announced_at;
     // The sender's buffers, if it has registered them.
     std::unique_ptr<wire::RmaIov> source;
+    std::unique_ptr<IpcSource> ipc;
+    CopyFailure failure;
     bool prefers_fetch = false;
     bool wants_ack = false;
     SeenAt seen_at = 0;
@@ -131,10 +146,15 @@ struct ReceiveState {
     List<Payload> eager;
     List<Payload> rendezvous;
     List<Payload> fetching;
+    List<Payload> importing;
+    // For the first of `importing`.
+    bool awaits_export = false;
     // When rendezvous data was first seen to have stopped.
     Time stalled_since;
     // All the credit for messages that has been lent, less what went to CQ data and duplicates.
     uint64_t messages_granted = 0;
+
+    std::array<List<Payload>*, 4> lists() noexcept { return {&eager, &rendezvous, &fetching, &importing}; }
 
     // As SendState::messages_sent().
     uint64_t messages_received() const noexcept { return count_offset - message_loan.remaining; }
@@ -149,6 +169,8 @@ struct Reply : ListNode<> {
     uint8_t context = 0;
     uint64_t size = 0;
     uint64_t sent = 0;
+    // For Stager::read(), or 0 until then.
+    uint64_t staged_as = 0;
     wire::RmaIov iov;
     OwnedBytes copy;
 };
@@ -161,6 +183,9 @@ struct TargetState {
         wire::RmaIov iov;
         uint64_t done = 0;
         int error = 0;
+        // Whether the Stager has had any of it.
+        bool staged = false;
+        CopyFailure failure;
 
         bool active() const noexcept { return done != access.size; }
     };

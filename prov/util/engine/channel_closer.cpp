@@ -16,6 +16,7 @@ void ChannelCloser::tear_down(Channel& channel) noexcept {
     const bool released = channel.release != 0;
     const uint64_t incarnation = channel.incarnation;
 
+    parts_.stager.finish();
     parts_.scheduler.remove(channel);
     List<Channel, QueriedTag>::exclude(channel);
     List<Channel, ReadingTag>::exclude(channel);
@@ -81,6 +82,7 @@ void ChannelCloser::on_unreachable(Channel& channel, int error, const char* caus
     std::snprintf(channel.cause.data(), channel.cause.size(), "%s", cause);
     const Explanation text(peer, cause);
     const Failure failure{error, text};
+    parts_.stager.finish();
     parts_.transmitter.fail_in_place(channel, failure);
     PayloadReceiver::fail_in_place(channel, failure);
     peer.set_standby(&channel);

@@ -12,6 +12,7 @@ public:
         Scheduler& scheduler;
         Peers& peers;
         FlowControl& flow;
+        Stager& stager;
         Transmitter& transmitter;
         Receiver& receiver;
         Target& target;

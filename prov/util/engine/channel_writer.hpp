@@ -18,8 +18,8 @@ public:
         ready,
     };
 
-    ChannelWriter(Scheduler& scheduler, Transmitter& transmitter, Target& target, DirectReader& direct_reader) noexcept
-        : transmitter_(transmitter), target_(target), requests_(scheduler, transmitter, direct_reader) {}
+    ChannelWriter(const RequestWriter::Parts& parts, Target& target) noexcept
+        : transmitter_(parts.transmitter), target_(target), requests_(parts) {}
 
     // `worked` is set if it did anything.
     Backlog flush(Channel& channel, Urgency urgency, bool& worked) noexcept;

@@ -7,7 +7,7 @@ bool is_plain_read(const Channel& channel, const Operation& operation) noexcept 
     const wire::Header& header = operation.header;
     return header.kind == wire::Kind::read && header.iov_count == 1 && header.context == 0 && operation.size != 0 &&
            operation.local.size() == operation.size && operation.remote.all().front().len == operation.size &&
-           channel.state == Channel::State::open;
+           channel.state == Channel::State::open && !operation.local.on_gpu();
 }
 
 } // namespace

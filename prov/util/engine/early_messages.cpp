@@ -16,7 +16,7 @@ using Sealed = std::array<std::byte, sizeof(Plain) + LinkKey::seal_overhead>;
 static_assert(sizeof(wire::Header) + sizeof(Sealed) <= wire::max_frame);
 
 bool may_go_early(const Operation& operation) noexcept {
-    return operation.header.kind == wire::Kind::message && operation.size <= max_payload &&
+    return operation.header.kind == wire::Kind::message && operation.size <= max_payload && !operation.local.on_gpu() &&
            operation.header.context != wire::collective_context &&
            (operation.flags & (FI_FENCE | FI_MATCH_COMPLETE)) == 0;
 }

@@ -16,16 +16,17 @@ constexpr unsigned idle_polls_while_expecting_links = 64;
 Engine::Engine(const EngineSetup& setup)
     : Pollable(setup.locked), scheduler_(setup.provider, *this),
       peers_(setup.addressing), self_{setup.addressing, setup.key, random_value<uint64_t>()}, triggers_(setup.triggers),
-      regions_(setup.regions, self_.key), flow_(scheduler_, peers_, setup.budgets),
-      receiver_(scheduler_, flow_, self_.incarnation), transmitter_(scheduler_),
-      target_(scheduler_, receiver_.contexts(), flow_, regions_),
-      writer_(scheduler_, transmitter_, target_, direct_reader_), delivery_check_(scheduler_, receiver_.contexts()),
-      link_release_(scheduler_, peers_), selector_(scheduler_, transmitter_, delivery_check_),
-      early_(scheduler_, transmitter_, receiver_),
+      regions_(setup.regions, self_.key), stager_(scheduler_, regions_, setup.gpu), ipc_(scheduler_, setup.gpu),
+      flow_(scheduler_, peers_, setup.budgets), receiver_(scheduler_, flow_, stager_, ipc_, self_.incarnation),
+      transmitter_(scheduler_, stager_), target_(scheduler_, receiver_.contexts(), flow_, regions_, stager_),
+      writer_({scheduler_, stager_, ipc_, transmitter_, direct_reader_}, target_),
+      delivery_check_(scheduler_, receiver_.contexts()), link_release_(scheduler_, peers_),
+      selector_(scheduler_, transmitter_, delivery_check_), early_(scheduler_, transmitter_, receiver_),
       connector_({self_, *this, scheduler_, peers_, flow_, delivery_check_, selector_, early_}),
-      closer_({scheduler_, peers_, flow_, transmitter_, receiver_, target_, delivery_check_, selector_, connector_}),
-      events_({scheduler_, transmitter_, receiver_, reactor(), throttle_, flow_, regions_, target_, delivery_check_,
-               link_release_, selector_, early_, connector_, closer_, submitting_}),
+      closer_({scheduler_, peers_, flow_, stager_, transmitter_, receiver_, target_, delivery_check_, selector_,
+               connector_}),
+      events_({scheduler_, transmitter_, receiver_, reactor(), throttle_, flow_, regions_, stager_, ipc_, target_,
+               delivery_check_, link_release_, selector_, early_, connector_, closer_, submitting_}),
       publisher_({scheduler_, peers_, flow_, receiver_}), queue_size_(setup.queue_size) {}
 
 void Engine::listen(const Name& wanted) {
@@ -108,7 +109,7 @@ ssize_t Engine::submit_to(Peer& peer, TxContext& tx, const Request& request) {
         return try_again(reason);
     }
     try {
-        Transmitter::keep_copy(operation);
+        transmitter_.keep_copy(operation);
     } catch (...) {
         transmitter_.withdraw(peer, operation);
         throw;
@@ -201,6 +202,10 @@ bool Engine::serve(Channel& channel, bool idle) noexcept {
         return true;
     }
     bool worked = idle && PayloadReceiver::may_fetch_instead(channel) && receiver_.payloads().fetch_if_stalled(channel);
+    if (PayloadReceiver::may_import(channel)) [[unlikely]] {
+        receiver_.payloads().import(channel);
+        worked = true;
+    }
     // Credit is lent only while no control frame is queued, so that credit frames don't pile up on a full link.
     if (channel.controls.queue.empty()) {
         if (const Credit grant = flow_.lend(channel); grant.bytes != 0 || grant.messages != 0)
@@ -208,7 +213,8 @@ bool Engine::serve(Channel& channel, bool idle) noexcept {
     }
     const bool credit_deferred = !channel.controls.queue.empty();
     const ChannelWriter::Backlog backlog = writer_.flush(channel, Urgency::now, worked);
-    if (backlog != ChannelWriter::Backlog::none || credit_deferred || PayloadReceiver::may_fetch_instead(channel))
+    if (backlog != ChannelWriter::Backlog::none || credit_deferred || PayloadReceiver::may_fetch_instead(channel) ||
+        PayloadReceiver::may_import(channel))
         scheduler_.busy().include(channel);
     return worked || backlog == ChannelWriter::Backlog::ready;
 }

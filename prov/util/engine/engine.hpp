@@ -19,6 +19,8 @@ struct EngineSetup {
     // How many requests may wait for one peer.
     size_t queue_size;
     bool locked;
+    // Null unless the domain has FI_HMEM.
+    GpuMemory* gpu = nullptr;
     BudgetLimits budgets = BudgetLimits::from_settings();
 };
 
@@ -44,6 +46,8 @@ public:
     void remove_observer(EngineObserver& observer) noexcept { scheduler_.remove_observer(observer); }
     TxContext& tx(size_t index) noexcept { return receiver_.contexts().tx(index); }
     RxContext& rx(size_t index) { return receiver_.contexts().rx(index); }
+    Stager& stager() noexcept { return stager_; }
+    void permit_gpu_ipc(bool permitted) noexcept { ipc_.permit(permitted); }
     Peers& peers() noexcept { return peers_; }
     // From now on fi_top can see this engine. It follows start().
     void publish() noexcept { publisher_.start(provider(), self_.incarnation, self_.name); }
@@ -100,6 +104,8 @@ protected:
     Identity self_;
     Triggers& triggers_;
     RegionAccess regions_;
+    Stager stager_;
+    IpcCopier ipc_;
     FlowControl flow_;
     Receiver receiver_;
     Transmitter transmitter_;

@@ -29,6 +29,8 @@ inline const char* describe_access_error(int error) noexcept {
         return "the range is outside its memory region, or the region doesn't allow that access";
     case FI_EINVAL:
         return "an element of the atomic operation straddles two pieces of memory";
+    case FI_EIO:
+        return "it could not copy its GPU memory, and has logged which call failed";
     default:
         return "it refused the operation";
     }
@@ -36,7 +38,8 @@ inline const char* describe_access_error(int error) noexcept {
 
 // An error number from the wire.
 inline int checked_error(uint64_t error) noexcept {
-    return error == FI_ENOKEY || error == FI_EACCES || error == FI_EINVAL ? static_cast<int>(error) : FI_EREMOTEIO;
+    const bool known = error == FI_ENOKEY || error == FI_EACCES || error == FI_EINVAL || error == FI_EIO;
+    return known ? static_cast<int>(error) : FI_EREMOTEIO;
 }
 
 } // namespace weft

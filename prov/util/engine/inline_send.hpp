@@ -34,8 +34,7 @@ template <SlottedLink LinkType>
     link.send_in_slot(
         sizeof(wire::Message) + send.size, [&](std::byte * out) __attribute__((always_inline)) {
             const wire::Header header = message_header(channel, wire_flags(send.flags), send.to.context);
-            copy_out(wire::put_message(out, header, send.tag, send.data), send.buffer, host_memory, send.size,
-                     TinyCopy());
+            copy_tiny(wire::put_message(out, header, send.tag, send.data), send.buffer, send.size);
         });
     return true;
 }
@@ -79,7 +78,7 @@ template <class LinkType, wire::Kind Kind>
                         wire::put_access(out, {Kind, flags, send.to.context, 1}, send.data, send.size), remote);
                 else
                     out = wire::put_message(out, message_header(channel, flags, send.to.context), send.tag, send.data);
-                copy_out(out, send.buffer, host_memory, send.size);
+                copy_bytes(out, send.buffer, send.size);
             }))
         return false;
     if (tracked && !acknowledged)

@@ -1,5 +1,6 @@
 // What a transport gives the engine: a reliable, ordered link that carries frames and bulk data. It neither matches
-// nor completes. It reports to LinkEvents, and only from its transport's poll(), tick() or a Reactor handler.
+// nor completes, and sees only host memory. It reports to LinkEvents, and only from its transport's poll(), tick() or a
+// Reactor handler.
 #pragma once
 
 #include "prov/util/engine/remote_memory.hpp"
@@ -85,9 +86,7 @@ public:
     // Sends the start of `bytes`, which are part of `total`, in order with frames. Returns how many it took, or 0 if
     // the link is full. The peer may get them in other pieces. The link refers to them afterwards only if they are
     // `stable`: valid until departed() has passed them, or the peer's engine has acknowledged them.
-    // `region` is for copy_out().
-    virtual size_t send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t total,
-                             bool stable) noexcept = 0;
+    virtual size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept = 0;
     // Tells the peer a count, after the frames so far. It is never refused, and a later count may replace it.
     virtual void acknowledge(uint32_t count) noexcept = 0;
     // Follows each batch of the calls above.

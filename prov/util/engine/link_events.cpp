@@ -137,6 +137,10 @@ void LinkEvents::dispatch_control(Channel& channel, const wire::Control& control
         return parts_.selector.review(*channel.peer);
     case wire::Kind::released:
         return parts_.link_release.on_released(channel);
+    case wire::Kind::export_request:
+        return parts_.ipc.on_export_request(channel, control.first, control.second);
+    case wire::Kind::exported:
+        return parts_.receiver.payloads().on_exported(channel, control.first != 0);
     case wire::Kind::early_ack:
         if (!parts_.early.on_ack(*channel.peer, channel.early, control))
             parts_.scheduler.violation(channel, bad_early_frame);
@@ -148,12 +152,13 @@ void LinkEvents::dispatch_control(Channel& channel, const wire::Control& control
 
 void LinkEvents::on_abort(Channel& channel, const wire::Control& control) const noexcept {
     const auto stream = static_cast<wire::Stream>(std::min(control.second, static_cast<uint64_t>(wire::Stream::reply)));
+    parts_.stager.finish();
     if (stream == wire::Stream::reply)
         parts_.transmitter.on_reply_aborted(channel, checked_error(control.first));
     else if (stream == wire::Stream::request && channel.serving.write.active())
         Target::on_aborted(channel);
     else
-        parts_.receiver.payloads().on_aborted(channel, stream);
+        parts_.receiver.payloads().on_aborted(channel, stream, control.first == FI_EIO);
 }
 
 MutableBytes LinkEvents::rx_buffer(Link& link, wire::Stream stream) const noexcept {
@@ -161,9 +166,9 @@ MutableBytes LinkEvents::rx_buffer(Link& link, wire::Stream stream) const noexce
     if (!channel || channel->has_failed())
         return {};
     if (stream == wire::Stream::reply)
-        return Transmitter::reply_buffer(*channel);
+        return parts_.transmitter.reply_buffer(*channel);
     const bool writing = stream == wire::Stream::request && channel->serving.write.active();
-    return writing ? parts_.target.rx_buffer(*channel) : PayloadReceiver::rx_buffer(*channel, stream);
+    return writing ? parts_.target.rx_buffer(*channel) : parts_.receiver.payloads().rx_buffer(*channel, stream);
 }
 
 bool LinkEvents::on_bulk(Link& link, wire::Stream stream, Bytes bytes) const noexcept {

@@ -20,6 +20,8 @@ public:
         EpollThrottle& throttle;
         FlowControl& flow;
         RegionAccess& regions;
+        Stager& stager;
+        IpcCopier& ipc;
         Target& target;
         DeliveryCheck& delivery_check;
         LinkRelease& link_release;
@@ -77,7 +79,7 @@ public:
     }
 
     // Where the next bytes of a stream may be put before on_bulk() is called with them. It is host memory, and
-    // may be short or empty.
+    // may be short or empty. Any other call to the engine ends its validity.
     MutableBytes rx_buffer(Link& link, wire::Stream stream) const noexcept;
     bool on_bulk(Link& link, wire::Stream stream, Bytes bytes) const noexcept;
     void on_acknowledged(Link& link, uint32_t count) const noexcept;

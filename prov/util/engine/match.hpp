@@ -52,7 +52,7 @@ struct Receive : ListNode<>, ListNode<IndexTag<0>>, ReceiveRequest { // NOLINT(*
     // Where it was posted.
     RxContext* rx;
     uint64_t sequence;
-    // One buffer, whose success is reported by a completion and nothing else.
+    // One buffer of host memory, whose success is reported by a completion and nothing else.
     bool plain = false;
     // Unset until PostedQueue::seen_at() has been asked for it.
     SeenAt seen_at;

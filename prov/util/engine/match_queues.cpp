@@ -43,7 +43,7 @@ Pool<Receive>::Owned MatchQueues::make_receive(RxContext& rx, const ReceiveReque
     static_cast<ReceiveRequest&>(*receive) = request;
     receive->rx = &rx;
     receive->plain = rx.reports_plainly(request.flags) && request.buffers.pieces().size() == 1 &&
-                     (request.flags & (FI_MULTI_RECV | flag_deferred)) == 0;
+                     !request.buffers.on_gpu() && (request.flags & (FI_MULTI_RECV | flag_deferred)) == 0;
     return receive;
 }
 

@@ -71,7 +71,7 @@ struct Destination {
     uint8_t context;
 };
 
-// The common case, which needs no Request.
+// The common case, in host memory, which needs no Request.
 struct SimpleSend {
     const void* buffer;
     size_t size;
@@ -141,6 +141,8 @@ struct Operation : ListNode<> { // NOLINT(*-member-init)
     bool has_tag = false;
     // The DirectReader has completed this read. Its target will answer with an error, which is dropped.
     bool read_directly = false;
+    // Its payload is being aborted because it could not be read from its GPU.
+    bool copy_failed = false;
     // Not 0 if a copy has gone as an early message.
     uint32_t early_number = 0;
     SeenAt seen_at = 0;
@@ -158,6 +160,8 @@ struct Operation : ListNode<> { // NOLINT(*-member-init)
     uint64_t transferred;
     uint64_t to_transfer;
     uint64_t rts_id;
+    // For Stager::read(), if the payload is on a GPU.
+    uint64_t staged_as;
     // On a link with direct reads.
     uint64_t read_number;
     // Once it has been written: Link::position() and SendState::messages_sent() then.

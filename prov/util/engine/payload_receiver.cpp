@@ -17,8 +17,9 @@ List<Payload>& list_of(Channel& channel, wire::Stream stream) noexcept {
     return stream == wire::Stream::request ? channel.receiving.eager : channel.receiving.rendezvous;
 }
 
-std::array<List<Payload>*, 3> lists_of(Channel& channel) noexcept {
-    return {&channel.receiving.eager, &channel.receiving.rendezvous, &channel.receiving.fetching};
+bool may_fetch_now(const Payload& payload) noexcept {
+    const Receive* receive = payload.target_as<Receive>();
+    return payload.source && receive && !receive->buffers.on_gpu();
 }
 
 // Ends the payload's receive, if it has one. Whatever still comes is dropped.
@@ -55,7 +56,7 @@ void PayloadReceiver::unlist(Payload& payload) noexcept {
 
 void PayloadReceiver::move_to(Payload& payload, State state) noexcept {
     WEFT_ASSERT(state != State::eager &&
-                (!payload.linked() || payload.is_unanswered() || payload.state == State::fetching));
+                (!payload.linked() || payload.is_unanswered() || payload.state >= State::fetching));
     unlist(payload);
     payload.state = state;
     if (state == State::awaiting_room) {
@@ -63,6 +64,8 @@ void PayloadReceiver::move_to(Payload& payload, State state) noexcept {
         (payload.size > flow_.rendezvous_limit() ? too_large_ : awaiting_room_).push_back(payload);
     } else if (state == State::awaiting_match) {
         awaiting_match_.push_back(payload);
+    } else if (state == State::importing) {
+        payload.channel->receiving.importing.push_back(payload);
     } else {
         ReceiveState& receiving = payload.channel->receiving;
         (state == State::fetching ? receiving.fetching : receiving.rendezvous).push_back(payload);
@@ -82,7 +85,10 @@ void PayloadReceiver::answer(Payload& payload) noexcept {
     if (payload.size == 0) {
         send_fin(payload);
         payloads_.free(payload);
-    } else if (payload.source && payload.prefers_fetch && !channel.has_failed() &&
+    } else if (payload.ipc && ipc_.accepts(*channel.link, receive->buffers)) {
+        move_to(payload, State::importing);
+        scheduler_.mark_busy(channel);
+    } else if (payload.source && payload.prefers_fetch && !channel.has_failed() && !receive->buffers.on_gpu() &&
                channel.link->remote_memory->fetch(*payload.source, receive->buffers.slice(0, payload.size))) {
         move_to(payload, State::fetching);
     } else {
@@ -122,7 +128,25 @@ void PayloadReceiver::send_fin(Payload& payload) noexcept {
 }
 
 void PayloadReceiver::on_fetched(Channel& channel, bool succeeded) noexcept {
-    Payload& payload = channel.receiving.fetching.front();
+    end_read(channel.receiving.fetching.front(), succeeded);
+}
+
+void PayloadReceiver::import(Channel& channel) noexcept {
+    Payload& payload = channel.receiving.importing.front();
+    const IpcCopier::Step step = ipc_.advance(payload, payload.target_as<Receive>()->buffers);
+    if (step != IpcCopier::Step::working)
+        end_read(payload, step == IpcCopier::Step::done);
+}
+
+void PayloadReceiver::on_exported(Channel& channel, bool succeeded) noexcept {
+    if (!std::exchange(channel.receiving.awaits_export, false))
+        return scheduler_.violation(channel, "it exported GPU memory that nobody asked for");
+    Payload& payload = channel.receiving.importing.front();
+    ipc_.on_exported(payload, payload.target_as<Receive>()->buffers, succeeded);
+    scheduler_.mark_busy(channel);
+}
+
+void PayloadReceiver::end_read(Payload& payload, bool succeeded) noexcept {
     if (!succeeded)
         return send_cts(payload);
     send_fin(payload);
@@ -134,11 +158,13 @@ MutableBytes PayloadReceiver::rx_buffer(Channel& channel, wire::Stream stream) n
     const List<Payload>& list = list_of(channel, stream);
     if (list.empty())
         return {};
-    const Payload& payload = list.front();
+    Payload& payload = list.front();
     const size_t left = payload.size - payload.done;
     if (auto* message = payload.target_as<UnexpectedMessage>())
         return {message->payload() + payload.done, left};
     const Receive* receive = payload.target_as<Receive>();
+    if (receive && receive->buffers.on_gpu()) [[unlikely]]
+        return stager_.room(receive->buffers.slice(payload.done, left), payload.failure);
     const MutableBytes run = receive ? receive->buffers.at(payload.done) : MutableBytes();
     return run.first(std::min(run.size(), left));
 }
@@ -148,7 +174,10 @@ void PayloadReceiver::on_bulk(Channel& channel, wire::Stream stream, Bytes bytes
     if (list.empty() || bytes.size() > list.front().size - list.front().done)
         return scheduler_.violation(channel, "it sent data that nobody asked for");
     Payload& payload = list.front();
-    if (const Receive* receive = payload.target_as<Receive>())
+    const Receive* receive = payload.target_as<Receive>();
+    if (receive && receive->buffers.on_gpu()) [[unlikely]]
+        stager_.write(receive->buffers.slice(payload.done, payload.size - payload.done), bytes, payload.failure);
+    else if (receive)
         receive->buffers.scatter(payload.done, bytes);
     else if (auto* message = payload.target_as<UnexpectedMessage>())
         Buffers(message->payload(), payload.size).scatter(payload.done, bytes);
@@ -163,7 +192,10 @@ void PayloadReceiver::finish(Payload& payload) noexcept {
     ++channel.receiving.count_offset;
     if (auto* message = payload.target_as<UnexpectedMessage>())
         message->pending = nullptr;
-    end_receive(payload);
+    if (const Receive* receive = payload.target_as<Receive>(); receive && receive->buffers.on_gpu())
+        stager_.finish();
+    const Failure failure = payload.failure ? payload.failure.describe() : Failure{};
+    end_receive(payload, payload.failure ? &failure : nullptr);
     if (payload.wants_ack)
         scheduler_.owe_ack(channel);
     unlist(payload);
@@ -171,12 +203,13 @@ void PayloadReceiver::finish(Payload& payload) noexcept {
 }
 
 // After a FIN the payload has no target left, and nothing is reported.
-void PayloadReceiver::on_aborted(Channel& channel, wire::Stream stream) noexcept {
+void PayloadReceiver::on_aborted(Channel& channel, wire::Stream stream, bool copy_failed) noexcept {
     const List<Payload>& list = list_of(channel, stream);
     if (list.empty())
         return scheduler_.violation(channel, "it ended a payload that nobody asked for");
-    const Explanation text(*channel.peer, "it gave its message up while the network was away");
-    fail(list.front(), {FI_ECONNRESET, text});
+    const Explanation text(*channel.peer, copy_failed ? describe_access_error(FI_EIO)
+                                                      : "it gave its message up while the network was away");
+    fail(list.front(), {copy_failed ? FI_EIO : FI_ECONNRESET, text});
 }
 
 void PayloadReceiver::fail(Payload& payload, const Failure& failure) noexcept {
@@ -226,7 +259,7 @@ void PayloadReceiver::on_budget_grown() noexcept {
 
 bool PayloadReceiver::may_fetch_instead(const Channel& channel) noexcept {
     const List<Payload>& list = channel.receiving.rendezvous;
-    return !list.empty() && list.back().source && list.back().target_as<Receive>();
+    return !list.empty() && may_fetch_now(list.back());
 }
 
 // The payload keeps its place in the stream, with no target, until the sender aborts or finishes it.
@@ -238,9 +271,9 @@ bool PayloadReceiver::fetch_if_stalled(Channel& channel) noexcept {
     if (now - stalled_since < stall || !channel.controls.queue.empty())
         return false;
     for (Payload& payload : channel.receiving.rendezvous) {
-        const Receive* receive = payload.target_as<Receive>();
-        if (!payload.source || !receive)
+        if (!may_fetch_now(payload))
             continue;
+        const Receive* receive = payload.target_as<Receive>();
         // A payload that had its CTS before its match may be longer than the receive.
         const uint64_t end = std::min<uint64_t>(payload.size, receive->buffers.size());
         for (uint64_t at = payload.done; at < end;) {
@@ -261,7 +294,7 @@ bool PayloadReceiver::fetch_if_stalled(Channel& channel) noexcept {
 }
 
 void PayloadReceiver::abandon(Channel& channel, const Failure& failure) noexcept {
-    for (List<Payload>* list : lists_of(channel))
+    for (List<Payload>* list : channel.receiving.lists())
         while (!list->empty())
             fail(list->front(), failure);
     for (List<Payload>* list : {&awaiting_room_, &too_large_, &awaiting_match_})
@@ -271,13 +304,13 @@ void PayloadReceiver::abandon(Channel& channel, const Failure& failure) noexcept
 }
 
 void PayloadReceiver::fail_in_place(Channel& channel, const Failure& failure) noexcept {
-    for (List<Payload>* list : lists_of(channel))
+    for (List<Payload>* list : channel.receiving.lists())
         for (Payload& payload : *list)
             end_receive(payload, &failure);
 }
 
 bool PayloadReceiver::lands_in(Channel& channel, const RxContext& rx) noexcept {
-    for (List<Payload>* list : lists_of(channel))
+    for (List<Payload>* list : channel.receiving.lists())
         for (const Payload& payload : *list)
             if (const Receive* receive = payload.target_as<Receive>(); receive && receive->envelope.rx == &rx)
                 return true;

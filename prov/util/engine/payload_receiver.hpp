@@ -1,14 +1,16 @@
 // The payloads that don't come inside their message's frame: answering an RTS, and putting bulk data in place.
 #pragma once
 
+#include "prov/util/engine/ipc_copier.hpp"
 #include "prov/util/engine/unexpected_store.hpp"
 
 namespace weft {
 
 class PayloadReceiver {
 public:
-    PayloadReceiver(Scheduler& scheduler, FlowControl& flow, UnexpectedStore& store) noexcept
-        : scheduler_(scheduler), flow_(flow), store_(store) {}
+    PayloadReceiver(Scheduler& scheduler, FlowControl& flow, UnexpectedStore& store, Stager& stager,
+                    IpcCopier& ipc) noexcept
+        : scheduler_(scheduler), flow_(flow), store_(store), stager_(stager), ipc_(ipc) {}
 
     Pool<Payload>::Owned make(Channel& channel, uint64_t size, uint8_t wire_flags);
     // These take it over, once it has its target.
@@ -20,10 +22,17 @@ public:
     void redirect(Payload& payload, Receive* receive) noexcept;
 
     // Where the next bytes of Stream::request or Stream::rendezvous belong, if anywhere.
-    static MutableBytes rx_buffer(Channel& channel, wire::Stream stream) noexcept;
+    MutableBytes rx_buffer(Channel& channel, wire::Stream stream) noexcept;
     void on_bulk(Channel& channel, wire::Stream stream, Bytes bytes) noexcept;
-    void on_aborted(Channel& channel, wire::Stream stream) noexcept;
+    void on_aborted(Channel& channel, wire::Stream stream, bool copy_failed) noexcept;
     void on_fetched(Channel& channel, bool succeeded) noexcept;
+
+    // Whether the IpcCopier has work on this channel that waits for nobody. If so, import() does some.
+    static bool may_import(const Channel& channel) noexcept {
+        return !channel.receiving.importing.empty() && !channel.receiving.awaits_export;
+    }
+    void import(Channel& channel) noexcept;
+    void on_exported(Channel& channel, bool succeeded) noexcept;
 
     // Answers the unmatched RTSs that came by `announced_by`, into buffers, while the budget allows. That lets a
     // program send before its peer receives. Returns whether there were any.
@@ -50,6 +59,8 @@ private:
     void unlist(Payload& payload) noexcept;
     void send_cts(Payload& payload) noexcept;
     void send_fin(Payload& payload) noexcept;
+    // A read of the sender's memory has ended.
+    void end_read(Payload& payload, bool succeeded) noexcept;
     bool buffer_early(Payload& payload) noexcept;
     void finish(Payload& payload) noexcept;
     void fail(Payload& payload, const Failure& failure) noexcept;
@@ -57,6 +68,8 @@ private:
     Scheduler& scheduler_;
     FlowControl& flow_;
     UnexpectedStore& store_;
+    Stager& stager_;
+    IpcCopier& ipc_;
     Pool<Payload> payloads_;
     // Unanswered RTSs, oldest first: those that await room, those that the whole budget would not hold, and those that
     // await their match.

@@ -40,14 +40,22 @@ inline Envelope Receiver::open(Peer& peer, const wire::Message& message, uint64_
             size,  completion_flags(message.header.flags)};
 }
 
+inline void Receiver::land(Receive& receive, const Envelope& envelope, Bytes payload) noexcept {
+    if (!receive.buffers.on_gpu()) [[likely]] {
+        receive.buffers.scatter(0, payload);
+    } else if (const CopyFailure copy = stager_.scatter(receive.buffers, 0, payload)) {
+        const Failure failure = copy.describe();
+        return envelope.rx->match_queues->end(receive, envelope, &failure);
+    }
+    envelope.rx->match_queues->finish(receive, envelope);
+}
+
 inline bool Receiver::match_whole(const Envelope& envelope, Bytes payload) {
     Receive* receive = take_receive(envelope);
-    if (receive) {
-        receive->buffers.scatter(0, payload);
-        envelope.rx->match_queues->finish(*receive, envelope);
-    } else {
+    if (receive)
+        land(*receive, envelope, payload);
+    else
         copy_bytes(store_.keep(envelope, payload.size()).payload(), payload.data(), payload.size());
-    }
     return receive != nullptr;
 }
 
@@ -99,7 +107,10 @@ void Receiver::on_rts(Channel& channel, const wire::Rts& rts, Bytes rest) {
     payload->rts_id = rts.id;
     if (header.iov_count != 0 && channel.link->remote_memory)
         payload->source = std::make_unique<wire::RmaIov>();
-    if (rts.size > limits::max_msg_size ||
+    const bool has_segments = header.iov_count == 0 && !rest.empty();
+    if (has_segments)
+        payload->ipc = IpcCopier::parse(rest, rts.size);
+    if (rts.size > limits::max_msg_size || (has_segments && !payload->ipc) ||
         (payload->source && (!payload->source->read(rest, header.iov_count) || !payload->source->hold(rts.size))))
         return scheduler_.violation(channel, "it sent a malformed RTS");
 
@@ -145,10 +156,12 @@ void Receiver::deliver(UnexpectedMessage& message, Receive& receive) noexcept {
         const Failure failure{FI_ECONNRESET, "the sender was lost before its message had arrived"};
         envelope.rx->match_queues->end(receive, envelope, &failure);
     } else if (!pending) {
-        receive.buffers.scatter(0, {message.payload(), envelope.size});
-        envelope.rx->match_queues->finish(receive, envelope);
+        land(receive, envelope, {message.payload(), envelope.size});
     } else {
-        receive.buffers.scatter(0, {message.payload(), pending->done});
+        if (receive.buffers.on_gpu())
+            pending->failure = stager_.scatter(receive.buffers, 0, {message.payload(), pending->done});
+        else
+            receive.buffers.scatter(0, {message.payload(), pending->done});
         receive.envelope = envelope;
     }
     store_.release(message);

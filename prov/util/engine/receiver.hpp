@@ -11,9 +11,9 @@ namespace weft {
 class Receiver final : public UnexpectedOwner {
 public:
     // `incarnation` is this endpoint's.
-    Receiver(Scheduler& scheduler, FlowControl& flow, uint64_t incarnation) noexcept
-        : contexts_(*this), scheduler_(scheduler), flow_(flow), store_(flow, scheduler.statistics()),
-          payloads_(scheduler, flow, store_), incarnation_(incarnation) {}
+    Receiver(Scheduler& scheduler, FlowControl& flow, Stager& stager, IpcCopier& ipc, uint64_t incarnation) noexcept
+        : contexts_(*this), scheduler_(scheduler), flow_(flow), stager_(stager), store_(flow, scheduler.statistics()),
+          payloads_(scheduler, flow, store_, stager, ipc), incarnation_(incarnation) {}
 
     Contexts& contexts() noexcept { return contexts_; }
     PayloadReceiver& payloads() noexcept { return payloads_; }
@@ -33,7 +33,7 @@ public:
         if (!receive || !receive->plain || payload.size() > receive->buffers.size())
             return false;
         receiving.message_bytes += payload.size();
-        copy_in(receive->buffers.first(), receive->buffers.region(), payload);
+        copy_bytes(receive->buffers.first(), payload.data(), payload.size());
         posted.remove(*receive);
         contexts_.first_queues().finish_plain(*receive, envelope);
         --receiving.message_loan.remaining;
@@ -65,6 +65,8 @@ private:
     }
 
     Envelope open(Peer& peer, const wire::Message& message, uint64_t size);
+    // Puts a whole payload in its receive, and ends that.
+    void land(Receive& receive, const Envelope& envelope, Bytes payload) noexcept;
     // Returns whether it found a receive.
     bool match_whole(const Envelope& envelope, Bytes payload);
     // Gives the payload its target, with `room` if that is an unexpected message. Returns whether it is a receive.
@@ -73,6 +75,7 @@ private:
     Contexts contexts_;
     Scheduler& scheduler_;
     FlowControl& flow_;
+    Stager& stager_;
     UnexpectedStore store_;
     PayloadReceiver payloads_;
     DuplicateFilter duplicates_;

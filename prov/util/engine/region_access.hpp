@@ -9,11 +9,26 @@
 namespace weft {
 
 struct RegionBytes : MutableBytes {
-    const Region* region = nullptr;
+    Buffers buffers() const noexcept {
+        Buffers buffers(data(), size());
+        buffers.set_location(0, location);
+        return buffers;
+    }
+
+    Location location = Location::host;
 };
 
 class RegionAccess {
 public:
+    // Something that may go on using the program's memory after it has returned.
+    class Finisher {
+    public:
+        virtual void finish() noexcept = 0;
+
+    protected:
+        ~Finisher() = default;
+    };
+
     // Look-ups are allowed, and their results valid, only while one exists.
     class Scope {
     public:
@@ -28,7 +43,7 @@ public:
             if (WEFT_CHECKS_INVARIANTS)
                 --access_.scopes_;
             if (access_.held_) [[unlikely]]
-                access_.held_.unlock();
+                access_.leave();
         }
 
     private:
@@ -61,7 +76,16 @@ public:
         if (!region || !allows(*region, segment, access))
             return {};
         const MutableBytes run = region->at(segment.addr);
-        return {run.first(std::min<size_t>(run.size(), segment.len)), region};
+        return {run.first(std::min<size_t>(run.size(), segment.len)),
+                region->memory.on_gpu() ? region->memory.location_at(segment.addr - region->base) : Location::host};
+    }
+
+    // It is called when the Scope ends, before any region can be closed.
+    void finish_on_leaving(Finisher& finisher) noexcept {
+        WEFT_ASSERT(scopes_ != 0);
+        finisher_ = &finisher;
+        if (!held_)
+            look_up(last_key_);
     }
 
     // These need no Scope.
@@ -83,7 +107,14 @@ private:
         return last_region_ = region && (region->auth_key.empty() || region->auth_key == key_) ? region : nullptr;
     }
 
+    [[gnu::noinline]] void leave() noexcept {
+        if (finisher_)
+            std::exchange(finisher_, nullptr)->finish();
+        held_.unlock();
+    }
+
     std::shared_lock<std::shared_mutex> held_;
+    Finisher* finisher_ = nullptr;
     uint64_t last_key_ = 0;
     const Region* last_region_ = nullptr;
     RegionTable& regions_;

@@ -1,10 +1,11 @@
 // A link's optional capability: reaching the peer's memory without the help of the peer's engine.
 #pragma once
 
-#include "prov/util/base/buffers.hpp"
+#include "prov/util/device/gpu_driver.hpp"
 #include "prov/util/engine/wire.hpp"
 
 #include <memory>
+#include <vector>
 
 namespace weft {
 
@@ -13,6 +14,8 @@ struct SendRegistration {
     virtual ~SendRegistration() = default;
 
     wire::RmaIov iov;
+    // In place of `iov`, for GPU memory.
+    std::vector<wire::IpcSegment> segments;
     // Otherwise the peer answers with a CTS, and reads the buffers only if this side is too busy to send.
     bool prefers_fetch = true;
 };
@@ -50,6 +53,14 @@ public:
     }
     // For the target. Returns false if the read has been withdrawn: its memory may have been freed since.
     virtual bool claim_read(uint64_t /*number*/) noexcept { return true; }
+
+    // Whether the peer is another process of this host. If so, the link carries one export at a time in each direction,
+    // which is there before any frame that is sent after it. Both calls throw if they fail.
+    virtual bool passes_exports() const noexcept { return false; }
+    virtual void send_export(const IpcExport& /*exported*/) {}
+    virtual IpcExport take_export() { return {}; }
+    // Asked after reading a peer's send: whether the peer still had it all that time, and a FIN can leave at once.
+    virtual bool may_finish_read() noexcept { return false; }
 
     // Whether the peer has granted RMA by the device. If not, this asks the peer.
     virtual bool may_access(const fi_rma_iov& /*remote*/, bool /*read*/) noexcept { return false; }

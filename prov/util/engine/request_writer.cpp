@@ -32,26 +32,16 @@ bool send_access(Link& link, const Operation& operation, const Buffers& payload)
     });
 }
 
-WriteStep send_payload(Link& link, Operation& operation, wire::Stream stream, size_t& written) noexcept {
-    Bytes bytes = operation.local.at(operation.transferred);
-    bytes = bytes.first(std::min<size_t>(bytes.size(), operation.to_transfer - operation.transferred));
-    // A FIN would complete a registered send, and with it free its buffers, before they had departed.
-    const size_t sent =
-        link.send_bulk(stream, bytes, operation.local.region(), operation.to_transfer, !operation.registration);
-    operation.transferred += sent;
-    written += sent;
-    return sent != 0 ? WriteStep::wrote : WriteStep::link_full;
-}
-
-bool send_abort(Link& link, wire::Stream stream) noexcept {
-    return send_control(link, {{wire::Kind::abort}, 0, static_cast<uint64_t>(stream)});
+bool send_abort(Link& link, const Operation& operation, wire::Stream stream) noexcept {
+    const uint64_t error = operation.copy_failed ? FI_EIO : 0;
+    return send_control(link, {{wire::Kind::abort}, error, static_cast<uint64_t>(stream)});
 }
 
 // The device tells the target nothing, and can't send again from a buffer that the program has got back.
 bool suits_device(const Operation& operation) noexcept {
     const wire::Header& header = operation.header;
     return (header.kind == wire::Kind::write || header.kind == wire::Kind::read) && header.iov_count == 1 &&
-           header.context == 0 && operation.size != 0 && !operation.refused_by_device &&
+           header.context == 0 && operation.size != 0 && !operation.refused_by_device && !operation.local.on_gpu() &&
            (operation.flags & (FI_INJECT | FI_REMOTE_CQ_DATA | FI_COMMIT_COMPLETE)) == 0;
 }
 
@@ -75,19 +65,44 @@ Retry RequestWriter::obstacle(const Channel& channel, const Operation& operation
     return channel.sending.stall_reported ? Retry::no_credit : Retry::link_full;
 }
 
+WriteStep RequestWriter::send_payload(Channel& channel, Operation& operation, wire::Stream stream,
+                                      size_t& written) noexcept {
+    const size_t left = operation.to_transfer - operation.transferred;
+    const bool staged = operation.local.on_gpu();
+    Bytes bytes;
+    try {
+        bytes = staged ? stager_.read(operation.staged_as, operation.local.slice(operation.transferred, left))
+                       : operation.local.at(operation.transferred);
+    } catch (const std::exception&) {
+        const CopyFailure copy = CopyFailure::current();
+        const Failure failure = copy.describe();
+        Transmitter::report_early(operation, &failure);
+        operation.copy_failed = true;
+        Transmitter::move_to(channel, operation,
+                             stream == wire::Stream::request ? State::aborting_payload : State::aborting_rendezvous);
+        return WriteStep::wrote;
+    }
+    // A FIN would complete a registered send, and with it free its buffers, before they had departed.
+    const size_t sent = channel.link->send_bulk(stream, bytes.first(std::min(bytes.size(), left)),
+                                                operation.to_transfer, !operation.registration && !staged);
+    operation.transferred += sent;
+    written += sent;
+    return sent != 0 ? WriteStep::wrote : WriteStep::link_full;
+}
+
 WriteStep RequestWriter::write_request(Channel& channel, size_t& written) noexcept {
     Peer& peer = *channel.peer;
     if (peer.primary != &channel || peer.requests.empty())
         return WriteStep::idle;
     Operation& operation = peer.requests.front();
     if (operation.state == State::sending_payload) {
-        const WriteStep step = send_payload(*channel.link, operation, wire::Stream::request, written);
+        const WriteStep step = send_payload(channel, operation, wire::Stream::request, written);
         if (operation.transferred == operation.to_transfer)
             finish_request(channel, operation);
         return step;
     }
     if (operation.state == State::aborting_payload) {
-        if (!send_abort(*channel.link, wire::Stream::request))
+        if (!send_abort(*channel.link, operation, wire::Stream::request))
             return WriteStep::link_full;
         transmitter_.complete(channel, operation);
         return WriteStep::wrote;
@@ -202,12 +217,14 @@ WriteStep RequestWriter::start_message(Channel& channel, Operation& operation) {
         return start_rendezvous(channel, operation, wire::until_matched);
     if (operation.size > link.traits.eager_limit && (operation.size > long_link_eager_limit || !link.is_long()))
         return start_rendezvous(channel, operation, 0);
-    // An inject can go by rendezvous only once it has its own copy of the payload.
+    // An inject can go by rendezvous only if it has its own copy of the payload, and a completion to wait for.
     if (!sending.credit.covers(operation.size, inject))
-        return inject && !operation.copy ? wait_for_credit(channel)
-                                         : start_rendezvous(channel, operation, wire::lacked_credit);
+        return (inject && !operation.copy) || is_silent_inject(operation.flags)
+                   ? wait_for_credit(channel)
+                   : start_rendezvous(channel, operation, wire::lacked_credit);
 
-    if (link.sends_whole(operation.size)) {
+    const bool staged = operation.local.on_gpu();
+    if (!staged && link.sends_whole(operation.size)) {
         if (!send_frame(link, sizeof(wire::Message) + operation.size, [&](std::byte* out) {
                 operation.local.gather(put_message(out, channel, operation, wire::Kind::message));
             }))
@@ -216,7 +233,7 @@ WriteStep RequestWriter::start_message(Channel& channel, Operation& operation) {
         return after_frame(channel, operation, true);
     }
     const bool continues = !sending.awaiting_cts.empty() && sending.awaiting_cts.back().size <= link.traits.eager_limit;
-    if (link.remote_memory && link.remote_memory->prefers_rendezvous(operation.size, continues))
+    if (!staged && link.remote_memory && link.remote_memory->prefers_rendezvous(operation.size, continues))
         return start_rendezvous(channel, operation, wire::by_choice);
     if (!send_frame(link, sizeof(wire::LongMessage), [&](std::byte* out) {
             put(put_message(out, channel, operation, wire::Kind::long_message), operation.size);
@@ -230,16 +247,19 @@ WriteStep RequestWriter::start_rendezvous(Channel& channel, Operation& operation
     Link& link = *channel.link;
     SendState& sending = channel.sending;
     // It is the operation's only once the RTS has gone, because until then the request may move to another link.
-    std::unique_ptr<SendRegistration> registration = link.remote_memory && operation.size > link.traits.inline_limit
-                                                         ? link.remote_memory->register_send(operation.local)
-                                                         : nullptr;
+    std::unique_ptr<SendRegistration> registration;
+    if (operation.local.on_gpu())
+        registration = ipc_.register_send(link, operation.local);
+    else if (link.remote_memory && operation.size > link.traits.inline_limit)
+        registration = link.remote_memory->register_send(operation.local);
     const wire::RmaIov iov = registration ? registration->iov : wire::RmaIov();
+    const Bytes segments = registration ? std::as_bytes(std::span(registration->segments)) : Bytes();
     flags |= registration && registration->prefers_fetch ? wire::prefers_fetch : 0;
 
     const auto entry = sending.by_rts_id.emplace(sending.next_rts_id, &operation).first;
-    if (!send_frame(link, sizeof(wire::Rts) + iov.wire_size(), [&](std::byte* out) {
+    if (!send_frame(link, sizeof(wire::Rts) + iov.wire_size() + segments.size(), [&](std::byte* out) {
             out = put_message(out, channel, operation, wire::Kind::rts, flags, iov.count());
-            iov.write(put(put(out, operation.size), sending.next_rts_id));
+            std::ranges::copy(segments, iov.write(put(put(out, operation.size), sending.next_rts_id)));
         })) {
         sending.by_rts_id.erase(entry);
         return WriteStep::link_full;
@@ -257,7 +277,7 @@ WriteStep RequestWriter::start_write(Channel& channel, Operation& operation) noe
     Link& link = *channel.link;
     operation.header.flags |= wire::wants_ack;
     const bool atomic = operation.header.kind == wire::Kind::atomic;
-    const bool whole = atomic || link.sends_whole(operation.size);
+    const bool whole = atomic || (!operation.local.on_gpu() && link.sends_whole(operation.size));
     const Buffers payload =
         atomic ? Buffers(operation.operands.data(), operation.operands.size()) : (whole ? operation.local : Buffers());
     return send_access(link, operation, payload) ? after_frame(channel, operation, whole) : WriteStep::link_full;
@@ -283,13 +303,13 @@ WriteStep RequestWriter::write_rendezvous(Channel& channel, size_t& written) noe
         return WriteStep::idle;
     Operation& operation = sending.rendezvous.front();
     if (operation.state == State::aborting_rendezvous) {
-        if (!send_abort(*channel.link, wire::Stream::rendezvous))
+        if (!send_abort(*channel.link, operation, wire::Stream::rendezvous))
             return WriteStep::link_full;
         sending.by_rts_id.erase(operation.rts_id);
         transmitter_.complete(channel, operation);
         return WriteStep::wrote;
     }
-    const WriteStep step = send_payload(*channel.link, operation, wire::Stream::rendezvous, written);
+    const WriteStep step = send_payload(channel, operation, wire::Stream::rendezvous, written);
     if (operation.transferred == operation.to_transfer) {
         sending.by_rts_id.erase(operation.rts_id);
         ++sending.count_offset;

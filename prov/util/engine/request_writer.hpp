@@ -2,13 +2,23 @@
 #pragma once
 
 #include "prov/util/engine/direct_reader.hpp"
+#include "prov/util/engine/ipc_copier.hpp"
 
 namespace weft {
 
 class RequestWriter {
 public:
-    RequestWriter(Scheduler& scheduler, Transmitter& transmitter, DirectReader& direct_reader) noexcept
-        : scheduler_(scheduler), transmitter_(transmitter), direct_reader_(direct_reader) {}
+    struct Parts {
+        Scheduler& scheduler;
+        Stager& stager;
+        IpcCopier& ipc;
+        Transmitter& transmitter;
+        DirectReader& direct_reader;
+    };
+
+    explicit RequestWriter(const Parts& parts) noexcept
+        : scheduler_(parts.scheduler), stager_(parts.stager), ipc_(parts.ipc), transmitter_(parts.transmitter),
+          direct_reader_(parts.direct_reader) {}
 
     // Each writes one frame or piece of bulk data, if it can, and adds its size to `written`.
     WriteStep write_request(Channel& channel, size_t& written) noexcept;
@@ -28,9 +38,12 @@ private:
     WriteStep start_read(Channel& channel, Operation& operation) noexcept;
     // A request's frame has been committed. Its payload follows as bulk data, unless the frame had it `whole`.
     WriteStep after_frame(Channel& channel, Operation& operation, bool whole) noexcept;
+    WriteStep send_payload(Channel& channel, Operation& operation, wire::Stream stream, size_t& written) noexcept;
     void finish_request(Channel& channel, Operation& operation) noexcept;
 
     Scheduler& scheduler_;
+    Stager& stager_;
+    IpcCopier& ipc_;
     Transmitter& transmitter_;
     DirectReader& direct_reader_;
 };

@@ -10,12 +10,11 @@ std::byte* SelfLink::begin(Record::Type type, size_t size) noexcept {
     return put(&writing_->records[writing_->size], Record{.type = type, .value = static_cast<uint32_t>(size)});
 }
 
-size_t SelfLink::send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t /*total*/,
-                           bool /*stable*/) noexcept {
+size_t SelfLink::send_bulk(wire::Stream stream, Bytes bytes, size_t /*total*/, bool /*stable*/) noexcept {
     if (room() <= sizeof(Record))
         return 0;
     const size_t size = std::min(bytes.size(), room() - sizeof(Record));
-    copy_out(begin(Record::type_of(stream), size), bytes.data(), region, size);
+    copy_bytes(begin(Record::type_of(stream), size), bytes.data(), size);
     commit(size);
     return size;
 }

@@ -16,8 +16,7 @@ public:
     Ends ends() const noexcept override { return {}; }
     std::byte* reserve(size_t size) noexcept override { return begin(wire::Record::Type::frame, size); }
     void commit(size_t size) noexcept override { writing_->size += sizeof(wire::Record) + size; }
-    size_t send_bulk(wire::Stream stream, Bytes bytes, const Region* region, size_t total,
-                     bool stable) noexcept override;
+    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept override;
     void acknowledge(uint32_t count) noexcept override { writing_->acknowledged = count; }
     void push(Urgency /*urgency*/) noexcept override { events_.defer(*this); }
     void say_goodbye() noexcept override {}

@@ -81,7 +81,10 @@ void SnapshotTaker::count(snapshot::Summary& summary) const noexcept {
                 .requests_queued = statistics.queued_requests,
                 .rendezvous_sends = statistics.rendezvous_sends,
                 .credit_stalls = statistics.credit_stalls,
-                .unexpected_arrivals = statistics.unexpected_messages};
+                .unexpected_arrivals = statistics.unexpected_messages,
+                .gpu_to_host_bytes = statistics.gpu.bytes_to_host,
+                .host_to_gpu_bytes = statistics.gpu.bytes_from_host,
+                .gpu_ipc_bytes = statistics.gpu.bytes_by_ipc};
     for (const Channel& channel : parts_.scheduler.channels()) {
         summary.routes[static_cast<size_t>(channel.route)] += channel.traffic();
         counters.operations_in_flight += in_flight(channel.sending);
@@ -201,8 +204,7 @@ void SnapshotTaker::add_transfers(Channel& channel, Entry entry) {
     add_oldest(Kind::answer, sending.awaiting_reply, sending.awaiting_reply_count);
     add_oldest(Kind::answer, sending.on_device, 1);
 
-    for (List<Payload>* payloads :
-         {&channel.receiving.eager, &channel.receiving.rendezvous, &channel.receiving.fetching}) {
+    for (List<Payload>* payloads : channel.receiving.lists()) {
         if (Receive* receive = payloads->empty() ? nullptr : payloads->front().target_as<Receive>()) {
             Entry& added = out_->entries.emplace_back(Entry{.size = receive->envelope.size,
                                                             .age_ms = age(payloads->front().seen_at),

@@ -21,6 +21,11 @@ struct Statistics {
     uint64_t rendezvous_sends = 0;
     uint64_t credit_stalls = 0;
     uint64_t unexpected_messages = 0;
+    struct {
+        uint64_t bytes_to_host = 0;
+        uint64_t bytes_from_host = 0;
+        uint64_t bytes_by_ipc = 0;
+    } gpu;
     std::array<uint64_t, snapshot::retry_names.size()> retries{};
     // Without what the open channels have carried.
     snapshot::TrafficByRoute routes{};

@@ -1,6 +1,12 @@
 #include "prov/util/engine/target.hpp"
 
 namespace weft {
+namespace {
+
+// An atomic on a GPU copies its elements out and back. Several domains may have registered them.
+constinit std::mutex gpu_atomics_mutex;
+
+} // namespace
 
 [[gnu::flatten]] void Target::on_write(Channel& channel, const wire::Access& access, Bytes rest) {
     contexts_.rx(access.header.context);
@@ -20,10 +26,14 @@ namespace weft {
 }
 
 MutableBytes Target::rx_buffer(Channel& channel) noexcept {
-    const TargetState::Write& write = channel.serving.write;
-    const MutableBytes run =
+    TargetState::Write& write = channel.serving.write;
+    const RegionBytes run =
         write.error == 0 ? regions_.memory_at(write.iov, write.done, FI_REMOTE_WRITE) : RegionBytes();
-    return run.first(std::min<size_t>(run.size(), write.access.size - write.done));
+    const size_t size = std::min<size_t>(run.size(), write.access.size - write.done);
+    if (run.location == Location::host) [[likely]]
+        return run.first(size);
+    write.staged = true;
+    return stager_.room(run.buffers().slice(0, size), write.failure);
 }
 
 void Target::on_bulk(Channel& channel, Bytes bytes) noexcept {
@@ -39,10 +49,14 @@ void Target::store(TargetState::Write& write, Bytes bytes) noexcept {
     while (!bytes.empty() && write.error == 0) {
         const RegionBytes run = regions_.memory_at(write.iov, write.done, FI_REMOTE_WRITE);
         const size_t size = std::min(run.size(), bytes.size());
-        if (size == 0)
+        if (size == 0) {
             write.error = FI_ENOKEY;
-        else if (run.data() != bytes.data())
-            copy_in(run.data(), run.region, bytes.first(size));
+        } else if (run.location != Location::host) [[unlikely]] {
+            write.staged = true;
+            stager_.write(run.buffers(), bytes.first(size), write.failure);
+        } else if (run.data() != bytes.data()) {
+            copy_bytes(run.data(), bytes.data(), size);
+        }
         write.done += size;
         bytes = bytes.subspan(size);
     }
@@ -50,7 +64,13 @@ void Target::store(TargetState::Write& write, Bytes bytes) noexcept {
 }
 
 void Target::finish_write(Channel& channel) noexcept {
-    const TargetState::Write& write = channel.serving.write;
+    TargetState::Write& write = channel.serving.write;
+    if (write.staged) [[unlikely]] {
+        stager_.finish();
+        write.staged = false;
+        if (std::exchange(write.failure, {}))
+            write.error = FI_EIO;
+    }
     if (write.error != 0)
         return reject(channel, write.error);
     report_data(channel, write.access.header, write.access.data, write.access.size, FI_RMA | FI_REMOTE_WRITE);
@@ -77,6 +97,61 @@ void Target::reply_at_once(Channel& channel, size_t size, Fill fill) {
     reply.copy = std::move(copy);
 }
 
+// The same for GPU memory, where `fill` may throw. Returns false if it has, and the reply is then an error.
+template <class Fill>
+bool Target::reply_staged(Channel& channel, size_t size, Fill fill) {
+    OwnedBytes copy = allocate_bytes(size);
+    Reply& reply = queue_reply(channel, Reply::State::copied, size);
+    reply.copy = std::move(copy);
+    try {
+        fill(reply.copy.get());
+        return true;
+    } catch (const std::exception&) {
+        reply.state = Reply::State::failed;
+        reply.error = FI_EIO;
+        return false;
+    }
+}
+
+// The regions must have been checked.
+inline bool Target::is_on_gpu(const wire::RmaIov& iov) noexcept {
+    return stager_.gpu() && std::ranges::any_of(iov.all(), [&](const fi_rma_iov& segment) {
+               return regions_.find(segment.key)->memory.on_gpu();
+           });
+}
+
+template <class Fill>
+bool Target::reply_with(Channel& channel, const wire::RmaIov& iov, size_t size, Fill fill) {
+    if (is_on_gpu(iov)) [[unlikely]]
+        return reply_staged(channel, size, fill);
+    reply_at_once(channel, size, fill);
+    return true;
+}
+
+Bytes Target::reply_bytes(Reply& reply, const RegionBytes& bytes) {
+    const size_t size = std::min<size_t>(bytes.size(), reply.size - reply.sent);
+    if (bytes.location == Location::host) [[likely]]
+        return bytes.first(size);
+    if (reply.staged_as == 0)
+        reply.staged_as = stager_.new_transfer();
+    return stager_.read(reply.staged_as, bytes.buffers().slice(0, size));
+}
+
+// `apply` gets the bytes in host memory.
+template <class Apply>
+void Target::modify(const RegionBytes& run, bool writes, Apply apply) {
+    if (run.location == Location::host || stager_.locate(run.buffers()) == Location::host) [[likely]]
+        return apply(run.data());
+    // Chunks are given back first, because the lock's holder may be waiting for one.
+    stager_.finish();
+    const std::scoped_lock lock(gpu_atomics_mutex);
+    alignas(std::max_align_t) std::array<std::byte, limits::atomic_size> copy; // NOLINT(*-member-init)
+    stager_.gather(run.buffers(), copy.data());
+    apply(copy.data());
+    require(!writes || !stager_.scatter(run.buffers(), 0, Bytes(copy).first(run.size())), FI_EIO,
+            "an atomic's result can't be copied back");
+}
+
 Reply& Target::queue_reply(Channel& channel, Reply::State state, size_t size) {
     Reply& reply = replies_.make();
     reply.state = state;
@@ -97,16 +172,20 @@ WriteStep Target::write_reply(Channel& channel, size_t& written) noexcept {
     Link& link = *channel.link;
     Reply& reply = channel.serving.replies.front();
     if (reply.state == Reply::State::from_region) {
-        const RegionBytes bytes = regions_.memory_at(reply.iov, reply.sent, FI_REMOTE_READ);
+        Bytes bytes;
         // The region may have been closed since the read began.
+        int error = FI_ENOKEY;
+        try {
+            bytes = reply_bytes(reply, regions_.memory_at(reply.iov, reply.sent, FI_REMOTE_READ));
+        } catch (const std::exception&) {
+            error = FI_EIO;
+        }
         if (bytes.empty()) {
             reply.state = Reply::State::failed;
-            reply.error = FI_ENOKEY;
+            reply.error = error;
             return write_reply(channel, written);
         }
-        const size_t sent =
-            link.send_bulk(wire::Stream::reply, bytes.first(std::min<size_t>(bytes.size(), reply.size - reply.sent)),
-                           bytes.region, reply.size, false);
+        const size_t sent = link.send_bulk(wire::Stream::reply, bytes, reply.size, false);
         written += sent;
         reply.sent += sent;
         if (reply.sent != reply.size)
@@ -150,14 +229,18 @@ void Target::on_read(Channel& channel, const wire::Access& access, Bytes rest) {
         reply.context = access.header.context;
         reply.iov = iov;
     } else {
-        reply_at_once(channel, access.size, [&](std::byte* out) {
+        const auto read = [&](std::byte* out) {
             for (size_t done = 0, size = 0; done != access.size; done += size) {
                 const RegionBytes run = regions_.memory_at(iov, done, FI_REMOTE_READ);
                 size = std::min<size_t>(run.size(), access.size - done);
-                copy_out(out + done, run.data(), run.region, size);
+                if (run.location == Location::host) [[likely]]
+                    copy_bytes(out + done, run.data(), size);
+                else
+                    stager_.gather(run.buffers().slice(0, size), out + done);
             }
-        });
-        count(access.header.context, iov, access.size, {.counts_as_read = true, .reads_region = true});
+        };
+        if (reply_with(channel, iov, access.size, read))
+            count(access.header.context, iov, access.size, {.counts_as_read = true, .reads_region = true});
     }
     channel.serving.reads_seen = number;
     scheduler_.mark_busy(channel);
@@ -207,21 +290,31 @@ void Target::on_atomic(Channel& channel, const wire::Atomic& request, Bytes rest
 
     const auto apply = [&](std::byte* result) {
         for (size_t done = 0, length = 0; done != size; done += length) {
-            const MutableBytes run = regions_.memory_at(iov, done, access);
+            const RegionBytes run = regions_.memory_at(iov, done, access);
             length = std::min(run.size(), size - done);
             const std::byte* operands = operand_size != 0 ? &rest[done] : nullptr;
             const std::byte* compare = family == atomic::Kind::compare ? &rest[size + done] : nullptr;
-            atomic::apply(datatype, op, run.data(), operands, compare, result ? result + done : nullptr,
-                          length / element);
+            modify({run.first(length), run.location}, modifies, [&](std::byte* elements) {
+                atomic::apply(datatype, op, elements, operands, compare, result ? result + done : nullptr,
+                              length / element);
+            });
         }
     };
+    bool applied = true;
     if (fetches) {
-        reply_at_once(channel, size, apply);
+        applied = reply_with(channel, iov, size, apply);
     } else {
-        apply(nullptr);
-        scheduler_.owe_ack(channel);
+        try {
+            apply(nullptr);
+            scheduler_.owe_ack(channel);
+        } catch (const std::exception&) {
+            applied = false;
+            reject(channel, FI_EIO);
+        }
     }
     charge(channel, header);
+    if (!applied)
+        return;
     report_data(channel, header, request.data, size, FI_ATOMIC | (fetches ? FI_REMOTE_READ : FI_REMOTE_WRITE));
     count(header.context, iov, size, {fetches, fetches, modifies});
 }

@@ -4,14 +4,14 @@
 
 #include "prov/util/engine/contexts.hpp"
 #include "prov/util/engine/flow_control.hpp"
-#include "prov/util/engine/region_access.hpp"
+#include "prov/util/engine/stager.hpp"
 
 namespace weft {
 
 class Target {
 public:
-    Target(Scheduler& scheduler, Contexts& contexts, FlowControl& flow, RegionAccess& regions) noexcept
-        : scheduler_(scheduler), contexts_(contexts), flow_(flow), regions_(regions) {}
+    Target(Scheduler& scheduler, Contexts& contexts, FlowControl& flow, RegionAccess& regions, Stager& stager) noexcept
+        : scheduler_(scheduler), contexts_(contexts), flow_(flow), regions_(regions), stager_(stager) {}
 
     void on_write(Channel& channel, const wire::Access& access, Bytes rest);
     void on_read(Channel& channel, const wire::Access& access, Bytes rest);
@@ -20,9 +20,7 @@ public:
     // For the write whose payload is coming as Stream::request.
     MutableBytes rx_buffer(Channel& channel) noexcept;
     void on_bulk(Channel& channel, Bytes bytes) noexcept;
-    static void on_aborted(Channel& channel) noexcept {
-        channel.serving.write.done = channel.serving.write.access.size;
-    }
+    static void on_aborted(Channel& channel) noexcept { channel.serving.write = {}; }
 
     // Writes one frame or piece of the oldest reply, and adds its size to `written`.
     WriteStep write_reply(Channel& channel, size_t& written) noexcept;
@@ -41,6 +39,16 @@ private:
 
     template <class Fill>
     void reply_at_once(Channel& channel, size_t size, Fill fill);
+    template <class Fill>
+    bool reply_staged(Channel& channel, size_t size, Fill fill);
+    // One of the two, as the memory at `iov` needs.
+    template <class Fill>
+    bool reply_with(Channel& channel, const wire::RmaIov& iov, size_t size, Fill fill);
+    bool is_on_gpu(const wire::RmaIov& iov) noexcept;
+    // These two throw if a copy of GPU memory fails.
+    Bytes reply_bytes(Reply& reply, const RegionBytes& bytes);
+    template <class Apply>
+    void modify(const RegionBytes& run, bool writes, Apply apply);
     Reply& queue_reply(Channel& channel, Reply::State state, size_t size);
     void end_reply(Channel& channel) noexcept;
     bool splits_element(const wire::RmaIov& iov, size_t size, size_t element) noexcept;
@@ -57,6 +65,7 @@ private:
     Contexts& contexts_;
     FlowControl& flow_;
     RegionAccess& regions_;
+    Stager& stager_;
     Pool<Reply> replies_;
 };
 

@@ -72,7 +72,14 @@ Operation& Transmitter::enqueue(Peer& peer, TxContext& tx, const Request& reques
         operation.header.extra = std::bit_cast<uint32_t>(wire::AtomicCode{
             static_cast<uint8_t>(request.code.datatype), static_cast<uint8_t>(request.code.op),
             static_cast<uint16_t>(operation.size & 0x3fff), static_cast<uint16_t>(request.code.family)});
-        operation.operands = {operands_.data(), request.compare.gather(request.operands.gather(operands_.data()))};
+        operation.operands = {operands_.data(),
+                              stager_.gather(request.compare, stager_.gather(request.operands, operands_.data()))};
+    } else if (request.local.on_gpu() && request.kind != wire::Kind::read) [[unlikely]] {
+        // A short payload goes on as one in host memory. Behind a fence, an earlier read may have yet to fill it.
+        if (operation.size <= limits::inject_size && (request.flags & (FI_INJECT | FI_FENCE)) != FI_FENCE)
+            copy_payload(operation);
+        else
+            operation.staged_as = stager_.new_transfer();
     } else if (request.kind == wire::Kind::message && (request.flags & FI_INJECT) != 0 &&
                (request.flags & FI_MATCH_COMPLETE) != 0) {
         // Its RTS leaves the queue with the payload still to send.
@@ -90,10 +97,14 @@ void Transmitter::keep_copy(Operation& operation) {
         copy_bytes(operation.copy.get(), operation.operands.data(), operation.operands.size());
         operation.operands = {operation.copy.get(), operation.operands.size()};
     } else if ((operation.flags & FI_INJECT) != 0 && operation.header.kind != wire::Kind::read) {
-        operation.copy = allocate_bytes(operation.size);
-        operation.local.gather(operation.copy.get());
-        operation.local.assign(operation.copy.get(), operation.size);
+        copy_payload(operation);
     }
+}
+
+void Transmitter::copy_payload(Operation& operation) {
+    operation.copy = allocate_bytes(operation.size);
+    stager_.gather(operation.local, operation.copy.get());
+    operation.local.assign(operation.copy.get(), operation.size);
 }
 
 void Transmitter::withdraw(Peer& peer, Operation& operation) noexcept {
@@ -300,6 +311,8 @@ MutableBytes Transmitter::reply_buffer(Channel& channel) noexcept {
     if (channel.sending.awaiting_reply.empty())
         return {};
     const Operation& operation = channel.sending.awaiting_reply.front();
+    if (operation.local.on_gpu()) [[unlikely]]
+        return stager_.room(operation.local.slice(operation.transferred, SIZE_MAX), channel.sending.reply_failure);
     return operation.local.at(operation.transferred);
 }
 
@@ -308,6 +321,8 @@ void Transmitter::on_reply(Channel& channel, Bytes bytes) noexcept {
     if (awaiting.empty() || bytes.size() > awaiting.front().size - awaiting.front().transferred)
         return scheduler_.violation(channel, "it sent a reply that nobody asked for");
     Operation& operation = awaiting.front();
+    if (operation.local.on_gpu()) [[unlikely]]
+        return on_staged_reply(channel, operation, bytes);
     operation.local.scatter(operation.transferred, bytes);
     operation.transferred += bytes.size();
     if (operation.transferred != operation.size)
@@ -316,7 +331,20 @@ void Transmitter::on_reply(Channel& channel, Bytes bytes) noexcept {
     scheduler_.resume_requests(channel);
 }
 
+void Transmitter::on_staged_reply(Channel& channel, Operation& operation, Bytes bytes) noexcept {
+    stager_.write(operation.local.slice(operation.transferred, SIZE_MAX), bytes, channel.sending.reply_failure);
+    operation.transferred += bytes.size();
+    if (operation.transferred != operation.size)
+        return;
+    stager_.finish();
+    const CopyFailure copy = std::exchange(channel.sending.reply_failure, {});
+    const Failure failure = copy ? copy.describe() : Failure{};
+    complete(channel, operation, copy ? &failure : nullptr);
+    scheduler_.resume_requests(channel);
+}
+
 void Transmitter::on_reply_aborted(Channel& channel, int error) noexcept {
+    channel.sending.reply_failure = {};
     if (channel.sending.awaiting_reply.empty())
         return scheduler_.violation(channel, "it ended a reply that nobody asked for");
     const Explanation text(*channel.peer, describe_access_error(error));
@@ -335,6 +363,7 @@ wire::DeliveryCounts Transmitter::abandon(Channel& channel, const Failure& failu
 }
 
 void Transmitter::fail_in_place(Channel& channel, const Failure& failure) noexcept {
+    channel.sending.reply_failure = {};
     for (List<Operation>* list : channel.sending.lists()) {
         for (Operation& operation : *list) {
             report_early(operation, &failure);

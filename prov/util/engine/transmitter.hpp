@@ -2,18 +2,18 @@
 #pragma once
 
 #include "prov/util/base/pool.hpp"
-#include "prov/util/engine/scheduler.hpp"
+#include "prov/util/engine/stager.hpp"
 
 namespace weft {
 
 class Transmitter {
 public:
-    explicit Transmitter(Scheduler& scheduler) noexcept : scheduler_(scheduler) {}
+    Transmitter(Scheduler& scheduler, Stager& stager) noexcept : scheduler_(scheduler), stager_(stager) {}
 
     // Puts a request at the end of its peer's queue. It may still refer to memory that the caller will reuse.
     Operation& enqueue(Peer& peer, TxContext& tx, const Request& request);
     // Copies that memory.
-    static void keep_copy(Operation& operation);
+    void keep_copy(Operation& operation);
     // Takes a queued request back, unreported.
     void withdraw(Peer& peer, Operation& operation) noexcept;
     // Only a request of which nothing has been sent can be cancelled.
@@ -52,7 +52,7 @@ public:
     void on_accesses_undone(Channel& channel) noexcept;
 
     // Stream::reply, which answers reads and fetching atomics.
-    static MutableBytes reply_buffer(Channel& channel) noexcept;
+    MutableBytes reply_buffer(Channel& channel) noexcept;
     void on_reply(Channel& channel, Bytes bytes) noexcept;
     void on_reply_aborted(Channel& channel, int error) noexcept;
 
@@ -68,9 +68,12 @@ public:
     static bool disown(Channel& channel, const TxContext& tx) noexcept;
 
 private:
+    void copy_payload(Operation& operation);
+    void on_staged_reply(Channel& channel, Operation& operation, Bytes bytes) noexcept;
     void complete_request(Peer& peer, Operation& operation, const Failure* failure) noexcept;
 
     Scheduler& scheduler_;
+    Stager& stager_;
     Pool<Operation> operations_;
     // An atomic's operands, gathered while it is being submitted.
     std::array<std::byte, 2 * limits::atomic_size> operands_; // NOLINT(*-member-init)

@@ -19,7 +19,7 @@ enum class Kind : uint8_t {
     // starts until that has all come.
     message = 1,  // Message, payload
     long_message, // LongMessage; the payload is bulk data
-    rts,          // Rts, RmaIov; the sender keeps the payload until a `cts` or `fin`
+    rts,          // Rts, RmaIov or IpcSegments; the sender keeps the payload until a `cts` or `fin`
     write,        // Access, RmaIov, and the payload unless that is bulk data
     read,         // Access, RmaIov
     atomic,       // Atomic, RmaIov, operands, compare values
@@ -51,10 +51,13 @@ enum class Kind : uint8_t {
     welcome,   // Greeting, Mac
     refusal,   // Control: a Refusal
     hold,      // Greeting; the link is parked
+    // Sharing GPU memory: see ipc_copier.hpp.
+    export_request, // Control: the id of an RTS, and the index of one of its IpcSegments
+    exported,       // Control: 1 if the link has the export, and 0 if there is none
 };
 
 constexpr bool is_control(Kind kind) noexcept {
-    return (kind >= Kind::abort && kind <= Kind::released) || kind == Kind::early_ack;
+    return (kind >= Kind::abort && kind <= Kind::released) || kind == Kind::early_ack || kind >= Kind::export_request;
 }
 
 // Bulk data flows in three streams, which may interleave. Within one, payloads follow each other in order.
@@ -148,6 +151,17 @@ struct Rts {
     uint64_t size;
     uint64_t id;
 };
+
+// Part of a payload, and the allocation of GPU memory that it lies in.
+struct IpcSegment {
+    uint64_t id;
+    uint64_t base;
+    uint64_t size;
+    uint64_t offset;
+    uint64_t length;
+};
+
+inline constexpr size_t max_ipc_segments = 192;
 
 struct Access {
     Header header;
@@ -274,6 +288,7 @@ private:
 inline constexpr size_t max_frame = sizeof(Access) + sizeof(RmaIov) + 2 * limits::atomic_size;
 
 static_assert(sizeof(Header) == 8 && sizeof(Message) == 24 && sizeof(fi_rma_iov) == 24 && sizeof(Greeting) == 56);
+static_assert(sizeof(Rts) + max_ipc_segments * sizeof(IpcSegment) <= max_frame);
 static_assert(limits::atomic_size < (1 << 14) && limits::inject_size <= 2 * limits::atomic_size);
 
 } // namespace weft::wire

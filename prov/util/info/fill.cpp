@@ -111,6 +111,8 @@ void fill_attributes(const Offer& offer, const Hints& hints, fi_info& entry) {
         entry.mode |= FI_LOCAL_MR;
     entry.handle = hints.info.handle;
     fill_caps(offer, hints, entry);
+    if ((entry.caps & FI_HMEM) != 0 && (domain.mr_mode & (FI_MR_BASIC | FI_MR_SCALABLE)) == 0)
+        domain.mr_mode |= hints.domain.mr_mode & FI_MR_HMEM;
     if (offer.device_rma && allows_device_rma(hints, entry)) {
         domain.mr_mode |= FI_MR_ALLOCATED;
         tx.msg_order &= ~limits::order_lost_on_device;

@@ -1,5 +1,6 @@
 #include "prov/util/info/query.hpp"
 
+#include "prov/util/device/gpu_memory.hpp"
 #include "prov/util/info/open_object.hpp"
 #include "src/builtin.hpp"
 #include "src/log.hpp"
@@ -69,6 +70,12 @@ bool Query::follow_open_objects() {
 
 bool Query::accepts(const Offer& offer) {
     std::string reason = first_mismatch(offer, hints);
+    if (reason.empty() && (hints.caps() & FI_HMEM) != 0) {
+        if (!gpu_obstacle_)
+            gpu_obstacle_ = GpuMemory::obstacle();
+        if (!gpu_obstacle_->empty())
+            reason = "lacks FI_HMEM, because " + *gpu_obstacle_;
+    }
     if (reason.empty())
         return true;
     const bool right_type = hints.ep.type == FI_EP_UNSPEC || hints.ep.type == offer.ep.type;

@@ -5,6 +5,7 @@
 #include "src/info.hpp"
 
 #include <new>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -73,6 +74,7 @@ private:
     // The hints' open objects, if they are this provider's.
     fid_fabric* fabric_ = nullptr;
     fid_domain* domain_ = nullptr;
+    std::optional<std::string> gpu_obstacle_;
     InfoList found_;
     Stage stage_ = Stage::none;
     std::string reason_;

@@ -2,30 +2,11 @@
 
 #include "prov/util/base/error.hpp"
 
-#include <csignal>
 #include <latch>
 #include <pthread.h>
 #include <system_error>
 
 namespace weft {
-namespace {
-
-class AllSignalsBlocked {
-public:
-    AllSignalsBlocked() noexcept {
-        sigset_t all;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &saved_);
-    }
-    AllSignalsBlocked(const AllSignalsBlocked&) = delete;
-    AllSignalsBlocked& operator=(const AllSignalsBlocked&) = delete;
-    ~AllSignalsBlocked() { pthread_sigmask(SIG_SETMASK, &saved_, nullptr); }
-
-private:
-    sigset_t saved_{};
-};
-
-} // namespace
 
 std::thread start_thread(const char* name, std::function<void()> body) {
     // A thread inherits its creator's mask, so there is no instant at which the new one could take a signal.

@@ -6,8 +6,9 @@ bool RegionTable::insert(uint64_t key, const Region& region) {
     const std::scoped_lock lock(mutex_);
     if (!regions_.try_emplace(key, &region).second)
         return false;
-    for (Mirror& mirror : mirrors_)
-        mirror.on_added(key, region);
+    if (!region.memory.on_gpu())
+        for (Mirror& mirror : mirrors_)
+            mirror.on_added(key, region);
     return true;
 }
 
@@ -24,7 +25,8 @@ void RegionTable::add_mirror(Mirror& mirror) noexcept {
         return;
     mirrors_.push_back(mirror);
     for (const auto& [key, region] : regions_)
-        mirror.on_added(key, *region);
+        if (!region->memory.on_gpu())
+            mirror.on_added(key, *region);
 }
 
 void RegionTable::remove_mirror(Mirror& mirror) noexcept {

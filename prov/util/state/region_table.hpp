@@ -61,7 +61,7 @@ struct Region {
 // may free it.
 class RegionTable {
 public:
-    // Lets peers read regions with no engine's help. It is called with the lock held.
+    // Lets peers read regions of host memory with no engine's help. It is called with the lock held.
     class Mirror : public ListNode<Mirror> {
     public:
         virtual void on_added(uint64_t key, const Region& region) noexcept = 0;
