@@ -267,6 +267,12 @@ Lines Views::describe(const Process& process, const Observed& endpoint) {
                 format_count(counters.budget_messages, "message"),
             "-FI_EAGAIN: " + (retries.empty() ? "none" : retries)},
            2);
+    if ((counters.gpu_to_host_bytes | counters.host_to_gpu_bytes | counters.gpu_ipc_bytes) != 0)
+        append(lines,
+               {"GPU memory: " + format_bytes(counters.gpu_to_host_bytes) + " staged out, " +
+                format_bytes(counters.host_to_gpu_bytes) + " staged in, " + format_bytes(counters.gpu_ipc_bytes) +
+                " in by IPC"},
+               2);
     return lines;
 }
 
