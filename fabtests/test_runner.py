@@ -19,7 +19,7 @@ def listed(*options):
 def test_patterns_groups_and_types_choose_cases():
     api, promises = listed(), listed("--group", "promises")
     assert "msg_send" in api and promises and all(name.startswith("promise") for name in promises)
-    assert sorted(listed("-g", "ALL")) == sorted(api + promises)
+    assert sorted(listed("-g", "ALL")) == sorted(api + promises + listed("-g", "device"))
     assert listed("RMA_READ*", "-x", "*v") == ["rma_read", "rma_readmsg"]
     assert listed("promise10*") == ["promise10_nothing_is_left_in_files"]
     assert "cm_reject" in listed("-e", "FI_EP_MSG") and "cm_reject" not in listed("-e", "rdm")

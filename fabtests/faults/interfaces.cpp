@@ -38,6 +38,7 @@ CASE(first_sends_that_cross_both_succeed, .types = rdm) {
     for (int round = 0; round < 10; ++round) {
         note("round %d", round);
         Node n;
+        n.memory = n.inject_memory();
         const Buffer out(n, 8, rank()), in(n, 8);
         Op send, receive;
         n.recv(&receive, in);
@@ -82,6 +83,7 @@ CASE(first_send_waits_for_a_slow_connection_with_no_further_call, .types = rdm) 
 CASE(first_inject_is_counted_with_its_reason_to_try_again, .types = rdm) {
     set_variable("FI_LOG_LEVEL", "info");
     Node n({.caps = FI_TAGGED});
+    n.memory = n.inject_memory();
     const Buffer buffer(n, 8, 1);
     size_t refusals = 0;
     if (initiator())
