@@ -188,8 +188,6 @@ private:
     bool has_borrowed_more_ = false;
     // Why the link is broken.
     int error_ = 0;
-    // The poll after which the program last sent.
-    uint64_t burst_ = 0;
     HoldBalance sends_;
     HoldBalance acknowledgements_;
     ReceiptTimer receipt_timer_;

@@ -110,7 +110,7 @@ void TcpLink::push(Urgency urgency) noexcept {
         acknowledgements_.note_merge();
         acknowledgements_.close(Clock::now());
     }
-    if (urgency == Urgency::prompt && std::exchange(burst_, transport_.polls()) == transport_.polls())
+    if (urgency == Urgency::prompt && transport_.continues_burst())
         return hold_or_write(sends_);
     if (urgency != Urgency::more || !hold())
         write();

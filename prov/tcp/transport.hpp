@@ -45,7 +45,8 @@ public:
     // For links.
     LinkEvents& events() const noexcept { return events_; }
     Flusher& flusher() const noexcept { return *flusher_; }
-    uint64_t polls() const noexcept { return polls_; }
+    // Asked of each send: whether there has been another, on any link, since the last poll.
+    bool continues_burst() noexcept { return std::exchange(burst_, polls_) == polls_; }
     void add(TcpLink& link) noexcept;
     void remove(TcpLink& link) noexcept;
     void flush_at_next_poll(TcpLink& link) noexcept { held_.include(link); }
@@ -72,6 +73,8 @@ private:
     bool read_hot() noexcept;
 
     uint64_t polls_ = 1;
+    // The poll that the last send has followed.
+    uint64_t burst_ = 0;
     List<TcpLink, HeldTag> held_;
     // The engine has refused their input, or they have sockets to close.
     List<TcpLink, StalledTag> stalled_;
