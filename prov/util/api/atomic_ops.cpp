@@ -17,6 +17,39 @@ struct Call {
     bool inject = false;
 };
 
+// One buffer of a call that takes no lists.
+struct Operand {
+    const void* data = nullptr;
+    void* desc = nullptr;
+};
+
+// Returns false, having done nothing, if the atomic needs a Request, as one that is invalid does.
+[[gnu::always_inline]] inline bool try_atomic(const Endpoint& endpoint, Kind family, Operand operands, size_t count,
+                                              Operand compare, Operand results, const Call& call,
+                                              uint64_t flags) noexcept {
+    const DataPath& path = endpoint.path();
+    const bool fetches = family != Kind::write;
+    const bool modifies = call.op != FI_ATOMIC_READ;
+    if (!path.tx || !path.engine || (flags & (FI_FENCE | FI_TRIGGER | FI_REMOTE_CQ_DATA)) != 0 ||
+        !atomic::valid(family, call.datatype, call.op) || count > limits::atomic_size || !path.is_host(operands.desc) ||
+        !path.is_host(compare.desc) || !path.is_host(results.desc) || (modifies && !operands.data) ||
+        (family == Kind::compare && !compare.data) || (fetches && !results.data))
+        return false;
+    const size_t size = count * atomic::datatype_size(call.datatype);
+    if (size > limits::atomic_size)
+        return false;
+    const std::scoped_lock lock(path.engine->mutex());
+    return path.engine->try_atomic(*path.tx, {.code = {family, call.datatype, call.op},
+                                              .size = size,
+                                              .operands = modifies ? operands.data : nullptr,
+                                              .compare = compare.data,
+                                              .results = const_cast<void*>(results.data),
+                                              .to = endpoint.destination(call.address),
+                                              .remote = {call.remote, size, call.key},
+                                              .flags = flags | FI_ATOMIC | (fetches ? FI_READ : FI_WRITE),
+                                              .context = call.context});
+}
+
 size_t elements_in(const fi_ioc* pieces, size_t count) noexcept {
     size_t total = 0;
     for (size_t i = 0; pieces && i < std::min(count, limits::iov_limit); ++i)
@@ -36,14 +69,12 @@ ssize_t with_vectors(fid_ep* handle, Kind family, const fi_ioc* operands, void**
     });
 }
 
-// One buffer of a call that takes no lists.
-struct Operand {
-    const void* data = nullptr;
-    void* desc = nullptr;
-};
-
 ssize_t with_buffers(fid_ep* handle, Kind family, Operand operands, size_t count, Operand compare, Operand results,
                      const Call& call) noexcept {
+    const Endpoint& endpoint = object_of<Endpoint>(handle);
+    if (try_atomic(endpoint, family, operands, count, compare, results, call,
+                   call.inject ? endpoint.inject_flags(nullptr) : endpoint.transmit_flags()))
+        return 0;
     const fi_ioc pieces[] = {{const_cast<void*>(operands.data), count},
                              {const_cast<void*>(compare.data), count},
                              {const_cast<void*>(results.data), count}};
@@ -53,8 +84,32 @@ ssize_t with_buffers(fid_ep* handle, Kind family, Operand operands, size_t count
                         call);
 }
 
+// The same for a message, if each of its lists has one piece of the same length.
+bool try_message(const Endpoint& endpoint, Kind family, const fi_msg_atomic* message, const AtomicArrays& arrays,
+                 uint64_t flags) noexcept {
+    if (!is_simple(message, flags) || (flags & FI_TAGGED) != 0 || message->rma_iov_count != 1 || !message->rma_iov ||
+        endpoint.domain().gpu())
+        return false;
+    const size_t count = message->msg_iov->count;
+    const auto fits = [&](const fi_ioc* pieces, size_t length) {
+        return length == 1 && pieces && pieces->count == count;
+    };
+    const bool compares = family == Kind::compare;
+    const bool fetches = family != Kind::write;
+    if (message->rma_iov->count != count || (compares && !fits(arrays.compare, arrays.compare_count)) ||
+        (fetches && !fits(arrays.results, arrays.result_count)))
+        return false;
+    const fi_rma_ioc& remote = *message->rma_iov;
+    return try_atomic(endpoint, family, {message->msg_iov->addr}, count, {compares ? arrays.compare->addr : nullptr},
+                      {fetches ? arrays.results->addr : nullptr},
+                      {message->addr, remote.addr, remote.key, message->datatype, message->op, message->context},
+                      (flags & transmit_call_mask) | endpoint.path().always_reported);
+}
+
 ssize_t with_message(fid_ep* handle, Kind family, const fi_msg_atomic* message, const AtomicArrays& arrays,
                      uint64_t flags) noexcept {
+    if (try_message(object_of<Endpoint>(handle), family, message, arrays, flags))
+        return 0;
     return transmit(handle, [&](const Endpoint& endpoint) {
         require((flags & FI_TAGGED) == 0, FI_EBADFLAGS, "atomics on tagged buffers are not supported");
         return atomic_request(endpoint, required(message, "no message"), family, arrays,

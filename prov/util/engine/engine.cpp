@@ -129,6 +129,11 @@ ssize_t Engine::submit_to(Peer& peer, TxContext& tx, const Request& request) {
     return peer && send_inline<Link, wire::Kind::write>(transmitter_, *peer, tx, write, remote);
 }
 
+[[gnu::flatten]] bool Engine::try_atomic(TxContext& tx, const SimpleAtomic& atomic) noexcept {
+    Peer* peer = peers_.cached(atomic.to.address);
+    return peer && send_atomic_inline(transmitter_, *peer, tx, atomic);
+}
+
 bool Engine::cancel(const TxContext& tx, void* context) noexcept {
     bool found = false;
     peers_.for_each([&](Peer& peer) { found = found || transmitter_.cancel(peer, tx, context); });

@@ -58,8 +58,9 @@ public:
     // The same with no poll, for an observer.
     ssize_t submit_to(Peer& peer, TxContext& tx, const Request& request);
     bool cancel(const TxContext& tx, void* context) noexcept;
-    // For an RMA write of one frame. It needs only the lock, and returns false if the write must go through submit().
+    // For an RMA write of one frame, and an atomic. They need only the lock, and return false if submit() is needed.
     bool try_write(TxContext& tx, const SimpleSend& write, const fi_rma_iov& remote) noexcept;
+    bool try_atomic(TxContext& tx, const SimpleAtomic& atomic) noexcept;
 
     // These drop a context's unfinished operations unreported, and end the channels that still use their buffers.
     void close(TxContext& tx) noexcept;

@@ -1,5 +1,6 @@
-// The fast path of sends and small writes: one frame, written straight to the link with no Request. It is compiled
-// into each call of the API, for each kind of link. With `Link` itself as the kind it serves any, by virtual calls.
+// The fast path of sends, small writes and atomics: one frame, written straight to the link with no Request. It is
+// compiled into each call of the API, for each kind of link. With `Link` itself as the kind it serves any, by virtual
+// calls.
 #pragma once
 
 #include "prov/util/engine/transmitter.hpp"
@@ -97,6 +98,37 @@ template <class LinkType, wire::Kind Kind>
         transmitter.track(channel, tx, acknowledged, send.flags, send.context, send.size);
     else if (watched)
         tx.report(send.flags, send.context, send.size, nullptr);
+    return true;
+}
+
+// Returns false, having done nothing, if anything is in the way.
+inline bool send_atomic_inline(Transmitter& transmitter, Peer& peer, TxContext& tx,
+                               const SimpleAtomic& atomic) noexcept {
+    if (!is_ready<Link>(peer) || peer.ready_link->device_rma || !transmitter.has_spare())
+        return false;
+    Channel& channel = *peer.primary;
+    SendState& sending = channel.sending;
+    const bool fetches = atomic.results != nullptr;
+    if (sending.unacknowledged_count >= wire::max_unacknowledged ||
+        (fetches && sending.awaiting_reply_count == wire::max_reads))
+        return false;
+    const size_t operand_size = atomic.operands ? atomic.size : 0;
+    const size_t compare_size = atomic.compare ? atomic.size : 0;
+    const auto flags = static_cast<uint8_t>(fetches ? 0 : wire::wants_ack);
+    const wire::Header header{wire::Kind::atomic, flags, atomic.to.context, 1, atomic.code.on_wire(atomic.size)};
+    if (!send_frame(*channel.link, sizeof(wire::Atomic) + sizeof atomic.remote + operand_size + compare_size,
+                    [&](std::byte* out) {
+                        out = wire::RmaIov::put_segment(put(put(out, header.word()), uint64_t{0}), atomic.remote);
+                        copy_bytes(out, atomic.operands, operand_size);
+                        copy_bytes(out + operand_size, atomic.compare, compare_size);
+                    }))
+        return false;
+    channel.link->push(urgency_of(atomic.flags));
+    sending.count_access(atomic.size, false);
+    if (fetches)
+        transmitter.track_fetch(channel, tx, atomic);
+    else
+        transmitter.track(channel, tx, true, atomic.flags, atomic.context, atomic.size);
     return true;
 }
 

@@ -86,6 +86,27 @@ struct AtomicCode {
     atomic::Kind family;
     fi_datatype datatype;
     fi_op op;
+
+    // For Header::extra.
+    uint32_t on_wire(size_t size) const noexcept {
+        return std::bit_cast<uint32_t>(wire::AtomicCode{static_cast<uint8_t>(datatype), static_cast<uint8_t>(op),
+                                                        static_cast<uint16_t>(size & 0x3fff),
+                                                        static_cast<uint16_t>(family)});
+    }
+};
+
+// A valid atomic with one buffer of each kind, in host memory, which needs no Request. Those that its operation doesn't
+// use are null.
+struct SimpleAtomic {
+    AtomicCode code;
+    size_t size;
+    const void* operands;
+    const void* compare;
+    void* results;
+    Destination to;
+    fi_rma_iov remote;
+    uint64_t flags;
+    void* context;
 };
 
 // Every transmit call fills one of these. Only the fields of its kind are set.

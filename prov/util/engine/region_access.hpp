@@ -18,6 +18,13 @@ struct RegionBytes : MutableBytes {
     Location location = Location::host;
 };
 
+struct HostRange {
+    explicit operator bool() const noexcept { return region != nullptr; }
+
+    const Region* region = nullptr;
+    std::byte* data = nullptr;
+};
+
 class RegionAccess {
 public:
     // Something that may go on using the program's memory after it has returned.
@@ -78,6 +85,17 @@ public:
         const MutableBytes run = region->at(segment.addr);
         return {run.first(std::min<size_t>(run.size(), segment.len)),
                 region->memory.on_gpu() ? region->memory.location_at(segment.addr - region->base) : Location::host};
+    }
+
+    // The common case of the two calls above: the access is allowed, and lies in one piece of host memory. Otherwise
+    // the result is empty.
+    [[gnu::always_inline]] HostRange host_range(const fi_rma_iov& segment, uint64_t size, uint64_t access) noexcept {
+        const Region* region = find(segment.key);
+        if (!region || !allows(*region, segment, access) || size > segment.len || region->memory.on_gpu() ||
+            region->memory.pieces().size() != 1)
+            return {};
+        const uintptr_t start = reinterpret_cast<uintptr_t>(region->memory.first()) + (segment.addr - region->base);
+        return {region, std::bit_cast<std::byte*>(start)};
     }
 
     // It is called when the Scope ends, before any region can be closed.

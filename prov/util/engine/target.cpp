@@ -8,7 +8,34 @@ constinit std::mutex gpu_atomics_mutex;
 
 } // namespace
 
-[[gnu::flatten]] void Target::on_write(Channel& channel, const wire::Access& access, Bytes rest) {
+[[gnu::always_inline]] inline HostRange Target::uncounted_range(uint8_t context, std::span<const fi_rma_iov> segments,
+                                                                size_t size, uint64_t access) noexcept {
+    if (context != 0 || segments.size() != 1)
+        return {};
+    const HostRange range = regions_.host_range(segments.front(), size, access);
+    return range && !counts(*range.region) ? range : HostRange();
+}
+
+[[gnu::always_inline]] inline bool Target::try_write(Channel& channel, const wire::Access& access,
+                                                     Bytes rest) noexcept {
+    fi_rma_iov segment; // NOLINT(*-member-init)
+    if (access.header.iov_count != 1 || (access.header.flags & wire::has_data) != 0 || !take(rest, segment) ||
+        rest.size() != access.size)
+        return false;
+    const HostRange range = uncounted_range(access.header.context, {&segment, 1}, rest.size(), FI_REMOTE_WRITE);
+    if (!range)
+        return false;
+    copy_bytes(range.data, rest.data(), rest.size());
+    scheduler_.owe_ack(channel);
+    return true;
+}
+
+void Target::on_write(Channel& channel, const wire::Access& access, Bytes rest) {
+    if (!try_write(channel, access, rest))
+        start_write(channel, access, rest);
+}
+
+[[gnu::flatten, gnu::noinline]] void Target::start_write(Channel& channel, const wire::Access& access, Bytes rest) {
     contexts_.rx(access.header.context);
     TargetState::Write& write = channel.serving.write;
     if (!write.iov.read(rest, access.header.iov_count) || !write.iov.hold(access.size) ||
@@ -222,7 +249,12 @@ void Target::on_read(Channel& channel, const wire::Access& access, Bytes rest) {
                            !channel.link->remote_memory->claim_read(number);
     if (!withdrawn)
         channel.serving.last_claimed = number;
-    if (const int error = withdrawn ? FI_ECANCELED : regions_.check(iov, FI_REMOTE_READ)) {
+    const HostRange range = withdrawn || access.size > limits::max_order_war_size
+                                ? HostRange()
+                                : uncounted_range(access.header.context, iov.all(), access.size, FI_REMOTE_READ);
+    if (range) [[likely]] {
+        reply_at_once(channel, access.size, [&](std::byte* out) { copy_bytes(out, range.data, access.size); });
+    } else if (const int error = withdrawn ? FI_ECANCELED : regions_.check(iov, FI_REMOTE_READ)) {
         queue_reply(channel, Reply::State::failed, 0).error = error;
     } else if (access.size > limits::max_order_war_size) {
         Reply& reply = queue_reply(channel, Reply::State::from_region, access.size);
@@ -266,16 +298,29 @@ void Target::on_atomic(Channel& channel, const wire::Atomic& request, Bytes rest
     const bool fetches = family != atomic::Kind::write;
     const size_t operand_size = modifies ? size : 0;
     wire::RmaIov iov;
-    if (!atomic::valid(family, datatype, op) || size > limits::atomic_size ||
-        size % atomic::datatype_size(datatype) != 0 || !iov.read(rest, header.iov_count) || !iov.hold(size) ||
+    const size_t element = atomic::datatype_size(datatype);
+    if (!atomic::valid(family, datatype, op) || size > limits::atomic_size || size % element != 0 ||
+        !iov.read(rest, header.iov_count) || !iov.hold(size) ||
         rest.size() != operand_size + (family == atomic::Kind::compare ? size : 0) ||
         (fetches && channel.serving.reply_count >= wire::max_reads))
         return scheduler_.violation(channel, "it sent a malformed atomic, or too many");
     if (!has_credit(channel, header))
         return;
 
-    const size_t element = atomic::datatype_size(datatype);
     const uint64_t access = (fetches ? FI_REMOTE_READ : 0) | (modifies ? FI_REMOTE_WRITE : 0);
+    if (const HostRange range = uncounted_range(header.context, iov.all(), size, access);
+        range && (header.flags & wire::has_data) == 0) [[likely]] {
+        const auto update = [&](std::byte* result) {
+            atomic::apply(datatype, op, range.data, modifies ? rest.data() : nullptr,
+                          family == atomic::Kind::compare ? rest.data() + size : nullptr, result, size / element);
+        };
+        if (fetches) {
+            reply_at_once(channel, size, update);
+            return scheduler_.mark_busy(channel);
+        }
+        update(nullptr);
+        return scheduler_.owe_ack(channel);
+    }
     int error = regions_.check(iov, access);
     if (error == 0 && regions_.memory_at(iov, 0, access).size() < size && splits_element(iov, size, element))
         error = FI_EINVAL;
@@ -317,11 +362,6 @@ void Target::on_atomic(Channel& channel, const wire::Atomic& request, Bytes rest
         return;
     report_data(channel, header, request.data, size, FI_ATOMIC | (fetches ? FI_REMOTE_READ : FI_REMOTE_WRITE));
     count(header.context, iov, size, {fetches, fetches, modifies});
-}
-
-bool Target::counts(const Region& region) noexcept {
-    const RxContext& rx = contexts_.first_rx();
-    return region.read_counter || region.write_counter || rx.remote_reads || rx.remote_writes;
 }
 
 // To an endpoint a fetching atomic is a read, but a region's counter moves whenever its memory is modified. An access

@@ -27,7 +27,10 @@ public:
     void abandon(Channel& channel) noexcept;
 
     // Whether accesses to the region are counted, and so must pass through here.
-    bool counts(const Region& region) noexcept;
+    bool counts(const Region& region) noexcept {
+        const RxContext& rx = contexts_.first_rx();
+        return region.read_counter || region.write_counter || rx.remote_reads || rx.remote_writes;
+    }
 
 private:
     // Which counters an access moves.
@@ -37,6 +40,13 @@ private:
         bool writes_region;
     };
 
+    // For a write that is whole in its frame, has no CQ data and goes to a HostRange that nothing counts. Returns
+    // false, having done nothing, for any other.
+    bool try_write(Channel& channel, const wire::Access& access, Bytes rest) noexcept;
+    void start_write(Channel& channel, const wire::Access& access, Bytes rest);
+    // Empty unless the access is to one HostRange that nothing counts.
+    HostRange uncounted_range(uint8_t context, std::span<const fi_rma_iov> segments, size_t size,
+                              uint64_t access) noexcept;
     template <class Fill>
     void reply_at_once(Channel& channel, size_t size, Fill fill);
     template <class Fill>

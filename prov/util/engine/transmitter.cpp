@@ -69,9 +69,7 @@ Operation& Transmitter::enqueue(Peer& peer, TxContext& tx, const Request& reques
     operation.local = request.local;
     operation.remote = request.remote;
     if (request.kind == wire::Kind::atomic) {
-        operation.header.extra = std::bit_cast<uint32_t>(wire::AtomicCode{
-            static_cast<uint8_t>(request.code.datatype), static_cast<uint8_t>(request.code.op),
-            static_cast<uint16_t>(operation.size & 0x3fff), static_cast<uint16_t>(request.code.family)});
+        operation.header.extra = request.code.on_wire(operation.size);
         operation.operands = {operands_.data(),
                               stager_.gather(request.compare, stager_.gather(request.operands, operands_.data()))};
     } else if (request.local.on_gpu() && request.kind != wire::Kind::read) [[unlikely]] {
@@ -127,8 +125,8 @@ bool Transmitter::cancel(Peer& peer, const TxContext& tx, void* context) noexcep
     return false;
 }
 
-void Transmitter::track(Channel& channel, TxContext& tx, bool wants_ack, uint64_t flags, void* context,
-                        size_t size) noexcept {
+[[gnu::flatten]] void Transmitter::track(Channel& channel, TxContext& tx, bool wants_ack, uint64_t flags, void* context,
+                                         size_t size) noexcept {
     Operation& operation = operations_.make();
     operation.state = State::written;
     operation.header.flags = wants_ack ? wire::wants_ack : 0;
@@ -137,6 +135,19 @@ void Transmitter::track(Channel& channel, TxContext& tx, bool wants_ack, uint64_
     operation.tx = &tx;
     operation.size = size;
     on_written(channel, operation);
+}
+
+[[gnu::flatten]] void Transmitter::track_fetch(Channel& channel, TxContext& tx, const SimpleAtomic& atomic) noexcept {
+    Operation& operation = operations_.make();
+    operation.state = State::written;
+    operation.header = {wire::Kind::atomic};
+    operation.flags = atomic.flags;
+    operation.context = atomic.context;
+    operation.tx = &tx;
+    operation.size = atomic.size;
+    operation.transferred = 0;
+    operation.local.assign(atomic.results, atomic.size);
+    move_to(channel, operation, State::awaiting_reply);
 }
 
 void Transmitter::move_to(Channel& channel, Operation& operation, State state) noexcept {
@@ -220,7 +231,7 @@ bool Transmitter::complete_departed(Channel& channel) noexcept {
     return any;
 }
 
-void Transmitter::on_acknowledged(Channel& channel, uint32_t count) noexcept {
+[[gnu::flatten]] void Transmitter::on_acknowledged(Channel& channel, uint32_t count) noexcept {
     SendState& sending = channel.sending;
     // A rejection advances acks_seen too, so a later count may be behind it.
     const auto newly = static_cast<int32_t>(count - sending.acks_seen);
@@ -316,7 +327,7 @@ MutableBytes Transmitter::reply_buffer(Channel& channel) noexcept {
     return operation.local.at(operation.transferred);
 }
 
-void Transmitter::on_reply(Channel& channel, Bytes bytes) noexcept {
+[[gnu::flatten]] void Transmitter::on_reply(Channel& channel, Bytes bytes) noexcept {
     const List<Operation>& awaiting = channel.sending.awaiting_reply;
     if (awaiting.empty() || bytes.size() > awaiting.front().size - awaiting.front().transferred)
         return scheduler_.violation(channel, "it sent a reply that nobody asked for");
@@ -331,7 +342,7 @@ void Transmitter::on_reply(Channel& channel, Bytes bytes) noexcept {
     scheduler_.resume_requests(channel);
 }
 
-void Transmitter::on_staged_reply(Channel& channel, Operation& operation, Bytes bytes) noexcept {
+[[gnu::noinline]] void Transmitter::on_staged_reply(Channel& channel, Operation& operation, Bytes bytes) noexcept {
     stager_.write(operation.local.slice(operation.transferred, SIZE_MAX), bytes, channel.sending.reply_failure);
     operation.transferred += bytes.size();
     if (operation.transferred != operation.size)

@@ -23,6 +23,8 @@ public:
     bool has_spare() const noexcept { return operations_.has_spare(); }
     // For a send or write that has been committed without an Operation, and must wait to complete.
     void track(Channel& channel, TxContext& tx, bool wants_ack, uint64_t flags, void* context, size_t size) noexcept;
+    // The same for an atomic that fetches.
+    void track_fetch(Channel& channel, TxContext& tx, const SimpleAtomic& atomic) noexcept;
 
     // The one place where an operation changes its state, and with that its list.
     static void move_to(Channel& channel, Operation& operation, Operation::State state) noexcept;
