@@ -4,6 +4,7 @@
 
 #include "prov/tcp/outage.hpp"
 #include "prov/tcp/retention.hpp"
+#include "prov/util/os/linger.hpp"
 
 namespace weft::tcp {
 
@@ -22,7 +23,7 @@ public:
         milliseconds time_limit{};
     };
 
-    enum class Progress : uint8_t { moving, waiting, done };
+    using Progress = LingerProgress;
 
     explicit ClosingStream(Remains remains) noexcept : remains_(std::move(remains)) {}
     ClosingStream(const ClosingStream&) = delete;
