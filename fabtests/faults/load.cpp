@@ -1,4 +1,5 @@
 // Promises 3 and 11, and the soak: threads, floods of unexpected messages, and long mixed traffic.
+#include "fabtests/faults/scaled.hpp"
 #include "fabtests/faults/support.hpp"
 
 #include <algorithm>
@@ -222,11 +223,11 @@ CASE(promise09_mixed_traffic_for_ten_minutes, .types = rdm, .ranks = 8, .time_li
 }
 
 CASE(promise11_a_million_small_messages, .types = rdm, .time_limits = 4) {
-    check_flood(1000000, 8, 256 * mib);
+    check_flood(scaled(1000000), 8, 256 * mib);
 }
 
 CASE(promise11_2000_large_messages, .types = rdm, .time_limits = 4) {
-    check_flood(2000, mib, 256 * mib);
+    check_flood(scaled(2000), mib, 256 * mib);
 }
 
 CASE(promise11_eager_messages_past_the_byte_budget, .types = rdm) {

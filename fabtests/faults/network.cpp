@@ -1,4 +1,5 @@
 // Promises 7, 8, 9 and 22: slow peers, unreachable peers, and many peers.
+#include "fabtests/faults/scaled.hpp"
 #include "fabtests/faults/support.hpp"
 
 #include <array>
@@ -104,7 +105,7 @@ void greet(const Node& n, uint64_t round) {
 
 // Ranks 1 to 4 have 256 endpoints each. Rank 0 sends to them all, and each that it reaches replies.
 void check_many_peers(rlim_t limit) {
-    constexpr size_t each = 256;
+    const size_t each = scaled(256);
     set_descriptor_limit(initiator() ? limit : 8192);
     Node n({.caps = FI_TAGGED | FI_SOURCE});
     std::vector<Fid<fid_ep>> endpoints(initiator() ? 0 : each);
@@ -225,9 +226,9 @@ CASE(promise08_packets_vanish_before_a_connection, .types = connected) {
 CASE(promise09_peers_come_and_go, .types = rdm, .time_limits = 3) {
     Node n;
     std::vector<Usage> warm;
-    for (uint64_t round = 0; round < 1000; ++round) {
+    for (uint64_t round = 0; round < scaled(1000); ++round) {
         note("round %" PRIu64, round);
-        if (round == 100)
+        if (round == scaled(100))
             warm.emplace_back();
         if (rank() == 1 || round % 3 == 2)
             reopen(n, round % 3 == 1 ? "" : n.name());

@@ -10,6 +10,9 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include <infiniband/verbs.h>
 
@@ -35,10 +38,18 @@ private:
     unsigned polls_waited_ = 0;
 };
 
+struct HeldReceive {
+    ibv_srq* queue;
+    uint64_t id;
+    ibv_sge buffer;
+};
+
 struct State {
     std::mutex mutex;
     std::map<ibv_mr*, size_t> regions;
     std::map<ibv_cq*, ShownQueue> queues;
+    std::map<std::string, size_t, std::less<>> rdma_bytes;
+    std::vector<HeldReceive> held_receives;
 };
 
 // The library still posts while the process exits, so this is never destroyed.
@@ -103,9 +114,15 @@ int post_send(ibv_qp* pair, ibv_send_wr* first, ibv_send_wr** refused) {
             size += request->sg_list[i].length;
         tap.sends += send ? 1 : 0;
         (send ? tap.sent_bytes : tap.rdma_bytes) += size;
+        if (!send) {
+            const std::scoped_lock lock(state().mutex);
+            state().rdma_bytes[pair->context->device->name] += size;
+        }
         if ((request->send_flags & IBV_SEND_INLINE) != 0 && size > profile().max_inline)
             limit_broken("so much inline data");
     }
+    if (ibv_qp_attr broken{.qp_state = IBV_QPS_ERR}; faults.posts_until_break != 0 && --faults.posts_until_break == 0)
+        ibv_modify_qp(pair, &broken, IBV_QP_STATE);
     return real.post_send(pair, first, refused);
 }
 
@@ -115,6 +132,20 @@ int post_receive(Queue* queue, ibv_recv_wr* first, ibv_recv_wr** refused) {
     for (const ibv_recv_wr* request = first; request; request = request->next)
         ++tap.requests;
     return (real.*post)(queue, first, refused);
+}
+
+int post_shared_receive(ibv_srq* queue, ibv_recv_wr* first, ibv_recv_wr** refused) {
+    if (faults.receives_left == 0)
+        return post_receive<ibv_srq, &ibv_context_ops::post_srq_recv>(queue, first, refused);
+    for (const ibv_recv_wr* request = first; request; request = request->next) {
+        ibv_recv_wr one{request->wr_id, nullptr, request->sg_list, 1};
+        if (faults.receives_left <= 1)
+            state().held_receives.push_back({queue, one.wr_id, *one.sg_list});
+        else if (const int error = real.post_srq_recv(queue, &one, refused))
+            return error;
+        faults.receives_left -= faults.receives_left > 1 ? 1 : 0;
+    }
+    return 0;
 }
 
 int poll_queue(ibv_cq* queue, int room, ibv_wc* completions) {
@@ -145,7 +176,7 @@ void tap_into(ibv_context& context) {
     real = context.ops;
     context.ops.post_send = post_send;
     context.ops.post_recv = post_receive<ibv_qp, &ibv_context_ops::post_recv>;
-    context.ops.post_srq_recv = post_receive<ibv_srq, &ibv_context_ops::post_srq_recv>;
+    context.ops.post_srq_recv = post_shared_receive;
     context.ops.poll_cq = poll_queue;
     context.ops.req_notify_cq = arm_queue;
 }
@@ -170,6 +201,21 @@ ibv_mr* note(ibv_mr* region, size_t size, unsigned access) {
 
 Tap tap;
 Faults faults;
+
+void release_receives() {
+    faults.receives_left = 0;
+    for (HeldReceive& held : std::exchange(state().held_receives, {})) {
+        ibv_recv_wr request{held.id, nullptr, &held.buffer, 1};
+        if (ibv_recv_wr* refused = nullptr; real.post_srq_recv(held.queue, &request, &refused) != 0)
+            limit_broken("so many receives");
+    }
+}
+
+size_t rdma_bytes_on(std::string_view device) {
+    const std::scoped_lock lock(state().mutex);
+    const auto found = state().rdma_bytes.find(device);
+    return found != state().rdma_bytes.end() ? found->second : 0;
+}
 
 } // namespace weft::suite
 

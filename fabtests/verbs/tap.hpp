@@ -50,12 +50,21 @@ struct Faults {
     // Service look-ups get no answer, or neither do connection requests.
     bool lose_look_ups;
     bool lose_requests;
+    // If not 0, shared receive queues get one less than this many more receives, until release_receives().
+    unsigned receives_left;
+    // If not 0, the queue pair of the post that brings it to 0 breaks, with no event.
+    unsigned posts_until_break;
     // What older kernels lack.
     bool no_write_protection;
     bool no_copy_on_fork;
 };
 
 extern Faults faults;
+
+// Posts the receives that `receives_left` has held back, and holds no more.
+void release_receives();
+// The part of Tap::rdma_bytes that this device has moved.
+size_t rdma_bytes_on(std::string_view device);
 
 // One of those in profiles.cpp. It must come before the first call of the library. To break a limit aborts.
 void use_profile(std::string_view name);

@@ -5,6 +5,7 @@
 
 #if WEFT_WITH_VERBS
 #include "prov/verbs/info.hpp"
+#include "prov/verbs/linger.hpp"
 #include "prov/verbs/regions.hpp"
 #include "prov/verbs/transport.hpp"
 #include "src/text.hpp"
@@ -47,6 +48,26 @@ const Port* port_at(const std::vector<Port>& ports, const SockAddr& address) noe
 // At equal speed InfiniBand wins, because an Ethernet network may not carry RoCE.
 std::pair<size_t, bool> rank_of(const Port& port) noexcept {
     return {port.nic.speed, port.nic.network_type == "InfiniBand"};
+}
+
+// The best port that is not `first`. Among equals it is the next in the list, so that a host's ranks spread over them.
+const Port* second_port(const std::vector<Port>& ports, const Port& first) noexcept {
+    const Port* best = nullptr;
+    for (size_t step = 1; step < ports.size(); ++step) {
+        const Port& port = ports[(static_cast<size_t>(&first - ports.data()) + step) % ports.size()];
+        const bool fits = port.address.family() == first.address.family() && !port.address.needs_scope() &&
+                          (port.context != first.context || port.number != first.number);
+        if (fits && (!best || rank_of(port) > rank_of(*best)))
+            best = &port;
+    }
+    return best;
+}
+
+void open_second_port(verbs::VerbsTransport& transport, const std::vector<Port>& ports, const Port& first) try {
+    if (const Port* second = second_port(ports, first))
+        transport.streams().open_second_port(second->address, second->nic.speed >= first.nic.speed);
+} catch (const Error& error) {
+    notice(transport.events().provider(), FI_LOG_EP_CTRL, "an endpoint will use only one RDMA port: %s", error.what());
 }
 
 class HostPorts final : public RdmaPorts {
@@ -98,11 +119,13 @@ RdmaRoute open_rdma_route(LinkEvents& events, const Name& name, bool device_rma)
     const verbs::UsablePorts usable = ports_for_auto();
     if (usable.ports.empty())
         return {.why_none = usable.why_none};
-    if (!port_at(usable.ports, address))
+    const Port* first = port_at(usable.ports, address);
+    if (!first)
         return {.why_none = "the endpoint's address is " + address.host_str() + ", and " + usable.ports[0].nic.name +
                             " has " + usable.ports[0].address.host_str()};
     auto transport = std::make_unique<verbs::VerbsTransport>(events, verbs::Service::automatic, device_rma);
     transport->listen(name);
+    open_second_port(*transport, usable.ports, *first);
     return {.transport = std::move(transport)};
 } catch (const Error& error) {
     return {.why_none = error.what(), .port_taken = error.code() == FI_EADDRINUSE || error.code() == FI_EADDRNOTAVAIL};
@@ -123,7 +146,7 @@ std::unique_ptr<MrBackend> open_rdma_regions(const fi_info& info, int family) tr
 }
 
 void finish_rdma_routes() noexcept {
-    verbs::ExitFlush::run_all();
+    verbs::finish_sends();
 }
 
 #else

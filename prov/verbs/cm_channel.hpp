@@ -20,7 +20,7 @@ struct CmEvent {
     // Without their private data, which is below.
     decltype(rdma_cm_event::param) parameters;
     // Padded with zeros.
-    std::array<std::byte, 80> data;
+    std::array<std::byte, 112> data;
 
     template <class T>
     T data_as() const noexcept {

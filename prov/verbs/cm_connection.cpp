@@ -45,6 +45,7 @@ rdma_conn_param parameters(const Device& device, const Data& data) noexcept {
 
 void CmConnection::dial(Owned<rdma_cm_id> id, const SockAddr& source, const SockAddr& peer) {
     id_ = std::move(id);
+    dialled_ = true;
     channel_.adopt(*id_, *this);
     set_option(*id_, RDMA_OPTION_ID_ACK_TIMEOUT, settings::verbs_ack_timeout);
     channel_.resolve(*id_, source, peer);
@@ -105,7 +106,7 @@ void CmConnection::on_unreachable() noexcept {
         return end(service_ == Service::connection ? FI_ECONNRESET : FI_EAGAIN,
                    "its program did not answer the connection request");
     // With no verdict from a probe, both programs may have been busy.
-    end(service_ == Service::automatic ? FI_ECONNRESET : FI_ETIMEDOUT,
+    end(has_choice() ? FI_ECONNRESET : FI_ETIMEDOUT,
         "it did not answer the connection request; packets may be dropped");
 }
 
@@ -143,13 +144,12 @@ void CmConnection::connect() {
         throw_verbs_errno("connect");
     if (!device.is_iwarp())
         probe_due_ =
-            coarse_now() +
-            (service_ == Service::automatic ? std::min(probe_delay_with_a_choice, half_timeout()) : half_timeout());
+            coarse_now() + (has_choice() ? std::min(probe_delay_with_a_choice, half_timeout()) : half_timeout());
 }
 
 // The kernel repeats a lost path query after 3 s, and a lost look-up after 4 s. One loss must not cost the route.
 milliseconds CmConnection::probe_timeout() const noexcept {
-    if (service_ != Service::automatic)
+    if (!has_choice())
         return half_timeout();
     return std::min(channel_.has_met_silence() ? timeout_after_silence : timeout_with_a_choice, half_timeout());
 }
@@ -173,6 +173,8 @@ void CmConnection::on_rejected(const CmEvent& event) noexcept {
         return end(FI_ECONNREFUSED, fi_strerror(FI_ECONNREFUSED));
     if (reject_reason == RejectReason::no_resources)
         return end(FI_ECONNABORTED, "it has no resources for a queue pair; see its log, and its limit ulimit -l");
+    if (reject_reason == RejectReason::has_rail)
+        return end(FI_EAGAIN, "it has a second rail already, or is dialling one");
     declined_ = reject_reason == RejectReason::by_program;
     params_.data = answer.data;
     end(FI_ECONNREFUSED, not_weft);
@@ -182,8 +184,7 @@ void CmConnection::end(int error, const char* cause) noexcept {
     if (error_ != 0)
         return;
     // The engine repeats a dial that ends in one of these two, which lets auto take its next route.
-    rules_out_verbs_ =
-        state_ == State::dialling && service_ == Service::automatic && error != FI_EAGAIN && error != FI_ECONNRESET;
+    rules_out_verbs_ = state_ == State::dialling && has_choice() && error != FI_EAGAIN && error != FI_ECONNRESET;
     error_ = rules_out_verbs_ ? FI_ECONNRESET : error;
     std::snprintf(cause_.data(), cause_.size(), "%s", cause);
     if (state_ != State::dialling)
@@ -207,7 +208,8 @@ Time CmConnection::check_reachability(Time now) noexcept {
     if (!probe_)
         return probe_due_;
     if (now >= probe_->deadline()) {
-        channel_.note_silence();
+        if (!is_second_rail())
+            channel_.note_silence();
         end(FI_ETIMEDOUT, "its host does not answer RDMA (FI_PEER_TIMEOUT_MS); packets may be dropped");
     }
     return probe_->deadline();

@@ -24,6 +24,7 @@ struct CmParams {
     CmListener* listener;
     // What this side sends, until the peer's answer replaces it.
     ConnectionData data;
+    bool is_second_rail = false;
 };
 
 class CmConnection final : CmHandler {
@@ -36,6 +37,8 @@ public:
         // Nothing more is sent.
         closing,
     };
+
+    using Cause = std::array<char, 160>;
 
     class Owner {
     public:
@@ -64,6 +67,8 @@ public:
     void accept(CmEvent& request);
 
     rdma_cm_id& id() const noexcept { return *id_; }
+    bool dialled() const noexcept { return dialled_; }
+    bool is_second_rail() const noexcept { return params_.is_second_rail; }
     State state() const noexcept { return state_; }
     void set_state(State state) noexcept { state_ = state; }
     // Only the first call counts.
@@ -88,6 +93,8 @@ private:
     void on_unreachable() noexcept;
     void connect();
     void resolve_route();
+    // Whether the peer can be dialled by tcp instead.
+    bool has_choice() const noexcept { return service_ == Service::automatic && !is_second_rail(); }
     milliseconds probe_timeout() const noexcept;
     milliseconds half_timeout() const noexcept { return milliseconds(channel_.timeout_ms()) / 2; }
 
@@ -98,13 +105,14 @@ private:
     Service service_;
     CmParams params_;
     Owned<rdma_cm_id> id_;
+    bool dialled_ = false;
     bool declined_ = false;
     bool rules_out_verbs_ = false;
     unsigned route_queries_ = 0;
     // A connection request that is unanswered at `probe_due_` starts one.
     std::unique_ptr<ReachabilityProbe> probe_;
     Time probe_due_ = Time::max();
-    std::array<char, 160> cause_{};
+    Cause cause_{};
 };
 
 } // namespace weft::verbs

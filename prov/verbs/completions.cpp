@@ -4,14 +4,21 @@
 
 namespace weft::verbs {
 
-Completions::Completions(Device& device, Reactor& reactor, size_t size)
+Completions::Completions(Device& device, size_t size)
     : device_(device), channel_(created(ibv.create_comp_channel(device.context()), "create a completion channel")),
       queue_(created(ibv.create_cq(device.context(), static_cast<int>(size), nullptr, channel_.get(), 0),
                      "create a completion queue")),
-      wakeups_(watchable(channel_->fd)), device_events_(watchable(device.context()->async_fd)),
-      wakeup_watch_(reactor, *this), device_watch_(reactor, *this) {
-    wakeup_watch_.set(wakeups_, EPOLLIN);
-    device_watch_.set(device_events_, EPOLLIN);
+      wakeups_(watchable(channel_->fd)), device_events_(watchable(device.context()->async_fd)) {}
+
+void Completions::join(Reactor& reactor) {
+    Reactor::Handler& handler = *this;
+    wakeup_watch_.emplace(reactor, handler).set(wakeups_, EPOLLIN);
+    device_watch_.emplace(reactor, handler).set(device_events_, EPOLLIN);
+}
+
+void Completions::leave_reactor() noexcept {
+    wakeup_watch_.reset();
+    device_watch_.reset();
 }
 
 void Completions::on_ready(uint32_t events) noexcept {
@@ -24,8 +31,7 @@ void Completions::on_ready(uint32_t events) noexcept {
     // The descriptors of a device that has been removed stay ready for ever.
     if ((events & (EPOLLHUP | EPOLLERR)) != 0) {
         broken_ = true;
-        wakeup_watch_.stop();
-        device_watch_.stop();
+        leave_reactor();
     }
 }
 

@@ -10,7 +10,11 @@ class Completions final : Reactor::Handler {
 public:
     using Batch = std::array<ibv_wc, 32>;
 
-    Completions(Device& device, Reactor& reactor, size_t size);
+    Completions(Device& device, size_t size);
+
+    // In between, completions and the device's events wake the Reactor.
+    void join(Reactor& reactor);
+    void leave_reactor() noexcept;
 
     ibv_cq* get() const noexcept { return queue_.get(); }
 
@@ -33,8 +37,8 @@ private:
     Owned<ibv_cq> queue_;
     Fd wakeups_;
     Fd device_events_;
-    Reactor::Watch wakeup_watch_;
-    Reactor::Watch device_watch_;
+    std::optional<Reactor::Watch> wakeup_watch_;
+    std::optional<Reactor::Watch> device_watch_;
     bool broken_ = false;
 };
 

@@ -21,8 +21,8 @@ public:
           mtu_(bytes_in(device_->port(nameplate_->id().port_num).active_mtu)),
           receives_(std::min<size_t>(max_receives, device_->limits().max_qp_wr)),
           incoming_(*device_, mtu_ + 64, receives_), outgoing_(*device_, mtu_, SendQueue::max_depth),
-          completions_(*device_, reactor, receives_ + SendQueue::max_depth),
-          directory_(*device_, reactor, any_port(address)) {
+          completions_(*device_, receives_ + SendQueue::max_depth), directory_(*device_, reactor, any_port(address)) {
+        completions_.join(reactor);
         incoming_.grow(receives_);
         outgoing_.grow(1);
         try {

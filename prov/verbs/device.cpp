@@ -105,7 +105,7 @@ Device::~Device() {
 uint32_t Device::try_queue_pair() const {
     const Owned<ibv_cq> queue(
         created(ibv.create_cq(context_.get(), 2, nullptr, nullptr, 0), "create a completion queue"));
-    for (const uint32_t size : {256, 192, 128, 96, 64, 48, 32, 0}) {
+    for (const uint32_t size : {largest_inline, 192U, 128U, 96U, 64U, 48U, 32U, 0U}) {
         ibv_qp_init_attr wanted{
             .send_cq = queue.get(), .recv_cq = queue.get(), .cap = {1, 1, 1, 1, size}, .qp_type = IBV_QPT_RC};
         if (const Owned<ibv_qp> pair{ibv.create_qp(domain(), &wanted)})
@@ -178,7 +178,7 @@ void Device::read_events() noexcept {
         const bool fatal = type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR || type == IBV_EVENT_SRQ_ERR;
         if (fatal)
             failed_ = true;
-        if (fatal || link_failed)
+        if (fatal || link_failed || type == IBV_EVENT_PORT_ERR)
             ++alarms_;
         if (fatal || type == IBV_EVENT_PORT_ERR)
             notice(&provider, FI_LOG_DOMAIN, "%s reports: %s", name(), ibv.event_type_str(type));

@@ -11,6 +11,9 @@ namespace weft::verbs {
 
 class Device final : Registrar {
 public:
+    // The most that is ever asked for.
+    static constexpr uint32_t largest_inline = 256;
+
     // Throws if it can't create a queue pair.
     static std::shared_ptr<Device> share(ibv_context* context);
 
@@ -53,7 +56,7 @@ public:
 
     // Call when context()->async_fd, which must not block, is readable.
     void read_events() noexcept;
-    // Counts the events that may have broken a queue pair, whoever has read them.
+    // Counts the events that may have broken a queue pair or its port, whoever has read them.
     unsigned alarms() const noexcept { return alarms_.load(std::memory_order_relaxed); }
     bool has_failed() const noexcept { return failed_; }
 

@@ -2,31 +2,30 @@
 // engine, and an Ask goes with it. The Grant that comes back has the rkey for later accesses.
 #pragma once
 
+#include "prov/util/engine/link_events.hpp"
+#include "prov/verbs/rail.hpp"
 #include "prov/verbs/rma_qp.hpp"
 
 namespace weft::verbs {
 
 class VerbsLink;
-class VerbsTransport;
 
 class DeviceRma {
 public:
-    // `max_size` is the longest work request that the port allows.
-    DeviceRma(VerbsLink& link, VerbsTransport& transport, LinkGroup& group, rdma_cm_id& id, size_t max_size) noexcept
-        : link_(link), transport_(transport), group_(group), id_(id), max_size_(max_size) {}
+    // The rail must have opened, and must outlive this.
+    DeviceRma(VerbsLink& link, LinkEvents& events, Rail& rail) noexcept : link_(link), events_(events), rail_(rail) {}
 
-    // Both ends register their regions with their devices.
-    void enable() noexcept { enabled_ = true; }
     // As in RemoteMemory.
     bool may_access(const fi_rma_iov& remote, bool read) noexcept;
     RemoteMemory::Start start(const fi_rma_iov& remote, const Buffers& local, bool read) noexcept;
 
+    bool has_unfinished() const noexcept { return initiator_ && initiator_->has_unfinished(); }
     // Whether this side has begun to initiate. The next three need that.
     bool is_initiating() const noexcept { return initiator_ != nullptr; }
-    void flush_write(const ConnectInfo& peer) noexcept { initiator_->flush_write(peer); }
+    void flush_write() noexcept { initiator_->flush_write(rail_.peer()); }
     void post() noexcept { initiator_->post(); }
-    // Tells the engine which accesses have ended. If the link has ended too, its end will fail the rest.
-    void report_finished(bool link_ended) noexcept;
+    // Tells the engine which accesses have ended. If the rail has ended too, the link deals with the rest.
+    void report_finished(bool rail_ended) noexcept;
 
     void on_ask(const Ask& ask) noexcept;
     void on_grant(const Grant& grant) noexcept;
@@ -38,11 +37,9 @@ private:
     std::unique_ptr<RmaQp> initiator_;
     std::optional<RmaResponder> responder_;
     VerbsLink& link_;
-    VerbsTransport& transport_;
-    LinkGroup& group_;
-    rdma_cm_id& id_;
-    size_t max_size_;
-    bool enabled_ = false;
+    LinkEvents& events_;
+    Rail& rail_;
+    bool enabled_ = true;
 };
 
 } // namespace weft::verbs

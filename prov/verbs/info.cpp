@@ -142,7 +142,11 @@ private:
         nic.mtu = bytes_in(port.active_mtu);
         nic.speed = speed_of(id);
         nic.state = FI_LINK_UP;
-        return {address, id.verbs, std::move(nic), static_cast<size_t>(limits.max_qp),
+        return {address,
+                id.verbs,
+                id.port_num,
+                std::move(nic),
+                static_cast<size_t>(limits.max_qp),
                 id.verbs->device->transport_type == IBV_TRANSPORT_IWARP};
     }
 

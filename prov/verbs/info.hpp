@@ -22,6 +22,7 @@ struct Port {
     SockAddr address;
     // librdmacm's. Null if the address is of no use.
     ibv_context* context = nullptr;
+    uint8_t number = 0;
     Nic nic;
     size_t max_queue_pairs = 0;
     bool is_iwarp = false;

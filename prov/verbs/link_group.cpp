@@ -20,12 +20,12 @@ constexpr size_t batch = ReceiveQueue::batch;
 
 } // namespace
 
-LinkGroup::LinkGroup(std::shared_ptr<Device> device, Reactor& reactor, size_t links, bool small_windows)
+LinkGroup::LinkGroup(std::shared_ptr<Device> device, size_t links, bool small_windows)
     : device_(std::move(device)), small_windows_(small_windows && device_->has_srq() && !device_->is_iwarp()),
       full_window_(static_cast<unsigned>(settings::verbs_rx_size.get())), size_(fit(links)), pool_left_(size_.pool),
-      flush_word_(*device_, 2, device_->read_target_access() | IBV_ACCESS_REMOTE_READ),
+      flush_word_(*device_, 3, device_->read_target_access() | IBV_ACCESS_REMOTE_READ),
       outgoing_(*device_, packet_size, max_outgoing),
-      completions_(*device_, reactor, size_.receives + size_.links * requests_per_link()) {
+      completions_(*device_, size_.receives + size_.links * requests_per_link()) {
     if (device_->has_srq())
         shared_.emplace(*device_, size_.receives).create_srq(*device_);
     outgoing_.grow(1);
@@ -187,8 +187,8 @@ void LinkGroup::describe_flush_word(ConnectInfo& connect_info) const noexcept {
     connect_info.flush_key = flush_word_.region().rkey;
 }
 
-ibv_sge LinkGroup::flush_buffer() const noexcept {
-    return {reinterpret_cast<uintptr_t>(flush_word_.data() + 1), 1, flush_word_.region().lkey};
+ibv_sge LinkGroup::flush_byte(size_t index) const noexcept {
+    return {reinterpret_cast<uintptr_t>(flush_word_.data() + index), 1, flush_word_.region().lkey};
 }
 
 } // namespace weft::verbs

@@ -40,9 +40,10 @@ public:
 
     // The device may allow fewer links. With `small_windows`, they start at small_window and grow with use, if the
     // device has an SRQ and retries a send that finds no receive.
-    LinkGroup(std::shared_ptr<Device> device, Reactor& reactor, size_t links, bool small_windows);
+    LinkGroup(std::shared_ptr<Device> device, size_t links, bool small_windows);
 
     Device& device() const noexcept { return *device_; }
+    const std::shared_ptr<Device>& shared_device() const noexcept { return device_; }
     Completions& completions() noexcept { return completions_; }
     PacketPool& outgoing() noexcept { return outgoing_; }
     // Such a group's links may overbook receives for bare packets.
@@ -74,9 +75,10 @@ public:
     bool reap() noexcept;
     void reap_all() noexcept;
 
-    // The flush word's first byte is 1, for peers to read. The second is the target of this side's such reads.
+    // The flush word's first byte is 1, for peers to read. The others are the targets of this side's such reads.
     void describe_flush_word(ConnectInfo& connect_info) const noexcept;
-    ibv_sge flush_buffer() const noexcept;
+    ibv_sge flush_buffer() const noexcept { return flush_byte(1); }
+    ibv_sge exit_flush_buffer() const noexcept { return flush_byte(2); }
 
 private:
     struct Size {
@@ -97,6 +99,7 @@ private:
 
     template <class DestroyPair>
     void remove(uint32_t pair, DestroyPair destroy) noexcept;
+    ibv_sge flush_byte(size_t index) const noexcept;
     Size fit(size_t links) const noexcept;
     size_t own_queue_size(unsigned window) const noexcept;
     unsigned book_window(ReceiveQueue& receives, unsigned wanted) const;

@@ -19,7 +19,8 @@ public:
         unsigned surplus = 0;
     };
 
-    // Gives each record to `visit`: as (Record, Bytes) if it is the engine's, and otherwise as an Ask or a Grant.
+    // Gives each record to `visit`: as (Record, Bytes) if it is the engine's, and otherwise as an Ask, a Grant
+    // or a Resume.
     // If `visit` returns false, the next call must pass the same packet, and resumes at that record.
     template <class Visitor>
     Result read(Bytes packet, Allowance allowance, Visitor visit) noexcept {
@@ -66,6 +67,8 @@ private:
             accepted = visit(ask);
         else if (Grant grant{}; record.type == grant_record && take(body, grant))
             accepted = visit(grant);
+        else if (Resume resume{}; record.type == resume_record && take(body, resume))
+            accepted = visit(resume);
         else
             return reject("the peer sent a record of an unknown type");
         return accepted ? Result::done : Result::paused;

@@ -10,6 +10,8 @@ public:
     // `region_mr` is that of the buffers' region, and may be empty. Returns false if they can't be registered.
     bool pin(Device& device, const Buffers& buffers, unsigned access, Use<DeviceMr> region_mr) noexcept;
 
+    bool uses_region() const noexcept { return static_cast<bool>(region_mr_); }
+
     // How work requests name `size` bytes at `data`, which lie in the piece with this index.
     ibv_sge local(size_t piece, const void* data, size_t size) const noexcept {
         return {device_address(data), static_cast<uint32_t>(size), registration(piece).lkey};

@@ -5,6 +5,7 @@
 #include "prov/verbs/datagram.hpp"
 #include "prov/verbs/engine.hpp"
 #include "prov/verbs/info.hpp"
+#include "prov/verbs/linger.hpp"
 #include "prov/verbs/regions.hpp"
 
 namespace weft::verbs {
@@ -47,6 +48,6 @@ constexpr VerbsBackend backend(provider);
 
 } // namespace
 
-constinit fi_provider provider = describe_provider<backend>("verbs", getinfo, ExitFlush::run_all);
+constinit fi_provider provider = describe_provider<backend>("verbs", getinfo, finish_sends);
 
 } // namespace weft::verbs

@@ -3,10 +3,6 @@
 namespace weft::verbs {
 namespace {
 
-struct PinnedSend final : SendRegistration {
-    PinnedBuffers pins;
-};
-
 size_t piece_at(const Buffers& buffers, size_t offset) noexcept {
     size_t index = 0;
     for (; offset >= buffers.pieces()[index].iov_len; ++index)
@@ -21,26 +17,18 @@ RdmaReader::~RdmaReader() {
         forget_oldest();
 }
 
-std::unique_ptr<SendRegistration> RdmaReader::register_send(const Buffers& buffers, Use<DeviceMr> region_mr) noexcept {
-    std::unique_ptr<PinnedSend> registration(new (std::nothrow) PinnedSend);
-    if (!registration || !registration->pins.pin(device_, buffers, IBV_ACCESS_REMOTE_READ, std::move(region_mr)))
+std::unique_ptr<RdmaReader::Fetch> RdmaReader::prepare(const wire::RmaIov& from, const Buffers& to,
+                                                       Use<DeviceMr> region_mr) noexcept {
+    std::unique_ptr<Fetch> fetch(new (std::nothrow) Fetch{{}, from, to, to.size()});
+    if (fetch && !fetch->pins.pin(device_, to, device_.read_target_access(), std::move(region_mr)))
         return nullptr;
-    for (size_t index = 0; index != buffers.pieces().size(); ++index) {
-        const auto [data, size] = buffers.pieces()[index];
-        if (size != 0 && !registration->iov.append(registration->pins.remote(index, data, size)))
-            return nullptr;
-    }
-    return registration;
+    return fetch;
 }
 
-bool RdmaReader::add(const wire::RmaIov& from, const Buffers& to, Use<DeviceMr> region_mr) noexcept {
-    std::unique_ptr<Fetch> fetch(new (std::nothrow) Fetch{{}, from, to});
-    if (!fetch || !fetch->pins.pin(device_, to, device_.read_target_access(), std::move(region_mr)))
-        return false;
+void RdmaReader::add(std::unique_ptr<Fetch> fetch) noexcept {
     if (!unstaged_)
         unstaged_ = fetch.get();
     fetches_.push_back(*fetch.release());
-    return true;
 }
 
 // Each read has one piece on either side, which is all that iWARP allows.
@@ -49,11 +37,11 @@ void RdmaReader::stage_reads(unsigned reserved) noexcept {
         Fetch& fetch = *unstaged_;
         const fi_rma_iov from = fetch.from.at(fetch.staged);
         const MutableBytes to = fetch.to.at(fetch.staged);
-        const size_t size = std::min({from.len, to.size(), max_read_});
+        const size_t size = std::min({from.len, to.size(), fetch.end - fetch.staged, max_read_});
         sends_.rdma(IBV_WR_RDMA_READ, fetch.pins.local(piece_at(fetch.to, fetch.staged), to.data(), size), from.addr,
                     static_cast<uint32_t>(from.key));
         fetch.staged += size;
-        if (fetch.staged == fetch.to.size()) {
+        if (fetch.staged == fetch.end) {
             fetch.last = sends_.issued();
             unstaged_ = &fetch == &fetches_.back() ? nullptr : static_cast<Fetch*>(fetch.next);
         }

@@ -45,6 +45,7 @@ public:
     void post() noexcept;
     // Returns whether the oldest access has succeeded, and then forgets it.
     bool take_finished() noexcept;
+    bool has_unfinished() const noexcept { return finished_ != started_; }
     // After a failure, the accesses that have not succeeded never will.
     ibv_wc_status failure() const noexcept { return failure_; }
 

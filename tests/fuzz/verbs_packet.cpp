@@ -17,6 +17,7 @@ struct Checker {
     }
     bool operator()(const Ask& ask) { return accept(ask_record, &ask, sizeof ask); }
     bool operator()(const Grant& grant) { return accept(grant_record, &grant, sizeof grant); }
+    bool operator()(const Resume& resume) { return accept(resume_record, &resume, sizeof resume); }
 
     bool accept(Record::Type type, const void* body, size_t size) {
         Bytes after = rest;
