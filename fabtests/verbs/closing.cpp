@@ -126,4 +126,17 @@ CASE(linger_does_not_expose_an_unfinished_send, .types = rdm) {
     n.close();
 }
 
+// Until that event a queue pair may hold receives of the SRQ, which would be lost with it.
+CASE(linger_keeps_a_dead_peers_queue_pair_until_its_last_receive, .types = rdm) {
+    use_profile("mlx5");
+    Node n;
+    n.round_trip();
+    meet();
+    if (!initiator())
+        die();
+    UNTIL(tap.live_queue_pairs == 0);
+    CHECK_EQ(tap.destroyed_early, 0);
+    n.close();
+}
+
 } // namespace weft::suite

@@ -72,6 +72,29 @@ CASE(device_rma_needs_no_call_by_the_target) {
     meet();
 }
 
+CASE(device_rma_places_large_writes_with_cq_data) {
+    constexpr size_t count = 4;
+    const Node n(with_rma);
+    const Window window(n, count * large);
+    get_grant(n, window.peer);
+    if (initiator()) {
+        const Tap before = tap;
+        Batch writes(n, std::vector<size_t>(count, large), Batch::patterns);
+        for (size_t i = 0; i != count; ++i)
+            n.write(&writes.ops[i], writes.buffers[i], window.peer.at(i * large),
+                    {.flags = FI_REMOTE_CQ_DATA, .data = i});
+        writes.all_succeed();
+        CHECK_EQ(tap.rdma_bytes - before.rdma_bytes, count * (large + flush_size));
+        CHECK(tap.sent_bytes - before.sent_bytes < kib);
+    }
+    for (size_t i = 0; !initiator() && i != count; ++i) {
+        const Completion entry = success(nullptr);
+        CHECK(entry.data == i && entry.len == large && (entry.flags & FI_REMOTE_WRITE) != 0);
+        window.part(i * large, large).verify(i);
+    }
+    meet();
+}
+
 CASE(device_rma_with_a_stale_key_harms_no_neighbour) {
     const Node n(with_rma);
     const Window open(n, large);

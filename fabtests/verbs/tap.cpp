@@ -10,6 +10,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -49,6 +50,7 @@ struct State {
     std::map<ibv_mr*, size_t> regions;
     std::map<ibv_cq*, ShownQueue> queues;
     std::map<std::string, size_t, std::less<>> rdma_bytes;
+    std::set<ibv_qp*> past_last_receive;
     std::vector<HeldReceive> held_receives;
 };
 
@@ -294,6 +296,8 @@ int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask, ibv_qp_init_attr*
 int ibv_destroy_qp(ibv_qp* qp) {
     ibv_cq* queue = qp->send_cq;
     const uint32_t number = qp->qp_num;
+    if (const std::scoped_lock lock(state().mutex); state().past_last_receive.erase(qp) == 0 && qp->srq)
+        ++tap.destroyed_early;
     const int result = next(ibv_destroy_qp, __func__)(qp);
     --tap.live_queue_pairs;
     if (profile().cleans_queue) {
@@ -325,6 +329,10 @@ int ibv_dereg_mr(ibv_mr* mr) {
 
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
     const int result = next(ibv_get_async_event, __func__)(context, event);
+    if (result == 0 && event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED) {
+        const std::scoped_lock lock(state().mutex);
+        state().past_last_receive.insert(event->element.qp);
+    }
     if (result != 0 || faults.events == Faults::Events::real)
         return result;
     next(ibv_ack_async_event, "ibv_ack_async_event")(event);

@@ -24,6 +24,8 @@ struct Tap {
     size_t registered_bytes;
     size_t devices_opened;
     size_t live_queue_pairs;
+    // Of those with an SRQ, how many were destroyed before IBV_EVENT_QP_LAST_WQE_REACHED.
+    size_t destroyed_early;
     size_t queue_pair_queries;
     size_t route_queries;
     size_t connection_requests;
@@ -50,7 +52,7 @@ struct Faults {
     // Service look-ups get no answer, or neither do connection requests.
     bool lose_look_ups;
     bool lose_requests;
-    // If not 0, shared receive queues get one less than this many more receives, until release_receives().
+    // If not 0, shared receive queues take receives only until this is down to 1. See release_receives().
     unsigned receives_left;
     // If not 0, the queue pair of the post that brings it to 0 breaks, with no event.
     unsigned posts_until_break;

@@ -1,7 +1,7 @@
 """The verbs provider on a software RDMA device. One guest runs all the steps, and the tests read what each wrote.
 
-WEFT_TEST_RDMA=siw runs them on Soft-iWARP, and WEFT_TEST_RDMA=all adds the promises that take minutes there.
-That, or WEFT_TEST_LONG, also runs the whole suite under each adapter's profile.
+WEFT_TEST_RDMA=siw runs them on Soft-iWARP. WEFT_TEST_RDMA=all or WEFT_TEST_LONG adds the promises that take minutes
+there, runs the heavy ones at full size, and runs the whole suite under each adapter's profile.
 """
 
 import os
@@ -18,6 +18,7 @@ from mpis import ALL, ENVIRONMENT, INTEL, MPICH, OPEN_MPI_4, carried, check_pass
 from support import BUILD, ROOT, need, need_provider, run
 
 WANTED = os.environ.get("WEFT_TEST_RDMA", "").lower().split(",")
+IS_LONG = "all" in WANTED or "WEFT_TEST_LONG" in os.environ
 DRIVER = "siw" if "siw" in WANTED else "rxe"
 TYPES = ["rdm", "msg"] + ["dgram"] * (DRIVER == "rxe")
 TOO_SLOW = "too slow in the guest; WEFT_TEST_RDMA=all runs it"
@@ -25,24 +26,33 @@ UNFIT = {
     "promise07_busy_dialler_still_connects": "verbs has no authorization keys on FI_EP_MSG",
     "promise16_connection_with_another_key_is_refused": "verbs has no authorization keys on FI_EP_MSG",
     "promise26_a_send_completes_while_its_receiver_computes": "on verbs its message goes by rendezvous",
-    "promise22_*": "too large for the guest",
+    "promise22_a_million_*": "its private host has no RDMA device",
 }
 SLOW = [
-    "promise03_*",
     "promise05_*_while_the_receiver_computes",
     "promise05_acknowledgement_leaves_after_trywait",
     "promise05_exit_waits_no_longer_than_the_timeout",
-    "promise09_*",
-    "promise11_*",
+    "promise09_mixed_*",
+    "promise09_removed_*",
+    "promise11_byte_*",
+    "promise11_collective_*",
+    "promise11_eager_*",
+    "promise11_gather_*",
+    "promise11_writes_*",
     "promise17_descriptors_run_out",
     "promise17_each_allocation_fails",
+    "promise22_address_space_*",
+    "promise22_the_limit_*",
 ]
-SKIPPED = UNFIT if "all" in WANTED else UNFIT | dict.fromkeys(SLOW, TOO_SLOW)
-PROMISE_TYPES = TYPES if "all" in WANTED else ["rdm"]
+SKIPPED = UNFIT if IS_LONG else UNFIT | dict.fromkeys(SLOW, TOO_SLOW)
+PROMISE_TYPES = TYPES if IS_LONG else ["rdm"]
+# Each endpoint pins over 1 MiB, so the guest never has room for the 1,024 of promise 22.
+SCALE_DOWN, SCALE_DOWN_PEERS = (1, 4) if IS_LONG else (16, 16)
 UNFIT_FOR_SIW = {
     "device_*": "Soft-iWARP has no events to fake and no RMA by the device",
     "memlock_refuses_a_region": "Soft-iWARP has no RMA by the device",
     "window_*": "iWARP does not retry a send that finds no receive, so its windows are never small",
+    "linger_*": "iWARP ends a connection whose send finds no receive",
     "dial_shares_*": "iWARP's ports are TCP's",
     "dial_into_*": "Soft-iWARP has a time limit of its own for connecting",
 }
@@ -60,7 +70,6 @@ SETTINGS = {
 }
 TAP = BUILD / "fabtests/verbs/tap.so"
 PROFILES = ["mlx5", "bnxt_re", "irdma", "hfi1", "short_srq"] if DRIVER == "rxe" else []
-IS_LONG = "all" in WANTED or "WEFT_TEST_LONG" in os.environ
 SOME_CASES = ["-e", "rdm", "client_send_completes_*", "msg_send*", "rma_write*"]
 STEP_LIMIT, BOOT_LIMIT = (4500, 9000) if IS_LONG else (900, 1500)
 # From then on, an interface with no RDMA is the host's first.
@@ -94,9 +103,12 @@ def steps():
         yield f"api_{kind}", [*suite, "-e", kind, "-g", "api"]
         pingpong = [need("/usr/bin/fi_pingpong"), "-p", "verbs", "-e", kind, "-I", 10, "-S", 1024, "-c"]
         yield f"pingpong_{kind}", ["env", f"LD_LIBRARY_PATH={BUILD}/lib", "sh", "-c", PINGPONG, *pingpong]
+    promises = [*suite, *skipping(SKIPPED)]
     for kind in PROMISE_TYPES:
-        yield f"promises_{kind}", [*suite, "-e", kind, "-g", "promises", *skipping(SKIPPED)]
-    for_auto = ["-x", "route_*", "-x", "crowd_*"]
+        chosen = ["-e", kind, "-g", "promises", "-x", "promise22_*"]
+        yield f"promises_{kind}", ["env", f"WEFT_TEST_SCALE_DOWN={SCALE_DOWN}", *promises, *chosen]
+    yield "many_peers", ["env", f"WEFT_TEST_SCALE_DOWN={SCALE_DOWN_PEERS}", *promises, "-e", "rdm", "promise22_*"]
+    for_auto = ["-x", "route_*", "-x", "crowd_*", "-x", "rails_*"]
     yield "cases", [*cases, *options, "-v", *for_auto, *skipping(UNFIT_FOR_SIW if DRIVER == "siw" else {})]
     for profile in PROFILES:
         # Some cases need more packets in flight from a sender that doesn't poll than a small window has.
@@ -126,6 +138,7 @@ def auto_steps(cases, variables):
     for step, (settings, _, _) in CHOICES.items():
         yield f"choice_{step}", ["env", *settings, BUILD / "bin/fi_info", "--check", "-p", "auto"]
     yield "auto_entries", [BUILD / "bin/fi_info", "-p", "auto"]
+    yield "rails", [*cases, "rails_*"]
 
 
 @pytest.fixture(scope="module")
@@ -187,7 +200,11 @@ def test_promises(verdicts, kind):
     assert f"pass verbs/{kind} promise13_short_receive " in verdicts(f"promises_{kind}")
 
 
-def test_rma_the_cache_locked_memory_and_a_failing_device(verdicts):
+def test_many_peers(verdicts):
+    assert "pass verbs/rdm promise22_1024_local_peers " in verdicts("many_peers")
+
+
+def test_rma_the_cache_locked_memory_closing_and_a_failing_device(verdicts):
     assert not re.search("^n/a", verdicts("cases"), re.MULTILINE)
 
 
@@ -216,6 +233,11 @@ needs_auto = pytest.mark.skipif(DRIVER == "siw", reason="iWARP shares TCP's port
 @needs_auto
 def test_auto_agrees_on_verbs_with_each_peer(guest):
     assert guest("routes").stdout.count("pass auto/rdm route_") == 8
+
+
+@needs_auto
+def test_two_devices_share_bulk_data_and_either_may_fail(guest):
+    assert guest("rails").stdout.count("pass auto/rdm rails_") == 6
 
 
 @needs_auto

@@ -173,6 +173,8 @@ void Device::read_events() noexcept {
         const bool link_failed =
             (type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR || type == IBV_EVENT_QP_ACCESS_ERR) &&
             event.element.qp->qp_context != expendable_pair();
+        if (type == IBV_EVENT_QP_LAST_WQE_REACHED && event.element.qp->srq && event.element.qp->qp_context)
+            *static_cast<LastReceive*>(event.element.qp->qp_context) = true;
         ibv.ack_async_event(&event);
         // A queue that has overrun reports nothing more, and the event doesn't say whose it is.
         const bool fatal = type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR || type == IBV_EVENT_SRQ_ERR;

@@ -19,6 +19,9 @@ public:
 
     // The same check, for which a process opens each device only once.
     static ibv_device_attr checked_limits(ibv_context* context);
+    // The qp_context of a queue pair with an SRQ may point to one. It is set once the pair has failed or been stopped,
+    // and has completed the last receive that it took.
+    using LastReceive = std::atomic<bool>;
     // The qp_context of a queue pair whose failure says nothing of any link.
     static void* expendable_pair() noexcept;
 

@@ -16,6 +16,8 @@ constexpr unsigned pool_of_small_windows = 2048;
 // For a full window when memory is short.
 constexpr unsigned shortest_full_window = 4;
 constexpr size_t max_outgoing = 512;
+// Not every driver reports IBV_EVENT_QP_LAST_WQE_REACHED.
+constexpr milliseconds wait_for_last_receive(10000);
 constexpr size_t batch = ReceiveQueue::batch;
 
 } // namespace
@@ -76,8 +78,9 @@ unsigned LinkGroup::book_window(ReceiveQueue& receives, unsigned wanted) const {
 LinkGroup::Lease LinkGroup::join(rdma_cm_id& id, QpHandler& handler) {
     const unsigned bonus =
         small_windows_ ? 0 : std::min(pool_left_ / 2, largest_window - std::min(largest_window, full_window_));
-    Lease lease{.standing_answers = standing_answers()};
-    ibv_qp_init_attr wanted{.send_cq = completions_.get(),
+    Lease lease{.standing_answers = standing_answers(), .last_receive = std::make_unique<Device::LastReceive>()};
+    ibv_qp_init_attr wanted{.qp_context = lease.last_receive.get(),
+                            .send_cq = completions_.get(),
                             .recv_cq = completions_.get(),
                             .srq = shared_ ? shared_->srq() : nullptr,
                             .cap = {SendQueue::depth_on(*device_), 0, 1, 0, device_->max_inline()},
@@ -141,10 +144,44 @@ void LinkGroup::detach(Owned<ibv_qp> pair) noexcept {
 }
 
 // The lease's own queue lasts until its last completions have been read.
-void LinkGroup::leave(rdma_cm_id& id, Lease lease, bool said_goodbye) noexcept {
+void LinkGroup::leave(rdma_cm_id& id, Lease lease, bool said_goodbye, bool is_reading) noexcept {
+    if (shared_ && !said_goodbye && !is_reading && stop(id, lease))
+        return;
     remove(id.qp->qp_num, [&] { cm.destroy_qp(&id); });
+    release(lease, shared_ && !said_goodbye);
+}
+
+// Returns false if the queue pair has to be destroyed at once. On iWARP it can't outlive its identifier.
+bool LinkGroup::stop(rdma_cm_id& id, Lease& lease) noexcept {
+    ibv_qp_attr stopped{.qp_state = IBV_QPS_ERR};
+    if (device_->is_iwarp() || ibv.modify_qp(id.qp, &stopped, IBV_QP_STATE) != 0)
+        return false;
+    try {
+        stopped_.emplace_back();
+    } catch (const std::bad_alloc&) {
+        return false;
+    }
+    handlers_.erase(id.qp->qp_num);
+    last_heard_ = {};
+    stopped_.back() = {std::move(lease), Owned<ibv_qp>(std::exchange(id.qp, nullptr)),
+                       coarse_now() + wait_for_last_receive};
+    return true;
+}
+
+void LinkGroup::destroy_stopped(Time now) noexcept {
+    stopped_.remove_if([&](StoppedPair& stopped) {
+        const bool finished = *stopped.lease.last_receive;
+        if (!finished && now < stopped.deadline && !broken())
+            return false;
+        detach(std::move(stopped.pair));
+        release(stopped.lease, !finished);
+        return true;
+    });
+}
+
+void LinkGroup::release(const Lease& lease, bool may_have_lost_receive) noexcept {
     --links_;
-    const unsigned lost = shared_ && !said_goodbye ? 1 : 0;
+    const unsigned lost = may_have_lost_receive ? 1 : 0;
     lost_ += lost;
     lease.receives->unbook(lease.window + overhead() - lost);
     pool_left_ += lease.pooled;

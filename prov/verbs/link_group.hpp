@@ -6,6 +6,7 @@
 #include "prov/verbs/receive_queue.hpp"
 #include "prov/verbs/send_queue.hpp"
 
+#include <list>
 #include <unordered_map>
 
 namespace weft::verbs {
@@ -36,6 +37,7 @@ public:
         unsigned pooled = 0;
         // How many bare packets it may await without booking more.
         unsigned standing_answers = 0;
+        std::unique_ptr<Device::LastReceive> last_receive;
     };
 
     // The device may allow fewer links. With `small_windows`, they start at small_window and grow with use, if the
@@ -55,8 +57,11 @@ public:
 
     // Gives the identifier a queue pair, whose completions go to `handler`.
     Lease join(rdma_cm_id& id, QpHandler& handler);
-    // Destroys the queue pair. Unless the peer has said goodbye, it may take a half-filled receive with it.
-    void leave(rdma_cm_id& id, Lease lease, bool said_goodbye) noexcept;
+    // Takes the queue pair away, and stops it. Unless the peer has said goodbye it may hold a receive of the SRQ, and
+    // is then destroyed by destroy_stopped(). But one that `is_reading` into the program's buffers goes at once.
+    void leave(rdma_cm_id& id, Lease lease, bool said_goodbye, bool is_reading) noexcept;
+    // Destroys the queue pairs that the device has finished with, or has said nothing of for long.
+    void destroy_stopped(Time now) noexcept;
     // Doubles a small window, as far as FI_VERBS_RX_SIZE and the pool allow. Returns by how much it has grown.
     unsigned grow_window(Lease& lease) noexcept;
     // By at most what is pooled.
@@ -88,6 +93,12 @@ private:
         unsigned pool;
     };
 
+    struct StoppedPair {
+        Lease lease;
+        Owned<ibv_qp> pair;
+        Time deadline;
+    };
+
     size_t requests_per_link() const noexcept {
         return SendQueue::depth_on(*device_) + SendQueue::depth_on(*device_, SendQueue::rma_depth);
     }
@@ -100,6 +111,8 @@ private:
     template <class DestroyPair>
     void remove(uint32_t pair, DestroyPair destroy) noexcept;
     ibv_sge flush_byte(size_t index) const noexcept;
+    bool stop(rdma_cm_id& id, Lease& lease) noexcept;
+    void release(const Lease& lease, bool may_have_lost_receive) noexcept;
     Size fit(size_t links) const noexcept;
     size_t own_queue_size(unsigned window) const noexcept;
     unsigned book_window(ReceiveQueue& receives, unsigned wanted) const;
@@ -114,6 +127,8 @@ private:
     PacketPool outgoing_;
     Completions completions_;
     std::optional<ReceiveQueue> shared_;
+    std::list<StoppedPair> stopped_;
+    // With the stopped ones.
     size_t links_ = 0;
     // Receives that destroyed queue pairs may have taken with them. They stay booked.
     size_t lost_ = 0;

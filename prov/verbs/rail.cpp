@@ -58,7 +58,7 @@ void Rail::destroy_queue_pair(rdma_cm_id& id) noexcept {
     while (!received_.empty())
         lease_.receives->recycle(received_.pop_front());
     lease_.receives->unbook(answers_booked_ - lease_.standing_answers);
-    group_->leave(id, std::move(lease_), heard_goodbye_ || !knows_peer());
+    group_->leave(id, std::move(lease_), heard_goodbye_ || !knows_peer(), !rdma_reader_->empty());
     if (open_)
         group_->outgoing().give(*open_);
     rdma_reader_.reset();

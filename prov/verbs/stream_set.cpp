@@ -144,6 +144,8 @@ void StreamSet::check_devices() noexcept {
 void StreamSet::tick(Time now) noexcept {
     check_devices();
     kept_.remove_if([](const std::unique_ptr<Stream>& stream) { return stream->is_drained(); });
+    for (const std::unique_ptr<LinkGroup>& group : groups_)
+        group->destroy_stopped(now);
     std::erase_if(groups_, [](const std::unique_ptr<LinkGroup>& group) { return group->is_spent(); });
     if (!groups_.empty())
         groups_.front()->device().sweep();

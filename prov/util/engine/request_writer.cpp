@@ -11,6 +11,9 @@ using State = Operation::State;
 // The eager limit of a link with a long round trip. Beyond it, a rendezvous adds little to the time of the transfer.
 constexpr size_t long_link_eager_limit = 8 << 20;
 
+// A write with CQ data costs a round trip more on the device, so a smaller one is copied.
+constexpr size_t least_placed_write = 64 << 10;
+
 // The start of a `message`, `long_message` or `rts` frame.
 std::byte* put_message(std::byte* out, const Channel& channel, const Operation& operation, wire::Kind kind,
                        uint8_t more_flags = 0, uint8_t iov_count = 0) noexcept {
@@ -37,12 +40,14 @@ bool send_abort(Link& link, const Operation& operation, wire::Stream stream) noe
     return send_control(link, {{wire::Kind::abort}, error, static_cast<uint64_t>(stream)});
 }
 
-// The device tells the target nothing, and can't send again from a buffer that the program has got back.
+// The device can't send again from a buffer that the program has got back.
 bool suits_device(const Operation& operation) noexcept {
     const wire::Header& header = operation.header;
     return (header.kind == wire::Kind::write || header.kind == wire::Kind::read) && header.iov_count == 1 &&
            header.context == 0 && operation.size != 0 && !operation.refused_by_device && !operation.local.on_gpu() &&
-           (operation.flags & (FI_INJECT | FI_REMOTE_CQ_DATA | FI_COMMIT_COMPLETE)) == 0;
+           (operation.flags & (FI_INJECT | FI_COMMIT_COMPLETE)) == 0 &&
+           ((operation.flags & FI_REMOTE_CQ_DATA) == 0 ||
+            (header.kind == wire::Kind::write && operation.size >= least_placed_write));
 }
 
 // Whether the target's engine has yet to serve an earlier read, write or atomic. The numbers wrap around, so a write
@@ -120,6 +125,8 @@ WriteStep RequestWriter::write_request(Channel& channel, size_t& written) noexce
             channel.sending.message_bytes += spent ? size : 0;
         else if (step == WriteStep::wrote && !is_repeat)
             channel.sending.count_access(size, spent);
+        else if (spent)
+            --channel.sending.messages_granted;
         return step;
     } catch (const std::bad_alloc&) {
         const Failure failure{log_exception(scheduler_.provider(), FI_LOG_EP_DATA), "out of memory"};
@@ -163,7 +170,8 @@ std::optional<WriteStep> RequestWriter::start_on_device(Channel& channel, Operat
     const bool read = operation.header.kind == wire::Kind::read;
     Start start = Start::refused;
     if (suits_device(operation) && device.may_access(operation.remote.all().front(), read)) {
-        if (awaits_target(channel.sending))
+        const List<Operation>& started = channel.sending.on_device;
+        if (awaits_target(channel.sending) || (!started.empty() && (started.back().flags & FI_REMOTE_CQ_DATA) != 0))
             return WriteStep::idle;
         start = device.access(operation.remote.all().front(), operation.local, read);
     }
@@ -172,7 +180,7 @@ std::optional<WriteStep> RequestWriter::start_on_device(Channel& channel, Operat
         return channel.sending.on_device.empty() ? std::nullopt : std::optional(WriteStep::idle);
     if (start == Start::busy)
         return WriteStep::link_full;
-    if (!read && (operation.flags & FI_DELIVERY_COMPLETE) != 0)
+    if (!read && (operation.flags & (FI_DELIVERY_COMPLETE | FI_REMOTE_CQ_DATA)) != 0)
         device.flush_write();
     Transmitter::move_to(channel, operation, State::on_device);
     return WriteStep::wrote;
@@ -276,6 +284,15 @@ WriteStep RequestWriter::start_rendezvous(Channel& channel, Operation& operation
 WriteStep RequestWriter::start_write(Channel& channel, Operation& operation) noexcept {
     Link& link = *channel.link;
     operation.header.flags |= wire::wants_ack;
+    if (operation.placed_by == channel.sending_id) {
+        // It touches no memory, so the device's next access needn't wait for it.
+        operation.header.flags |= wire::placed;
+        const bool sent = send_access(link, operation, {});
+        operation.header.flags &= ~wire::placed;
+        if (sent)
+            transmitter_.on_written(channel, operation);
+        return sent ? WriteStep::wrote : WriteStep::link_full;
+    }
     const bool atomic = operation.header.kind == wire::Kind::atomic;
     const bool whole = atomic || (!operation.local.on_gpu() && link.sends_whole(operation.size));
     const Buffers payload =

@@ -45,7 +45,7 @@ void Target::on_write(Channel& channel, const wire::Access& access, Bytes rest) 
         return;
     charge(channel, access.header);
     write.access = access;
-    write.done = 0;
+    write.done = rest.empty() && (access.header.flags & wire::placed) != 0 ? access.size : 0;
     write.error = regions_.check(write.iov, FI_REMOTE_WRITE);
     store(write, rest);
     if (!write.active())

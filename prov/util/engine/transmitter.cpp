@@ -302,7 +302,14 @@ void Transmitter::on_early_ack(Peer& peer, uint32_t number) noexcept {
 }
 
 void Transmitter::on_accessed(Channel& channel) noexcept {
-    complete(channel, channel.sending.on_device.front());
+    Operation& operation = channel.sending.on_device.front();
+    if ((operation.flags & FI_REMOTE_CQ_DATA) != 0) {
+        // Nothing has started behind it, and its CQ data follows in a frame.
+        operation.placed_by = channel.sending_id;
+        on_accesses_undone(channel);
+    } else {
+        complete(channel, operation);
+    }
     channel.update_readiness();
     scheduler_.resume_requests(channel);
 }

@@ -79,6 +79,8 @@ enum Flag : uint8_t {
     repeated = 64,
     // An RTS for what would have been sent eagerly with more credit.
     lacked_credit = 128,
+    // A write whose payload the device has put in place already.
+    placed = until_matched,
 };
 
 // In a Greeting's header.
