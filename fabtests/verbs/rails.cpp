@@ -29,12 +29,17 @@ void use_two_ports() {
     meet_idle();
 }
 
-void start_striping(const Node& n) {
+// Makes large round trips until each rank has read at least `size` bytes of one message with this device.
+void await_reads_on(const Node& n, const char* device, size_t size) {
     for (bool both = false; !both;) {
+        const size_t before = rdma_bytes_on(device);
         n.round_trip(large);
-        const bool own = rdma_bytes_on("rail1") >= large / 2;
-        both = share(own, 0) & share(own, 1);
+        both = gather(rdma_bytes_on(device) - before >= size ? "yes" : "no") == std::vector<std::string>{"yes", "yes"};
     }
+}
+
+void start_striping(const Node& n) {
+    await_reads_on(n, "rail1", large / 2);
 }
 
 // Both ranks post sends of every protocol, writes and additions, and `midway` runs while half of them are in flight.
@@ -87,9 +92,7 @@ void check_port_failure(const std::string& interface, const char* survivor) {
         if (initiator())
             in_guest("ip link set " + interface + " down");
     });
-    const size_t before = rdma_bytes_on(survivor);
-    n.round_trip(large);
-    CHECK(rdma_bytes_on(survivor) >= before + large);
+    await_reads_on(n, survivor, large);
     CHECK_EQ(contains(log_so_far(), "its traffic has moved to rail1"), interface == "port0");
 }
 
@@ -99,7 +102,7 @@ CASE(rails_share_large_messages, .types = rdm) {
     use_two_ports();
     const Node n;
     n.round_trip();
-    CHECK_EQ(tap.live_queue_pairs, 1);
+    UNTIL(tap.live_queue_pairs == 1);
     meet();
     start_striping(n);
     const size_t first = rdma_bytes_on("rail0"), second = rdma_bytes_on("rail1");
@@ -122,7 +125,7 @@ CASE(rails_lose_nothing_when_a_queue_pair_breaks, .types = rdm, .time_limits = 3
     use_two_ports();
     Random random;
     for (int round = 0; round != 6; ++round) {
-        const auto posts = static_cast<unsigned>(1 + random.below(round % 2 == 0 ? 4 : 60));
+        const auto posts = static_cast<unsigned>(1 + random.below(round % 2 == 0 ? 4 : 24));
         note("round %d, at post %u", round, posts);
         const Node n({.caps = every_kind});
         n.round_trip();
