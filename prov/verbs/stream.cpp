@@ -10,6 +10,8 @@ namespace {
 // Before the second rail is dialled again: if the peer was busy or has dropped the dial, and if the rail has failed.
 constexpr milliseconds short_pause(100);
 constexpr milliseconds long_pause(5000);
+// The long pause doubles with each dial that fails, since the two second ports may never reach each other.
+constexpr unsigned max_doublings = 7;
 constexpr unsigned max_dropped_dials = 8;
 
 constexpr CmParams second_rail{.is_second_rail = true};
@@ -197,10 +199,14 @@ void Stream::dial_second_rail() noexcept {
         set_.on_rail_started(*this);
     } catch (const std::exception&) {
         log_exception(set_.provider(), FI_LOG_EP_CTRL);
-        next_dial_ = coarse_now() + long_pause;
+        postpone_dial();
         if (!first_rail())
             end(first_error_, first_cause_.data());
     }
+}
+
+void Stream::postpone_dial() noexcept {
+    next_dial_ = coarse_now() + long_pause * (1U << std::min(failed_dials_++, max_doublings));
 }
 
 // If both ends dial at once, the one that dialled the first rail wins.
@@ -254,7 +260,12 @@ void Stream::on_second_rail_ended() noexcept {
     if (!first_rail() && !try_again)
         return end(first_error_, first_cause_.data());
     remove_rail(1);
-    next_dial_ = coarse_now() + (try_again ? short_pause : long_pause);
+    if (has_opened)
+        failed_dials_ = 0;
+    if (try_again)
+        next_dial_ = coarse_now() + short_pause;
+    else
+        postpone_dial();
     set_.watch_reachability();
 }
 
@@ -328,10 +339,10 @@ Time Stream::check_dials(Time now) noexcept {
     return next;
 }
 
+// Nothing waits for a second rail while there is a first.
 bool Stream::is_starting() const noexcept {
-    return std::ranges::any_of(rails_, [](const std::unique_ptr<Rail>& rail) {
-        return rail && rail->connection().state() < Rail::State::open;
-    });
+    const std::unique_ptr<Rail>& rail = rails_[0] ? rails_[0] : rails_[1];
+    return rail && rail->connection().state() < Rail::State::open;
 }
 
 void Stream::review_idleness() noexcept {

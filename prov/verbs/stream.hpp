@@ -96,6 +96,7 @@ private:
     void report_fetches() noexcept;
     bool is_in_turn(const Rail& from) noexcept;
     void dial_second_rail() noexcept;
+    void postpone_dial() noexcept;
     void on_first_rail_ended() noexcept;
     void on_second_rail_ended() noexcept;
     bool can_fail_over() const noexcept;
@@ -123,6 +124,7 @@ private:
     bool stripes_ = false;
     Time next_dial_;
     unsigned dropped_dials_ = 0;
+    unsigned failed_dials_ = 0;
 
     // What is left of the first rail once it has failed. The second's positions follow its own.
     uint64_t first_position_ = 0;
