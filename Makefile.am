@@ -80,7 +80,7 @@ include prov/util/api/Makefile.include
 include prov/util/atomic/Makefile.include
 include prov/util/base/Makefile.include
 include prov/util/collective/Makefile.include
-include prov/util/device/Makefile.include
+include prov/util/gpu/Makefile.include
 include prov/util/engine/Makefile.include
 include prov/util/os/Makefile.include
 include prov/util/state/Makefile.include

@@ -71,6 +71,11 @@ SETTINGS = {
 TAP = BUILD / "fabtests/verbs/tap.so"
 PROFILES = ["mlx5", "bnxt_re", "irdma", "hfi1", "short_srq"] if DRIVER == "rxe" else []
 SOME_CASES = ["-e", "rdm", "client_send_completes_*", "msg_send*", "rma_write*"]
+GPU_CASES = [] if IS_LONG else ["msg_send", "tagged_send", "rma_write", "rma_read", "rma_vectors", "atomic_*_calls"]
+GPU_RUNS = {
+    "gpu_registered": ["--memory", "device", "-g", "api", *GPU_CASES],
+    "gpu_bare": ["--memory", "device,host", "--bare-pointers", "-g", "api", *GPU_CASES],
+}
 STEP_LIMIT, BOOT_LIMIT = (4500, 9000) if IS_LONG else (900, 1500)
 # From then on, an interface with no RDMA is the host's first.
 ADD_ETHERNET = "ip address add 198.51.100.1/24 dev eth0 && ip link set eth0 up"
@@ -114,6 +119,8 @@ def steps():
         # Some cases need more packets in flight from a sender that doesn't poll than a small window has.
         chosen = ["-g", "api"] if IS_LONG and profile != "short_srq" else SOME_CASES
         yield profile, ["env", f"LD_PRELOAD={TAP}", f"WEFT_TAP_PROFILE={profile}", *suite, *chosen]
+    for step, arguments in GPU_RUNS.items():
+        yield step, ["env", "FI_HMEM=cuda", f"LD_LIBRARY_PATH={BUILD}/fabtests/device", *suite, "-e", "rdm", *arguments]
     yield "alias", [BUILD / "bin/fi_info", "-p", "verbs;ofi_rxm"]
     for step, setting in SETTINGS.items():
         yield step, ["sh", "-c", f'{setting} "$0" -p verbs -a FI_SOCKADDR_IN; echo "status $?"', BUILD / "bin/fi_info"]
@@ -225,6 +232,11 @@ def test_the_cost_of_a_message_and_of_a_peer(guest):
 @pytest.mark.parametrize("profile", PROFILES)
 def test_conformance_on_other_adapters(verdicts, profile):
     assert "pass verbs/rdm client_send_completes_before_its_answer_inject " in verdicts(profile)
+
+
+@pytest.mark.parametrize("step", GPU_RUNS)
+def test_conformance_with_gpu_memory(verdicts, step):
+    assert "pass verbs/rdm rma_vectors " in verdicts(step)
 
 
 needs_auto = pytest.mark.skipif(DRIVER == "siw", reason="iWARP shares TCP's ports, so auto keeps to tcp")

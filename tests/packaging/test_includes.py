@@ -15,7 +15,7 @@ def layer_of(path):
 
 
 # Each folder of prov/util includes only itself and those before it.
-UTIL = ["base", "os", "net", "atomic", "device", "state", "engine", "collective", "info", "api"]
+UTIL = ["base", "os", "net", "atomic", "gpu", "state", "engine", "collective", "info", "api"]
 # What a transport may see of the engine. Only a provider's entry points know the engine itself.
 SEAM = {"link", "link_events", "record", "remote_memory", "transport", "wire"}
 ENTRY_POINTS = {"provider.cpp", "engine.hpp"}

@@ -2,7 +2,7 @@
 
 #include "prov/util/api/fabric.hpp"
 #include "prov/util/api/link_local_addressing.hpp"
-#include "prov/util/device/gpu_memory.hpp"
+#include "prov/util/gpu/gpu_memory.hpp"
 #include "prov/util/state/progress_set.hpp"
 #include "prov/util/state/region_table.hpp"
 

@@ -1,8 +1,8 @@
 // A link's optional capability: reaching the peer's memory without the help of the peer's engine.
 #pragma once
 
-#include "prov/util/device/gpu_driver.hpp"
 #include "prov/util/engine/wire.hpp"
+#include "prov/util/gpu/gpu_driver.hpp"
 
 #include <memory>
 #include <vector>

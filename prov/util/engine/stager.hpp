@@ -5,9 +5,9 @@
 // reported. So order, completions, counters, sleep, cancelling and closing need know nothing of copies.
 #pragma once
 
-#include "prov/util/device/gpu_memory.hpp"
 #include "prov/util/engine/region_access.hpp"
 #include "prov/util/engine/scheduler.hpp"
+#include "prov/util/gpu/gpu_memory.hpp"
 
 namespace weft {
 

@@ -1,6 +1,6 @@
 #include "prov/util/info/query.hpp"
 
-#include "prov/util/device/gpu_memory.hpp"
+#include "prov/util/gpu/gpu_memory.hpp"
 #include "prov/util/info/open_object.hpp"
 #include "src/builtin.hpp"
 #include "src/log.hpp"

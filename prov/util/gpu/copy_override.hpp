@@ -2,7 +2,7 @@
 // can't copy between GPUs, so nothing is shared.
 #pragma once
 
-#include "prov/util/device/gpu_driver.hpp"
+#include "prov/util/gpu/gpu_driver.hpp"
 
 #include <rdma/fi_domain.h>
 

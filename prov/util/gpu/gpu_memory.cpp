@@ -1,8 +1,8 @@
-#include "prov/util/device/gpu_memory.hpp"
+#include "prov/util/gpu/gpu_memory.hpp"
 
 #include "prov/util/base/error.hpp"
-#include "prov/util/device/copy_override.hpp"
-#include "prov/util/device/cuda_driver.hpp"
+#include "prov/util/gpu/copy_override.hpp"
+#include "prov/util/gpu/cuda_driver.hpp"
 #include "src/log.hpp"
 #include "src/settings.hpp"
 #include "src/text.hpp"

@@ -1,8 +1,8 @@
 // What a domain with FI_HMEM has, and its engines share.
 #pragma once
 
-#include "prov/util/device/import_cache.hpp"
-#include "prov/util/device/staging_pool.hpp"
+#include "prov/util/gpu/import_cache.hpp"
+#include "prov/util/gpu/staging_pool.hpp"
 
 #include <rdma/fi_domain.h>
 #include <rdma/providers/fi_prov.h>

@@ -2,7 +2,7 @@
 // unmaps those that are idle, whether or not the program is polling.
 #pragma once
 
-#include "prov/util/device/gpu_driver.hpp"
+#include "prov/util/gpu/gpu_driver.hpp"
 #include "prov/util/os/clock.hpp"
 
 #include <condition_variable>

@@ -2,8 +2,8 @@
 // Each call leaves the calling thread's current context as it was.
 #pragma once
 
-#include "prov/util/device/cuda_library.hpp"
-#include "prov/util/device/gpu_driver.hpp"
+#include "prov/util/gpu/cuda_library.hpp"
+#include "prov/util/gpu/gpu_driver.hpp"
 
 #include <mutex>
 #include <vector>

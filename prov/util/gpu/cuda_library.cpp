@@ -1,4 +1,4 @@
-#include "prov/util/device/cuda_library.hpp"
+#include "prov/util/gpu/cuda_library.hpp"
 
 #include "prov/util/base/error.hpp"
 #include "prov/util/os/thread.hpp"

@@ -1,4 +1,4 @@
-#include "prov/util/device/cuda_driver.hpp"
+#include "prov/util/gpu/cuda_driver.hpp"
 
 #include "prov/util/base/error.hpp"
 

@@ -1,4 +1,4 @@
-#include "prov/util/device/import_cache.hpp"
+#include "prov/util/gpu/import_cache.hpp"
 
 #include "prov/util/os/thread.hpp"
 

@@ -1,4 +1,4 @@
-#include "prov/util/device/staging_pool.hpp"
+#include "prov/util/gpu/staging_pool.hpp"
 
 #include <unistd.h>
 

@@ -2,7 +2,7 @@
 // a call. A chunk that comes back keeps what was read into it, in case its transfer finds it again.
 #pragma once
 
-#include "prov/util/device/gpu_driver.hpp"
+#include "prov/util/gpu/gpu_driver.hpp"
 
 #include <atomic>
 #include <condition_variable>

@@ -1,4 +1,4 @@
-#include "prov/util/device/copy_override.hpp"
+#include "prov/util/gpu/copy_override.hpp"
 
 #include "prov/util/base/error.hpp"
 
