@@ -57,7 +57,7 @@ CASE(device_client_nvshmem, .types = rdm) {
     meet();
     const uint64_t one = 1, nine = 9;
     uint64_t flushed = 0;
-    const auto [address, key] = heap.peer;
+    const uint64_t address = heap.peer.addr, key = heap.peer.key;
     POST(fi_write(n.ep, local.data, local.size, nullptr, n.peer, address + 16, key, nullptr));
     POST(fi_inject_write(n.ep, &nine, 8, n.peer, address + 8, key));
     POST(fi_inject_atomic(n.ep, &one, 1, n.peer, address, key, FI_UINT64, FI_SUM));

@@ -4,10 +4,10 @@ import json
 import re
 
 import pytest
-
-from support import BUILD, finish, free_port, need_provider, run, started
 from test_pingpong import OURS as FI_PINGPONG
 from test_pingpong import await_listener, counts
+
+from support import BUILD, finish, free_port, need_provider, run, started
 
 FI_BENCH = BUILD / "bin/fi_bench"
 FI_INFO = BUILD / "bin/fi_info"

@@ -8,6 +8,7 @@
 #include <rdma/providers/fi_prov.h>
 #include <set>
 #include <string>
+#include <vector>
 
 namespace weft {
 
