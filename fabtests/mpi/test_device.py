@@ -12,6 +12,9 @@ STAND_IN = BUILD / "fabtests/device/libcuda.so.1"
 # Open MPI hands these sections' buffers on as they are. In the others it packs and reduces in its own memory.
 CONTIGUOUS = ["pairings", "unexpected", "kinds", "reuse", "large", "in_flight"]
 SECTIONS = len(CONTIGUOUS) + 2
+# Open MPI 5.0's registration cache can crash when a freed address is used again, so a run has one or the other.
+CACHED = {"KEEP_BUFFERS": 1}
+REUSED = {"OMPI_MCA_mpi_leave_pinned": 0}
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +33,8 @@ def run_job(program, provider, ranks, options=PROOF, **variables):
     env = {"LD_LIBRARY_PATH": STAND_IN.parent, "OMPI_MCA_opal_cuda_support": 1, "FI_HMEM": "cuda", **variables}
     done = OPEN_MPI_5.run(provider, ranks, program, options=options, env=env, seconds=120)
     check_passed(done, SECTIONS, ranks)
-    lines = re.findall(r"^ok (\w+) (.*)", done.stdout, re.MULTILINE)
+    # mpirun writes a NUL after each of its warnings.
+    lines = re.findall(r"^\0*ok (\w+) (.*)", done.stdout, re.MULTILINE)
     return done, {name: {key: int(n) for key, n in re.findall(r"(\w+)=(\d+)", rest)} for name, rest in lines}
 
 
@@ -47,9 +51,10 @@ def check_large_messages_were_copied_once(sections, ranks):
     assert (large["staged"], 2 * large["direct"], large["opens"]) == (0, large["payload"], ranks)
 
 
+@pytest.mark.parametrize("mode", [CACHED, REUSED], ids=["cached", "reused"])
 @pytest.mark.parametrize("provider", ["shm", pytest.param("tcp", marks=pytest.mark.sanitized)])
-def test_weft_is_given_the_device_pointers(program, provider):
-    done, sections = run_job(program, provider, 2)
+def test_weft_is_given_the_device_pointers(program, provider, mode):
+    done, sections = run_job(program, provider, 2, **mode)
     assert carried(done, provider, 2) > sections["large"]["payload"] / 2
     check_weft_copied_all(sections)
     if provider == "shm":
@@ -58,13 +63,13 @@ def test_weft_is_given_the_device_pointers(program, provider):
 
 @pytest.mark.sanitized
 def test_auto_with_no_hook(program):
-    _, sections = run_job(program, "auto", 3, options=["--all"])
+    _, sections = run_job(program, "auto", 3, options=["--all"], **REUSED)
     check_weft_copied_all(sections)
     check_large_messages_were_copied_once(sections, 3)
 
 
 def test_devices_without_peer_access_are_staged(program):
-    _, sections = run_job(program, "shm", 2, STAND_IN_PEER_ACCESS=0)
+    _, sections = run_job(program, "shm", 2, STAND_IN_PEER_ACCESS=0, **REUSED)
     check_weft_copied_all(sections)
     assert sections["large"]["direct"] == 0
 

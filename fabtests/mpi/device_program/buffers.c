@@ -78,7 +78,7 @@ unsigned char* allocate(enum kind kind, size_t size) {
 }
 
 void free_buffers(void) {
-    while (buffers) {
+    while (buffers && !getenv("KEEP_BUFFERS")) {
         struct buffer* buffer = buffers;
         buffers = buffer->next;
         if (buffer->kind == host_memory) {
