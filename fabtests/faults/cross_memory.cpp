@@ -74,6 +74,20 @@ void expect_to_wait(const Op& op) {
     CHECK(!completed(&op));
 }
 
+// Snapshots are left out: they grow to fit the peers whenever they are next taken.
+size_t shared_memory() {
+    std::istringstream lines(read_file("/proc/self/smaps"));
+    size_t total = 0;
+    bool counts = false;
+    for (std::string line; std::getline(lines, line);) {
+        if (line.find("/memfd:") != std::string::npos)
+            counts = line.find("weft-snapshots") == std::string::npos;
+        else if (line.starts_with("Rss:") && std::exchange(counts, false))
+            total += std::stoul(line.substr(4)) * kib;
+    }
+    return total;
+}
+
 } // namespace
 
 // A write that the sender's kernel has started can't be called off, so the sender must make none.
@@ -324,24 +338,35 @@ CASE(promise14_region_is_closed_during_a_read_with_no_target, .types = rdm) {
     meet();
 }
 
+CASE(promise11_a_few_large_messages_take_no_shared_memory, .types = rdm) {
+    require_shared_memory();
+    const Node n;
+    n.round_trip();
+    const Buffer buffer(n, 512 * kib, 1);
+    const iovec own{buffer.data, 1};
+    const iovec senders = share(own, 0);
+    if (const pid_t sender = share(getpid(), 0);
+        share(!initiator() && process_vm_readv(sender, &own, 1, &senders, 1, 0) != 1, 1))
+        skip("process_vm_readv is forbidden here");
+    const size_t before = shared_memory();
+    for (int round = 0; round != 4; ++round) {
+        Op op;
+        if (!initiator())
+            n.recv(&op, buffer);
+        meet();
+        if (initiator())
+            n.send(&op, buffer);
+        success(&op);
+    }
+    CHECK(shared_memory() < before + 256 * kib);
+    meet();
+}
+
 // Rank 1 has many endpoints, and is away while rank 0 sends to them all.
 CASE(promise11_shared_memory_is_bounded_and_goes_back, .types = rdm) {
     constexpr size_t peers = 128;
     set_descriptor_limit(4096);
     DirectPair n;
-    // Snapshots are left out: they grow to fit the peers whenever they are next taken.
-    const auto shared = [] {
-        std::istringstream lines(read_file("/proc/self/smaps"));
-        size_t total = 0;
-        bool counts = false;
-        for (std::string line; std::getline(lines, line);) {
-            if (line.find("/memfd:") != std::string::npos)
-                counts = line.find("weft-snapshots") == std::string::npos;
-            else if (line.starts_with("Rss:") && std::exchange(counts, false))
-                total += std::stoul(line.substr(4)) * kib;
-        }
-        return total;
-    };
     std::vector<Fid<fid_ep>> endpoints(initiator() ? 0 : peers);
     std::vector<fi_addr_t> addresses;
     for (size_t i = 0; i != peers; ++i) {
@@ -352,14 +377,14 @@ CASE(promise11_shared_memory_is_bounded_and_goes_back, .types = rdm) {
                     : void(n.recv_pattern(8, i, {.via = endpoints[i]}));
     }
     settle();
-    const size_t before = shared();
+    const size_t before = shared_memory();
     Batch batch(n, std::vector<size_t>(peers, 40 * kib), initiator() ? Batch::patterns : Batch::blank);
     for (size_t i = 0; !initiator() && i != peers; ++i)
         n.recv(&batch.ops[i], batch.buffers[i], {.via = endpoints[i]});
     meet_idle();
     for (size_t i = 0; initiator() && i != peers; ++i, progress())
         n.send(&batch.ops[i], batch.buffers[i], {.addr = addresses[i]});
-    const size_t peak = shared();
+    const size_t peak = shared_memory();
     // The first time that the sender gives memory back, the readers have yet to consume any.
     if (initiator())
         for (const double end = now() + 1.5; now() < end; sleep_for(0.01))
@@ -368,7 +393,7 @@ CASE(promise11_shared_memory_is_bounded_and_goes_back, .types = rdm) {
     initiator() ? batch.all_succeed() : batch.all_received();
     if (initiator()) {
         CHECK(peak > before + 512 * kib && peak < before + 3 * mib);
-        UNTIL(shared() < before + 256 * kib);
+        UNTIL(shared_memory() < before + 256 * kib);
     }
     meet();
 }

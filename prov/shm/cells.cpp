@@ -9,6 +9,8 @@ namespace {
 constexpr size_t crowded_cells = (1536 << 10) / cell_size;
 // Free cells go back to the kernel after this. Faulting them in again takes about a thousandth as long.
 constexpr std::chrono::seconds idle_time(1);
+// Sending this much through cells, and not by the kernel, saves about as long as faulting in a stream's cells takes.
+constexpr size_t bytes_to_warm = 8 << 20;
 
 } // namespace
 
@@ -41,6 +43,14 @@ bool CellPool::is_crowded() noexcept {
     if (in_use() >= crowded_cells)
         reclaim_all();
     return in_use() >= crowded_cells;
+}
+
+bool CellPool::is_cold(size_t size) noexcept {
+    if (!is_small())
+        return false;
+    if (const Time now = coarse_now(); now - std::exchange(sent_at_, now) >= idle_time)
+        lately_sent_ = 0;
+    return (lately_sent_ += size) <= bytes_to_warm;
 }
 
 Time CellPool::next_deadline() const noexcept {

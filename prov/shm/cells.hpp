@@ -74,6 +74,9 @@ public:
 
     // Whether so much is in flight that more had better stay in its senders' buffers.
     bool is_crowded() noexcept;
+    // Counts a long message, and returns whether it had better stay in its buffer because too little has been sent
+    // lately to repay the page faults of new cells.
+    bool is_cold(size_t size) noexcept;
     // Gives the memory of free cells back to the kernel once none has been taken for a while.
     void tick(Time now) noexcept;
     Time next_deadline() const noexcept;
@@ -101,6 +104,9 @@ private:
     Time idle_since_;
     // How many cells were free when their memory last went back.
     size_t trimmed_ = 0;
+    // The bytes that is_cold() has counted, and when it last did.
+    size_t lately_sent_ = 0;
+    Time sent_at_;
 };
 
 } // namespace weft::shm

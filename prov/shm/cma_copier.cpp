@@ -107,7 +107,8 @@ std::unique_ptr<SendRegistration> CmaCopier::register_send(const Buffers& buffer
     note_long_send();
     std::unique_ptr<SendRegistration> registration = describe_addresses(buffers);
     if (registration)
-        registration->prefers_fetch = wants_handover(buffers.size()) || must_spare_cells();
+        registration->prefers_fetch =
+            wants_handover(buffers.size()) || must_spare_cells() || transport_.prefers_cold_fetch(buffers.size());
     fetches_offered_ += wants_handover(buffers.size()) ? 1 : 0;
     return registration;
 }

@@ -75,6 +75,8 @@ public:
     void note_long_send() noexcept;
     // Whether long messages should be fetched however slow that is, because cells would grow with the number of peers.
     bool is_crowded() noexcept;
+    // The same for a rendezvous, because cells would first have to be faulted in.
+    bool prefers_cold_fetch(size_t size) noexcept { return cma_threshold_ == 0 && pool_.is_cold(size); }
     unsigned polls() const noexcept { return polls_; }
     // Sends an Introduction. Returns false if the kernel refuses the descriptors (see Congestion).
     bool introduce(const Fd& socket, size_t link_number, std::span<const int> descriptors);
