@@ -34,6 +34,7 @@ public:
         return tcp_.flush() || local;
     }
 
+    bool is_pausing() const noexcept override { return local_streak_ == 0 && tcp_.is_pausing(); }
     void tick(Time now) noexcept override;
     PollBudget poll_budget() const noexcept override;
     bool arm() noexcept override;

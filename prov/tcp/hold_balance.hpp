@@ -2,43 +2,12 @@
 // output until the program next polls. The balance of the two is kept also while the link writes at once.
 #pragma once
 
-#include "prov/util/os/clock.hpp"
+#include "prov/tcp/sending_thread.hpp"
 
 #include <algorithm>
-#include <array>
-#include <atomic>
-#include <thread>
 #include <utility>
 
 namespace weft::tcp {
-
-// The time that a thread has spent writing small output, on any link. It is no delay of the program's making: the less
-// that links hold, the more of it there is.
-class alignas(64) WritingTime {
-public:
-    // Threads may share one, which only blurs it. A thread_local would end the process if it couldn't be allocated.
-    static WritingTime& of_this_thread() noexcept {
-        constexpr size_t slots = 61;
-        constinit static std::array<WritingTime, slots> times;
-        return times[std::hash<std::thread::id>()(std::this_thread::get_id()) % slots];
-    }
-
-    Clock::duration total() const noexcept { return total_.load(std::memory_order_relaxed); }
-    // Of one write.
-    Clock::duration usual() const noexcept { return quickest + above_quickest_.load(std::memory_order_relaxed); }
-
-    void add(Clock::duration write) noexcept {
-        total_.store(total() + write, std::memory_order_relaxed);
-        above_quickest_.store((7 * usual() + std::clamp(write, quickest, 4 * quickest)) / 8 - quickest,
-                              std::memory_order_relaxed);
-    }
-
-private:
-    static constexpr Clock::duration quickest = std::chrono::microseconds(4);
-
-    std::atomic<Clock::duration> total_{};
-    std::atomic<Clock::duration> above_quickest_{};
-};
 
 class HoldBalance {
 public:
@@ -51,19 +20,26 @@ public:
         holds_ = balance_ > Clock::duration() && now - since_ < lapse;
         open_ = true;
         since_ = now;
-        merged_ = 0;
-        opener_ = &WritingTime::of_this_thread();
-        written_before_ = opener_->total();
+        has_merged_ = false;
+        opener_ = &SendingThread::of_this_thread();
+        written_before_ = opener_->writing_time();
+        merged_before_ = opener_->merges();
     }
 
-    void note_merge() noexcept { ++merged_; }
+    void note_merge() noexcept {
+        has_merged_ = true;
+        opener_->note_merge();
+    }
 
     void close(Time now) noexcept {
-        const WritingTime& writing = WritingTime::of_this_thread();
-        const Clock::duration excluded = &writing == opener_ ? writing.total() - written_before_ : Clock::duration();
+        const SendingThread& thread = SendingThread::of_this_thread();
+        const Clock::duration excluded =
+            &thread == opener_ ? thread.writing_time() - written_before_ : Clock::duration();
         const Clock::duration delay = std::max(now - std::exchange(since_, now) - excluded, Clock::duration());
-        // The polls of other endpoints may come first, so any merge is allowed the time of two more writes.
-        const Clock::duration gain = (merged_ != 0 ? merged_ + 2 : 0) * writing.usual() - delay;
+        // Links that share a delay share their savings too. The polls of other endpoints may come first, so any merge
+        // is allowed the time of two more writes.
+        const int64_t saved = has_merged_ ? opener_->merges() - merged_before_ + 2 : 0;
+        const Clock::duration gain = saved * thread.usual_write() - delay;
         balance_ = std::clamp(balance_ + std::min(gain, most), least, most);
         open_ = holds_ = false;
     }
@@ -83,9 +59,10 @@ private:
 
     Clock::duration balance_ = -most;
     Time since_;
-    const WritingTime* opener_ = nullptr;
+    SendingThread* opener_ = nullptr;
     Clock::duration written_before_{};
-    int64_t merged_ = 0;
+    int64_t merged_before_ = 0;
+    bool has_merged_ = false;
     bool open_ = false;
     bool holds_ = false;
 };

@@ -61,6 +61,9 @@ private:
     Sink& sink_;
     OwnedBytes buffer_;
     size_t size_ = 0;
+    // The most that one read puts in the buffer. It grows only for a stream of small records, so that a large payload
+    // is not copied twice, and a link touches no more of its buffer than it needs.
+    size_t reach_ = 16 << 10;
     size_t bulk_left_ = 0;
     // Of the current bulk record, or the next.
     size_t rail_ = 0;
@@ -78,7 +81,7 @@ std::array<iovec, 2> Input<Sink>::destinations() noexcept {
     // Enough for the frames that announce the next transfer.
     constexpr size_t look_ahead = 2048;
     MutableBytes direct = bulk_left_ != 0 ? sink_.rx_buffer(stream_) : MutableBytes();
-    size_t room = capacity - size_;
+    size_t room = std::min(capacity - size_, reach_);
     // The buffer holds what follows on the lead. The two records that were taken from it have left some room.
     if (turn() != 0 && direct.empty())
         direct = {&buffer_[size_], room};
@@ -98,7 +101,10 @@ bool Input<Sink>::on_read(const std::array<iovec, 2>& pieces, size_t size) noexc
         return false;
     // The guess holds for one read.
     in_bulk_ &= pieces[0].iov_len != 0;
-    return parse();
+    const bool taken = parse();
+    if (size - direct == reach_ && !in_bulk_)
+        reach_ *= 2;
+    return taken;
 }
 
 template <class Sink>

@@ -16,8 +16,7 @@ void TcpLink::write_timed() noexcept {
     const bool is_small = output_.unwritten() <= inline_limit;
     const Time start = Clock::now();
     write();
-    if (is_small)
-        WritingTime::of_this_thread().add(Clock::now() - start);
+    SendingThread::of_this_thread().note_write(Clock::now() - start, is_small);
 }
 
 void TcpLink::note_backlog() noexcept {
@@ -70,12 +69,16 @@ size_t TcpLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool s
     }
     transport_.note_written(*this);
     const size_t borrowed = output_.borrowed();
-    const size_t taken = output_.write_bulk(Record::type_of(stream), bytes, rail, stable, blocked_);
+    // The push() that follows writes it, or merges it with the rest of a burst.
+    const bool defers = stream == wire::Stream::request && stable && rails_.size() == 1 &&
+                        total < Output::merge_limit / 2 && output_.unwritten() < Output::merge_limit &&
+                        transport_.continues_burst();
+    const size_t taken = output_.write_bulk(Record::type_of(stream), bytes, rail, stable, defers ? 1 : blocked_);
     has_borrowed_more_ |= output_.borrowed() > borrowed;
     borrows_ = output_.borrowed() != 0;
     if (taken == 0)
         wait_for_room();
-    else if (output_.unwritten() != 0)
+    else if (output_.unwritten() != 0 && !defers)
         note_backlog();
     if (reconnector_)
         reconnector_->on_bulk(taken);

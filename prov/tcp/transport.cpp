@@ -7,8 +7,8 @@
 namespace weft::tcp {
 namespace {
 
-// Several round trips.
-constexpr uint64_t polls_until_cold = 2048;
+// About 200 µs, at the ReadPacer's pace.
+constexpr unsigned reads_until_cold = 256;
 constexpr int checks_per_timeout = 8;
 constexpr milliseconds longest_check_period(250);
 
@@ -89,9 +89,11 @@ void TcpTransport::remove(TcpLink& link) noexcept {
     List<TcpLink, SuspectTag>::exclude(link);
     if (last_heard_ == &link)
         hot_ = last_heard_ = nullptr;
+    pacer_.reset();
 }
 
 void TcpTransport::note_written(TcpLink& link) noexcept {
+    pacer_.reset();
     if (List<TcpLink, SuspectTag>::holds(link))
         return;
     if (suspects_.empty()) {
@@ -109,14 +111,20 @@ std::unique_ptr<Feed> TcpTransport::feed(const Fd& socket, Feed::Reader& reader)
 
 void TcpTransport::note_input(TcpLink& link, bool may_turn_hot) noexcept {
     hot_ = std::exchange(last_heard_, &link) == &link && (may_turn_hot || hot_) ? &link : nullptr;
-    hot_heard_at_ = polls_;
+    note_heard();
+}
+
+void TcpTransport::note_heard() noexcept {
+    heard_at_ = polls_;
+    empty_reads_ = 0;
+    pacer_.reset();
 }
 
 bool TcpTransport::read_hot() noexcept {
     const bool worked = hot_->poll();
     if (worked)
-        hot_heard_at_ = polls_;
-    else if (polls_ - hot_heard_at_ > polls_until_cold)
+        note_heard();
+    else if (++empty_reads_ > reads_until_cold)
         hot_ = nullptr;
     return worked;
 }
@@ -131,8 +139,6 @@ bool TcpTransport::catch_up() noexcept {
         }
         worked |= link.flush();
     }
-    // The next send starts a new burst.
-    ++polls_;
     // Each either stays off the list or goes to its end.
     for (const TcpLink* last = stalled_.empty() ? nullptr : &stalled_.back(); last;) {
         TcpLink& link = stalled_.front();
@@ -165,6 +171,7 @@ Time TcpTransport::next_deadline() noexcept {
 }
 
 bool TcpTransport::arm() noexcept {
+    pacer_.reset();
     if (const Time deadline = next_deadline(); deadline != Time::max())
         events_.reactor().wake_by(deadline);
     return (!uring_ || uring_->arm()) && held_.empty() && stalled_.empty();

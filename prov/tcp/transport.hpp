@@ -5,6 +5,7 @@
 #include "prov/tcp/flusher.hpp"
 #include "prov/tcp/link.hpp"
 #include "prov/tcp/rail_listeners.hpp"
+#include "prov/tcp/read_pacer.hpp"
 
 namespace weft::tcp {
 
@@ -24,29 +25,40 @@ public:
         bool worked = flush();
         if (uring_)
             worked |= uring_->poll(hot_ != nullptr);
+        if (links_.empty() || pacer_.step(Clock::now))
+            return worked;
         return (hot_ && read_hot()) || worked;
     }
+
+    bool is_pausing() const noexcept override { return pacer_.is_pausing(); }
 
     // The part of a poll that makes no system call unless there is work.
     bool flush() noexcept {
         ++polls_;
+        if (burst_)
+            std::exchange(burst_, nullptr)->end_burst();
         return (!held_.empty() || !stalled_.empty() || !borrowers_.empty()) && catch_up();
     }
 
     void tick(Time now) noexcept override;
     PollBudget poll_budget() const noexcept override {
-        return hot_ || uring_replaces_epoll() ? PollBudget{16, 16} : PollBudget{1, 1};
+        return (hot_ && !pacer_.is_pacing()) || uring_replaces_epoll() ? PollBudget{16, 16} : PollBudget{1, 1};
     }
     bool arm() noexcept override;
     void drain() noexcept override;
-    uint64_t polls_since_input() const noexcept { return polls_ - hot_heard_at_; }
+    uint64_t polls_since_input() const noexcept { return polls_ - heard_at_; }
     bool has_links() const noexcept { return !links_.empty(); }
 
     // For links.
     LinkEvents& events() const noexcept { return events_; }
     Flusher& flusher() const noexcept { return *flusher_; }
-    // Asked of each send: whether there has been another, on any link, since the last poll.
-    bool continues_burst() noexcept { return std::exchange(burst_, polls_) == polls_; }
+    // Asked of each send: whether there has been another, on any link or by this thread, since the last poll.
+    bool continues_burst() noexcept {
+        if (burst_)
+            return true;
+        burst_ = &SendingThread::of_this_thread();
+        return burst_->join_burst();
+    }
     void add(TcpLink& link) noexcept;
     void remove(TcpLink& link) noexcept;
     void flush_at_next_poll(TcpLink& link) noexcept { held_.include(link); }
@@ -70,11 +82,12 @@ public:
 private:
     Time next_deadline() noexcept;
     bool catch_up() noexcept;
+    void note_heard() noexcept;
     bool read_hot() noexcept;
 
     uint64_t polls_ = 1;
-    // The poll that the last send has followed.
-    uint64_t burst_ = 0;
+    // The thread of the first send since the last poll, if there has been one.
+    SendingThread* burst_ = nullptr;
     List<TcpLink, HeldTag> held_;
     // The engine has refused their input, or they have sockets to close.
     List<TcpLink, StalledTag> stalled_;
@@ -82,7 +95,10 @@ private:
     List<TcpLink, BorrowerTag> borrowers_;
     TcpLink* hot_ = nullptr;
     TcpLink* last_heard_ = nullptr;
-    uint64_t hot_heard_at_ = 0;
+    uint64_t heard_at_ = 0;
+    // Of the hot link, in a row.
+    unsigned empty_reads_ = 0;
+    ReadPacer pacer_;
     // These are connecting, or have written since they were last found idle.
     List<TcpLink, SuspectTag> suspects_;
     Time next_check_;

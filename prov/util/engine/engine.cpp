@@ -137,7 +137,7 @@ ssize_t Engine::submit_to(Peer& peer, TxContext& tx, const Request& request) {
 bool Engine::cancel(const TxContext& tx, void* context) noexcept {
     bool found = false;
     peers_.for_each([&](Peer& peer) { found = found || transmitter_.cancel(peer, tx, context); });
-    return found;
+    return found || (tx.queue && tx.queue->cancel_unreachable(context));
 }
 
 void Engine::flush(Channel& channel, Urgency urgency) noexcept {
@@ -148,8 +148,8 @@ void Engine::flush(Channel& channel, Urgency urgency) noexcept {
         scheduler_.wake_sleepers();
 }
 
-bool Engine::must_poll_fds() noexcept {
-    return direct_reader_.count_wait() || throttle_.reactor_due();
+bool Engine::must_poll_fds(bool pausing) noexcept {
+    return direct_reader_.count_wait() || ((!pausing || scheduler_.is_armed()) && throttle_.reactor_due());
 }
 
 [[gnu::noinline]] bool Engine::poll_fds() noexcept {

@@ -29,6 +29,8 @@ public:
 
     // Writes what is held, then reads the busy links. Returns whether anything happened.
     virtual bool poll() noexcept = 0;
+    // Whether this poll is so close to the last look at the Reactor that the next one can wait.
+    virtual bool is_pausing() const noexcept { return false; }
     // Called when the coarse clock has moved.
     virtual void tick(Time now) noexcept = 0;
     virtual PollBudget poll_budget() const noexcept = 0;

@@ -59,6 +59,19 @@ void CompletionQueue::enqueue(void* context, uint64_t flags, size_t size, void* 
     wake();
 }
 
+bool CompletionQueue::cancel_unreachable(const void* context) noexcept {
+    const std::scoped_lock lock(mutex_);
+    for (size_t i = 0; i != entries_.size(); ++i) {
+        Entry& entry = entries_[i];
+        if (entry.completion.entry.op_context == context &&
+            (entry.error == FI_ECONNREFUSED || entry.error == FI_EHOSTUNREACH || entry.error == FI_ENETUNREACH)) {
+            entry.error = FI_ECANCELED;
+            return true;
+        }
+    }
+    return false;
+}
+
 ssize_t CompletionQueue::read(void* buffer, size_t count, fi_addr_t* sources) noexcept {
     const std::scoped_lock lock(mutex_);
     if (entries_.empty())

@@ -46,6 +46,10 @@ public:
 
     void push(const Completion& completion, const Failure& failure) noexcept;
 
+    // For fi_cancel of a request whose dial has failed, unknown to the program: its unread error becomes FI_ECANCELED.
+    // Mercury waits for ever if a request that it has cancelled fails in any other way.
+    bool cancel_unreachable(const void* context) noexcept;
+
     // fi_cq_readfrom, without the progress. `sources` may be null.
     ssize_t read(void* buffer, size_t count, fi_addr_t* sources) noexcept;
 
