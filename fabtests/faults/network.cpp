@@ -159,6 +159,14 @@ void check_many_peers(rlim_t limit) {
     meet();
 }
 
+void check_cancelled_send(const Node& n) {
+    const Buffer buffer(n, 8, 1);
+    Op send;
+    n.send(&send, buffer);
+    OK(fi_cancel(&n.ep->fid, &send));
+    failure(&send, FI_ECANCELED);
+}
+
 } // namespace
 
 CASE(promise07_stopped_and_busy_peers, .types = rdm, .ranks = 4, .time_limits = 2) {
@@ -193,6 +201,29 @@ CASE(promise08_nothing_listens, .types = rdm) {
 
 CASE(promise08_packets_vanish_before_connecting, .types = rdm) {
     check_silence(Moment::before_connecting);
+}
+
+// Mercury drops any other error for a send that it has cancelled, and then waits for ever.
+CASE(promise08_cancelled_send_to_a_closed_peer, .types = rdm) {
+    Node n;
+    if (rank() == 1)
+        n.close();
+    meet_idle();
+    if (rank() == 0)
+        check_cancelled_send(n);
+}
+
+CASE(promise08_cancelled_send_to_a_silent_peer, .types = rdm) {
+    set_variable("FI_PEER_TIMEOUT_MS", std::to_string(short_timeout_ms));
+    enter_two_hosts();
+    require_network();
+    const Node n;
+    if (!initiator())
+        drop_packets(true);
+    meet_idle();
+    if (initiator())
+        check_cancelled_send(n);
+    meet_idle();
 }
 
 CASE(promise08_packets_vanish_on_a_link, .types = rdm) {

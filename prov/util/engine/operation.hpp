@@ -164,6 +164,8 @@ struct Operation : ListNode<> { // NOLINT(*-member-init)
     bool read_directly = false;
     // Its payload is being aborted because it could not be read from its GPU.
     bool copy_failed = false;
+    // fi_cancel came after its early message had gone. If it fails while queued, it does so with FI_ECANCELED.
+    bool cancelled = false;
     // For a write with CQ data: the sending_id of the channel whose device has put its payload in place.
     std::optional<uint64_t> placed_by;
     // Not 0 if a copy has gone as an early message.

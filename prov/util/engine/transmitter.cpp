@@ -113,9 +113,10 @@ void Transmitter::withdraw(Peer& peer, Operation& operation) noexcept {
 
 bool Transmitter::cancel(Peer& peer, const TxContext& tx, void* context) noexcept {
     for (Operation& operation : peer.requests) {
-        if (operation.context != context || operation.tx != &tx || operation.state != State::queued ||
-            operation.early_number != 0)
+        if (operation.context != context || operation.tx != &tx || operation.state != State::queued)
             continue;
+        if (operation.early_number != 0)
+            return operation.cancelled = true;
         const Failure cancelled{FI_ECANCELED, {}};
         complete_request(peer, operation, &cancelled);
         if (peer.primary)
@@ -397,9 +398,10 @@ void Transmitter::fail_in_place(Channel& channel, const Failure& failure) noexce
 }
 
 void Transmitter::fail_queued(Peer& peer, const Failure& failure) noexcept {
+    const Failure cancelled{FI_ECANCELED, failure.detail};
     for (Operation& operation : peer.requests)
         if (operation.state == State::queued)
-            complete_request(peer, operation, &failure);
+            complete_request(peer, operation, operation.cancelled ? &cancelled : &failure);
 }
 
 void Transmitter::fail_started_request(Peer& peer, const Failure& failure) noexcept {
