@@ -36,6 +36,9 @@ def may_include(source, header):
         return PurePath(header).stem in SEAM or PurePath(source).name in ENTRY_POINTS
     if ours == theirs or "/" not in header:
         return ours != "include"
+    # It loads CUDA's driver, and needs only the public headers.
+    if header == "tools/common/gpu.hpp":
+        return ours == "fabtests"
     if theirs == "src":
         return ours.startswith("prov") or ours == "tools"
     if theirs == "prov/util":
@@ -59,6 +62,7 @@ def may_include(source, header):
         ("src/a.cpp", "src/../prov/util/b.hpp", False),
         ("include/rdma/a.h", "src/b.hpp", False),
         ("fabtests/a.cpp", "src/b.hpp", False),
+        ("fabtests/a.cpp", "tools/common/b.hpp", False),
     ],
 )
 def test_the_rule(source, header, allowed):
