@@ -24,6 +24,8 @@ public:
         bool local = shm_.poll();
         if (rdma_) [[unlikely]]
             local |= rdma_->poll();
+        if (!tcp_.needs_polls())
+            return local;
         if (local)
             local_streak_ = polls_after_local;
         if (local_streak_ == 0 || (until_read_ -= local ? working_poll_cost : 1) <= 0) {

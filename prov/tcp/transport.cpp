@@ -89,6 +89,7 @@ void TcpTransport::remove(TcpLink& link) noexcept {
     List<TcpLink, SuspectTag>::exclude(link);
     if (last_heard_ == &link)
         hot_ = last_heard_ = nullptr;
+    end_burst();
     pacer_.reset();
 }
 

@@ -35,8 +35,7 @@ public:
     // The part of a poll that makes no system call unless there is work.
     bool flush() noexcept {
         ++polls_;
-        if (burst_)
-            std::exchange(burst_, nullptr)->end_burst();
+        end_burst();
         return (!held_.empty() || !stalled_.empty() || !borrowers_.empty()) && catch_up();
     }
 
@@ -47,6 +46,7 @@ public:
     bool arm() noexcept override;
     void drain() noexcept override;
     uint64_t polls_since_input() const noexcept { return polls_ - heard_at_; }
+    bool needs_polls() const noexcept { return has_links() || uring_; }
     bool has_links() const noexcept { return !links_.empty(); }
 
     // For links.
@@ -80,6 +80,11 @@ public:
     Reconnector* find(uint64_t id, bool dialled) noexcept;
 
 private:
+    void end_burst() noexcept {
+        if (burst_)
+            std::exchange(burst_, nullptr)->end_burst();
+    }
+
     Time next_deadline() noexcept;
     bool catch_up() noexcept;
     void note_heard() noexcept;

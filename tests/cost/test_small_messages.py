@@ -10,7 +10,7 @@ from support import BUILD, ROOT, configured, run
 
 MESSAGES = 20_000
 # For one fi_trecv, one fi_tinject and one fi_cq_read that drives both endpoints.
-CEILINGS = {"shm": 640, "auto": 700}
+CEILINGS = {"shm": 640, "auto": 660}
 
 
 @pytest.fixture(scope="module", params=CEILINGS)

@@ -148,8 +148,9 @@ void Engine::flush(Channel& channel, Urgency urgency) noexcept {
         scheduler_.wake_sleepers();
 }
 
-bool Engine::must_poll_fds(bool pausing) noexcept {
-    return direct_reader_.count_wait() || ((!pausing || scheduler_.is_armed()) && throttle_.reactor_due());
+bool Engine::must_poll_fds() noexcept {
+    return direct_reader_.count_wait() ||
+           (throttle_.reactor_due() && (scheduler_.is_armed() || !base_transport().is_pausing()));
 }
 
 [[gnu::noinline]] bool Engine::poll_fds() noexcept {

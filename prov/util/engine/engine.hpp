@@ -89,7 +89,7 @@ protected:
     virtual bool drive() noexcept = 0;
 
     // What follows the transport's poll in a round. The first is asked when the throttle's step() says so.
-    bool must_poll_fds(bool pausing) noexcept;
+    bool must_poll_fds() noexcept;
     bool poll_fds() noexcept;
     [[gnu::always_inline]] bool finish_round(bool worked) noexcept {
         if (scheduler_.has_deferred_work() || (worked && scheduler_.is_armed())) [[unlikely]]

@@ -66,7 +66,7 @@ private:
 
     [[gnu::always_inline]] bool run_round() noexcept {
         const bool worked = transport_.poll();
-        if (throttle_.step(worked) && must_poll_fds(transport_.is_pausing())) [[unlikely]]
+        if (throttle_.step(worked) && must_poll_fds()) [[unlikely]]
             return finish_round(poll_fds() || worked);
         return finish_round(worked);
     }
