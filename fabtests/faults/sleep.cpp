@@ -2,7 +2,9 @@
 #include "fabtests/faults/support.hpp"
 
 #include <algorithm>
+#include <csignal>
 #include <ctime>
+#include <sys/mman.h>
 
 namespace weft::suite {
 namespace {
@@ -134,6 +136,39 @@ CASE(promise21_blocked_sender_uses_no_processor) {
 }
 
 // Replies come after a random spin, so that some land just as the other side goes to sleep. A lost one is a hang.
+// A page fault holds the sender in the middle of its call, while its receiver goes from polling to sleeping.
+CASE(promise21_sender_is_descheduled_in_mid_send, .types = rdm) {
+    require_shared_memory();
+    static void* page = nullptr;
+    const Node n({.caps = FI_MSG, .wait = FI_WAIT_FD});
+    n.round_trip();
+    for (const size_t size : {8, 8, 100}) {
+        const Buffer in(n, size);
+        fi_context2 context;
+        if (!initiator())
+            OK(fi_recv(n.ep, in.data, size, in.desc, FI_ADDR_UNSPEC, &context));
+        // Long enough for the receiver to count as one that polls.
+        for (const double end = now() + 0.1; now() < end;)
+            fi_cq_read(n.cq, nullptr, 0);
+        meet_idle();
+        if (initiator()) {
+            page = mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            std::signal(SIGSEGV, [](int) {
+                meet_idle();
+                sleep_for(0.1);
+                mprotect(page, 1, PROT_READ);
+            });
+            POST(fi_inject(n.ep, page, size, n.peer));
+            munmap(page, 1);
+        } else {
+            meet_idle();
+            fi_cq_tagged_entry entry;
+            RETURNS(fi_cq_sread(n.cq, &entry, 1, nullptr, -1), 1);
+        }
+        meet_idle();
+    }
+}
+
 CASE(promise21_no_wake_up_is_lost, .types = any_type, .time_limits = 2) {
     Sleeper n;
     const Buffer out(n, std::min(n.max_size(), 300 * kib), 1), in(n, out.size);

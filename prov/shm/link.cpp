@@ -336,6 +336,7 @@ bool ShmLink::drain_from(uint32_t start) noexcept {
 
 inline void ShmLink::publish_consumed() noexcept {
     ours_->consumed.store(read_, std::memory_order_release);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
     if ((theirs_->state.load(std::memory_order_relaxed) & sleeps) == 0) [[likely]]
         return;
     full_fence();

@@ -48,6 +48,7 @@ public:
     }
 
     [[gnu::always_inline]] void push(Urgency /*urgency*/) noexcept override {
+        std::atomic_signal_fence(std::memory_order_seq_cst);
         if ((theirs_->state.load(std::memory_order_relaxed) & (cold | sleeps)) != 0 || !peer_bell_) [[unlikely]]
             notify();
     }
@@ -56,10 +57,14 @@ public:
         return written_ != write_limit_ && theirs_->state.load(std::memory_order_relaxed) == 0;
     }
 
-    // reserve(), commit() and push() without a call.
+    // reserve(), commit() and push(). The peer's state is read again after the write: this thread may have been
+    // descheduled since has_free_slot(), for long enough that the peer is now asleep.
     template <class Fill>
     [[gnu::always_inline]] void send_in_slot(size_t size, Fill fill) noexcept {
         write_slot(Content::frame_in_slot, size, fill);
+        std::atomic_signal_fence(std::memory_order_seq_cst);
+        if (theirs_->state.load(std::memory_order_relaxed) != 0) [[unlikely]]
+            notify();
     }
 
     [[gnu::always_inline]] bool sends_whole(size_t size) noexcept override {
@@ -146,7 +151,7 @@ private:
     std::byte* reserve_frame(size_t size) noexcept;
     void commit_frame(size_t size) noexcept;
     std::byte* reserve_in_cell(size_t size) noexcept;
-    void notify() noexcept;
+    [[gnu::noinline]] void notify() noexcept;
     void wake_peer() noexcept;
     void attach_rings(Role role) noexcept;
     bool continue_bootstrap();
