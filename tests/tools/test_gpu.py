@@ -2,12 +2,13 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 from test_pingpong import OURS as FI_PINGPONG
 from test_pingpong import await_listener, counts
 
-from support import BUILD, finish, free_port, need_provider, run, started
+from support import BUILD, finish, free_port, need_provider, run, started, wait_until
 
 FI_BENCH = BUILD / "bin/fi_bench"
 FI_INFO = BUILD / "bin/fi_info"
@@ -126,3 +127,21 @@ def test_pingpong_gives_the_library_device_memory():
 @pytest.mark.parametrize(("options", "message"), [(["-D", "0"], "-D needs -e rdm"), (["-D", "cuda"], "-D must be")])
 def test_pingpong_refuses_a_bad_device(options, message):
     assert message in run(FI_PINGPONG, *options, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("provider", "line"),
+    [
+        ("shm", r"0 B staged out, 0 B staged in, [1-9].* by IPC"),
+        ("tcp", r"[1-9].* staged out, [1-9].* staged in, 0 B in by IPC"),
+    ],
+)
+def test_fi_top_shows_each_path(provider, line):
+    case = f"{need_provider(provider)}/latency/1m/device"
+    with started(FI_BENCH, "--time", 60000, case, env=STAND_IN) as bench:
+
+        def shown():
+            ranks = Path(f"/proc/{bench.pid}/task/{bench.pid}/children").read_text().split()
+            return ranks and re.search(f"GPU memory: {line}", run(BUILD / "bin/fi_top", *ranks, status=None).stdout)
+
+        wait_until(shown, "the bytes on each path")
