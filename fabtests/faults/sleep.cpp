@@ -135,7 +135,6 @@ CASE(promise21_blocked_sender_uses_no_processor) {
     batch.buffers.back().verify(batch.size() - 1);
 }
 
-// Replies come after a random spin, so that some land just as the other side goes to sleep. A lost one is a hang.
 // A page fault holds the sender in the middle of its call, while its receiver goes from polling to sleeping.
 CASE(promise21_sender_is_descheduled_in_mid_send, .types = rdm) {
     require_shared_memory();
@@ -169,6 +168,7 @@ CASE(promise21_sender_is_descheduled_in_mid_send, .types = rdm) {
     }
 }
 
+// Replies come after a random spin, so that some land just as the other side goes to sleep. A lost one is a hang.
 CASE(promise21_no_wake_up_is_lost, .types = any_type, .time_limits = 2) {
     Sleeper n;
     const Buffer out(n, std::min(n.max_size(), 300 * kib), 1), in(n, out.size);

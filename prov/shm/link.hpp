@@ -62,9 +62,7 @@ public:
     template <class Fill>
     [[gnu::always_inline]] void send_in_slot(size_t size, Fill fill) noexcept {
         write_slot(Content::frame_in_slot, size, fill);
-        std::atomic_signal_fence(std::memory_order_seq_cst);
-        if (theirs_->state.load(std::memory_order_relaxed) != 0) [[unlikely]]
-            notify();
+        push(Urgency::now);
     }
 
     [[gnu::always_inline]] bool sends_whole(size_t size) noexcept override {
