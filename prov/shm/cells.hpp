@@ -31,18 +31,19 @@ public:
     uint32_t allocate(size_t size, uint32_t position) noexcept {
         if ((count_ == 0 || filled_ + size > cell_size) && !extend(size))
             return no_room;
-        Held& last = held_[(first_ + count_ - 1) % max_cells];
-        last.last_position = position;
-        const size_t offset = last.cell * cell_size + filled_;
+        last().last_position = position;
+        const auto offset = static_cast<uint32_t>(last().cell * cell_size + filled_);
         filled_ += (size + sizeof(Slot) - 1) & ~(sizeof(Slot) - 1);
-        return static_cast<uint32_t>(offset);
+        return offset;
     }
 
-    // After allocate(): leaves a gap, and returns where `size` bytes would go next, if that is in the same cell.
+    // After allocate(): leaves a gap, and returns where `size` bytes would go next.
     uint32_t skip(size_t gap, size_t size) noexcept {
         filled_ += gap;
-        const size_t cell = held_[(first_ + count_ - 1) % max_cells].cell;
-        return filled_ + size <= cell_size ? static_cast<uint32_t>(cell * cell_size + filled_) : no_room;
+        const uint32_t offset = allocate(size, last().last_position);
+        if (offset != no_room)
+            filled_ = offset % cell_size;
+        return offset;
     }
 
     // Frees the cells that have been consumed. It reads the count through the Copier, which times such reads.
@@ -56,6 +57,7 @@ private:
         uint32_t last_position;
     };
 
+    Held& last() noexcept { return held_[(first_ + count_ - 1) % max_cells]; }
     bool extend(size_t size) noexcept;
     void give_back_first() noexcept;
 

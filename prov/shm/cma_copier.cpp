@@ -103,7 +103,8 @@ bool CmaCopier::prefers_rendezvous(size_t size, bool continues) noexcept {
 std::unique_ptr<SendRegistration> CmaCopier::register_send(const Buffers& buffers) noexcept {
     if (!transport_.uses_cma())
         return nullptr;
-    link_.cells().reclaim();
+    if (!link_.lacks_cells())
+        link_.cells().reclaim();
     note_long_send();
     std::unique_ptr<SendRegistration> registration = describe_addresses(buffers);
     if (registration)

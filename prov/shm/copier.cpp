@@ -1,11 +1,9 @@
 #include "prov/shm/copier.hpp"
 
-#include "prov/util/base/bytes.hpp"
+#include "prov/shm/streaming_copy.hpp"
 #include "prov/util/os/clock.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cstring>
 #include <utility>
 
 #ifdef __x86_64__
@@ -26,26 +24,6 @@ constexpr unsigned changes_between_timings = 8;
 
 #ifdef __x86_64__
 
-void stream_line(std::byte* to, const std::byte* from) noexcept {
-    for (size_t at = 0; at != line; at += sizeof(__m128i))
-        _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
-                         _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
-}
-
-// Whole lines only: a part of one would have to be read first.
-void stream(std::byte* to, const std::byte* from, size_t size) noexcept {
-    const size_t whole = size & ~(line - 1);
-    for (size_t at = 0; at != whole; at += line)
-        stream_line(to + at, from + at);
-    if (whole != size) {
-        std::array<std::byte, line> last{};
-        std::memcpy(last.data(), from + whole, size - whole);
-        stream_line(to + whole, last.data());
-    }
-    // Streaming stores are not ordered by a release.
-    _mm_sfence();
-}
-
 void finish_stores() noexcept {
     _mm_mfence();
 }
@@ -62,10 +40,6 @@ void finish_stores() noexcept {}
 
 uint32_t load_in_turn(const std::atomic<uint32_t>& word) noexcept {
     return word.load(std::memory_order_acquire);
-}
-
-void stream(std::byte* to, const std::byte* from, size_t size) noexcept {
-    std::memcpy(to, from, size);
 }
 
 #endif
@@ -95,7 +69,7 @@ uint32_t Copier::read_count(const std::atomic<uint32_t>& count) noexcept {
 
 void Copier::copy(std::byte* to, const std::byte* from, size_t size) const noexcept {
     if (streams(size))
-        stream(to, from, size);
+        copy_to_cell(to, from, size);
     else
         copy_bytes(to, from, size);
 }

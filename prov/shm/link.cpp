@@ -165,10 +165,12 @@ void ShmLink::commit_frame(size_t size) noexcept {
         copier.copy(frame, transport_.staging(), size);
     publish_cell(Content::frame, size);
     cma_.note_sent_in_cells(size);
+    if (std::exchange(read_at_last_frame_, read_) == read_)
+        return prepare_later_slot();
     // In a ping-pong, claim the next frame's cache lines while this one travels. They lie some way off, or the reader's
     // hardware prefetcher would take them back.
     constexpr size_t prefetch_reach = 1024;
-    if (std::exchange(read_at_last_frame_, read_) != read_ && !copier.streams(size))
+    if (!copier.streams(size))
         if (const uint32_t next = control_->cells.skip(prefetch_reach, size); next != CellChain::no_room)
             Copier::prepare(transport_.cells() + next, size);
 }

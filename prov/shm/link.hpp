@@ -39,12 +39,10 @@ public:
     }
 
     [[gnu::always_inline]] void commit(size_t size) noexcept override {
-        if (size <= sizeof(Slot::payload))
-            write_slot(Content::frame_in_slot, size, [&](std::byte* out) { copy_draft(out); });
-        else
-            commit_frame(size);
-        // Claim a later slot's line early. In a burst, stores that wait for it would otherwise fill the store buffer.
-        prefetch_for_write(&out_[(written_ + 8) % ring_slots]);
+        if (size > sizeof(Slot::payload))
+            return commit_frame(size);
+        write_slot(Content::frame_in_slot, size, [&](std::byte* out) { copy_draft(out); });
+        prepare_later_slot();
     }
 
     [[gnu::always_inline]] void push(Urgency /*urgency*/) noexcept override {
@@ -143,6 +141,11 @@ private:
         std::atomic_signal_fence(std::memory_order_seq_cst);
         fill(slot.payload.data());
         slot.word.store(word, std::memory_order_release);
+    }
+
+    // In a burst, stores that wait for their slots' lines would otherwise fill the store buffer.
+    [[gnu::always_inline]] void prepare_later_slot() const noexcept {
+        prefetch_for_write(&out_[(written_ + 8) % ring_slots]);
     }
 
     bool find_slots() noexcept;

@@ -1,6 +1,7 @@
 #include "prov/shm/streaming_copy.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #ifdef __x86_64__
@@ -33,6 +34,7 @@ constexpr size_t line = 64;
     return parts * length;
 }
 
+// Its stores are ordered by an sfence, and not by a release.
 [[gnu::target("avx2")]] size_t stream_lines(std::byte* to, Bytes from) noexcept {
     const size_t whole = from.size() / line * line;
     for (size_t at = 0; at != whole; at += line) {
@@ -42,7 +44,6 @@ constexpr size_t line = 64;
         _mm256_stream_si256(reinterpret_cast<__m256i*>(&to[at]), low);
         _mm256_stream_si256(reinterpret_cast<__m256i*>(&to[at]) + 1, high);
     }
-    _mm_sfence();
     return whole;
 }
 
@@ -69,10 +70,27 @@ void copy_to_memory(std::byte* to, const std::byte* source, size_t size) noexcep
     size_t done = std::min(from.size(), -reinterpret_cast<uintptr_t>(to) % line);
     copy_bytes(to, from.data(), done);
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2"))
+    if (__builtin_cpu_supports("avx2")) {
         done += stream_lines(to + done, from.subspan(done));
+        _mm_sfence();
+    }
 #endif
     copy_rest(to, from, done);
+}
+
+void copy_to_cell(std::byte* to, const std::byte* source, size_t size) noexcept {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2")) {
+        // Whole lines only: a part of one would have to be read first.
+        if (const size_t done = stream_lines(to, {source, size}); done != size) {
+            std::array<std::byte, line> last{};
+            std::memcpy(last.data(), source + done, size - done);
+            stream_lines(to + done, last);
+        }
+        return _mm_sfence();
+    }
+#endif
+    copy_bytes(to, source, size);
 }
 
 } // namespace weft::shm

@@ -14,11 +14,25 @@ constexpr std::chrono::microseconds pause_per_step(20);
 // A snapshot of no more steps costs less than the system calls of a sleep.
 constexpr size_t small_snapshot = 32;
 constexpr unsigned max_spare_snapshots = 16;
+// What the pause after a large snapshot grows by while the process mostly doesn't run.
+constexpr milliseconds idle_pause(200);
+
+std::chrono::microseconds processor_time() noexcept {
+    static_assert(CLOCKS_PER_SEC == std::micro::den);
+    return std::chrono::microseconds(std::clock());
+}
 
 } // namespace
 
 struct Publisher::State {
     Clock::duration pause() const noexcept { return shortest_pause + work * pause_per_step; }
+    bool is_large() const noexcept { return work > small_snapshot; }
+
+    // With more ranks than cores, a process has run for only a little of each pause.
+    bool has_earned_snapshot(Time now) const noexcept {
+        return !is_large() || now >= taken_at + pause() + idle_pause ||
+               processor_time() - processor_time_then >= work * pause_per_step;
+    }
 
     const fi_provider* provider;
     SnapshotSlot slot{};
@@ -27,6 +41,9 @@ struct Publisher::State {
     StallNotice stall_notice{};
     ForkGuard fork_guard{};
     size_t work = 0;
+    // Of the last large snapshot.
+    Time taken_at{};
+    std::chrono::microseconds processor_time_then{};
     Time next_poll_snapshot{};
     Time next_sleep_snapshot{};
     bool has_failed = false;
@@ -73,8 +90,11 @@ void Publisher::publish(Time now) noexcept {
                      error.what());
     }
     state.next_poll_snapshot = now + state.pause();
-    if (state.work > small_snapshot)
+    if (state.is_large()) {
         spare_snapshots_ = 0;
+        state.taken_at = now;
+        state.processor_time_then = processor_time();
+    }
 }
 
 void Publisher::publish_spare() noexcept {
@@ -86,8 +106,11 @@ void Publisher::on_poll(Time now) noexcept {
     if (!state_)
         return;
     if (now >= state_->next_poll_snapshot) {
-        spare_snapshots_ = std::min(spare_snapshots_ + 1, max_spare_snapshots);
-        publish(now);
+        state_->next_poll_snapshot = now + shortest_pause;
+        if (state_->has_earned_snapshot(now)) {
+            spare_snapshots_ = std::min(spare_snapshots_ + 1, max_spare_snapshots);
+            publish(now);
+        }
     }
     state_->slot.note_poll(now, false);
 }
@@ -97,10 +120,10 @@ Time Publisher::before_sleep() noexcept {
         return Time::max();
     State& state = *state_;
     const Time now = coarse_now();
-    const bool due = state.work <= small_snapshot || now >= state.next_sleep_snapshot;
+    const bool due = !state.is_large() || now >= state.next_sleep_snapshot;
     if (due) {
         publish(now);
-        state.next_sleep_snapshot = now + 10 * shortest_pause + state.pause();
+        state.next_sleep_snapshot = now + state.pause() + idle_pause;
     }
     state.slot.note_poll(now, true);
     return due ? state.stall_notice.next_deadline() : state.next_sleep_snapshot;
