@@ -8,6 +8,9 @@
 namespace weft::shm {
 namespace {
 
+// In a cell, each RTS of an all-to-all would take pages of its own, which the reader would have to fault in.
+static_assert(sizeof(wire::Rts) + wire::RmaIov::source_size(1) <= sizeof(Slot::payload));
+
 // So that one busy peer can't keep a poll from the others, or from returning.
 constexpr unsigned slots_per_drain = 64;
 constexpr size_t bulk_per_drain = 512 << 10;

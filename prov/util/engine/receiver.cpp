@@ -111,7 +111,7 @@ void Receiver::on_rts(Channel& channel, const wire::Rts& rts, Bytes rest) {
     if (has_segments)
         payload->ipc = IpcCopier::parse(rest, rts.size);
     if (rts.size > limits::max_msg_size || (has_segments && !payload->ipc) ||
-        (payload->source && (!payload->source->read(rest, header.iov_count) || !payload->source->hold(rts.size))))
+        (payload->source && !payload->source->read_source(rest, header.iov_count, rts.size)))
         return scheduler_.violation(channel, "it sent a malformed RTS");
 
     const RepeatCheck repeat(duplicates_, channel, header);

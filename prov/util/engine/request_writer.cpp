@@ -265,9 +265,10 @@ WriteStep RequestWriter::start_rendezvous(Channel& channel, Operation& operation
     flags |= registration && registration->prefers_fetch ? wire::prefers_fetch : 0;
 
     const auto entry = sending.by_rts_id.emplace(sending.next_rts_id, &operation).first;
-    if (!send_frame(link, sizeof(wire::Rts) + iov.wire_size() + segments.size(), [&](std::byte* out) {
+    const size_t size = sizeof(wire::Rts) + wire::RmaIov::source_size(iov.count()) + segments.size();
+    if (!send_frame(link, size, [&](std::byte* out) {
             out = put_message(out, channel, operation, wire::Kind::rts, flags, iov.count());
-            std::ranges::copy(segments, iov.write(put(put(out, operation.size), sending.next_rts_id)));
+            std::ranges::copy(segments, iov.write_source(put(put(out, operation.size), sending.next_rts_id)));
         })) {
         sending.by_rts_id.erase(entry);
         return WriteStep::link_full;

@@ -19,7 +19,7 @@ enum class Kind : uint8_t {
     // starts until that has all come.
     message = 1,  // Message, payload
     long_message, // LongMessage; the payload is bulk data
-    rts,          // Rts, RmaIov or IpcSegments; the sender keeps the payload until a `cts` or `fin`
+    rts,          // Rts, a source or IpcSegments; the sender keeps the payload until a `cts` or `fin`
     write,        // Access, RmaIov, and the payload unless that is bulk data
     read,         // Access, RmaIov
     atomic,       // Atomic, RmaIov, operands, compare values
@@ -279,6 +279,27 @@ public:
             if (count_ == segments_.size() || !take(bytes, segments_[count_]))
                 return false;
         return true;
+    }
+
+    // As the source of an RTS, the last segment has no length: it holds the rest of the payload. So the RTS of one
+    // buffer fits a cache line.
+    static constexpr size_t source_size(size_t count) noexcept {
+        return count == 0 ? 0 : count * sizeof(fi_rma_iov) - sizeof(fi_rma_iov::len);
+    }
+
+    std::byte* write_source(std::byte* out) const noexcept {
+        for (const fi_rma_iov& segment : all())
+            out = &segment != &all().back() ? put_segment(out, segment) : put(put(out, segment.addr), segment.key);
+        return out;
+    }
+
+    [[nodiscard]] bool read_source(Bytes& bytes, size_t count, uint64_t size) noexcept {
+        fi_rma_iov last{.len = size};
+        if (!read(bytes, count - 1) || !take(bytes, last.addr) || !take(bytes, last.key))
+            return false;
+        for (const fi_rma_iov& segment : all())
+            last.len -= std::min(last.len, segment.len);
+        return append(last);
     }
 
 private:
