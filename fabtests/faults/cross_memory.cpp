@@ -362,28 +362,70 @@ CASE(promise11_a_few_large_messages_take_no_shared_memory, .types = rdm) {
     meet();
 }
 
-// Rank 1 has many endpoints, and is away while rank 0 sends to them all.
+namespace {
+
+// Rank 1 has many endpoints, and rank 0 a link to each.
+struct FanOut : DirectPair {
+    explicit FanOut(size_t peers) : endpoints(initiator() ? 0 : peers) {
+        for (size_t i = 0; i != peers; ++i) {
+            if (!initiator())
+                open_endpoint(endpoints[i]), OK(fi_enable(endpoints[i]));
+            addresses.push_back(insert(gather(initiator() ? "" : name_of(&endpoints[i]->fid))[1]));
+            initiator() ? send_pattern(8, i, {.addr = addresses[i], .flags = FI_DELIVERY_COMPLETE})
+                        : void(recv_pattern(8, i, {.via = endpoints[i]}));
+        }
+        settle();
+    }
+
+    // Rank 1 is away from then on, until its next call.
+    void post_receives(Batch& batch) {
+        for (size_t i = 0; !initiator() && i != batch.size(); ++i)
+            recv(&batch.ops[i], batch.buffers[i], {.via = endpoints[i]});
+        meet_idle();
+    }
+
+    std::vector<Fid<fid_ep>> endpoints;
+    std::vector<fi_addr_t> addresses;
+};
+
+} // namespace
+
+CASE(promise11_rounds_to_many_peers_take_few_cells, .types = rdm) {
+    constexpr size_t peers = 48;
+    set_descriptor_limit(4096);
+    FanOut n(peers);
+    const auto round = [&](size_t width) {
+        Batch batch(n, std::vector<size_t>(width, 20 * kib), initiator() ? Batch::patterns : Batch::blank);
+        n.post_receives(batch);
+        for (size_t i = 0; initiator() && i != width; ++i)
+            n.send(&batch.ops[i], batch.buffers[i], {.addr = n.addresses[i]});
+        // A lone send still completes while its receiver is away.
+        if (initiator() && width == 1)
+            batch.all_succeed();
+        meet_idle();
+        if (!initiator())
+            batch.all_received();
+        else if (width != 1)
+            batch.all_succeed();
+        settle();
+    };
+    round(peers);
+    const size_t before = shared_memory();
+    for (int i = 0; i != 5; ++i)
+        round(peers);
+    CHECK(!initiator() || shared_memory() < before + 512 * kib);
+    round(1);
+}
+
 CASE(promise11_shared_memory_is_bounded_and_goes_back, .types = rdm) {
     constexpr size_t peers = 128;
     set_descriptor_limit(4096);
-    DirectPair n;
-    std::vector<Fid<fid_ep>> endpoints(initiator() ? 0 : peers);
-    std::vector<fi_addr_t> addresses;
-    for (size_t i = 0; i != peers; ++i) {
-        if (!initiator())
-            n.open_endpoint(endpoints[i]), OK(fi_enable(endpoints[i]));
-        addresses.push_back(n.insert(gather(initiator() ? "" : name_of(&endpoints[i]->fid))[1]));
-        initiator() ? n.send_pattern(8, i, {.addr = addresses[i], .flags = FI_DELIVERY_COMPLETE})
-                    : void(n.recv_pattern(8, i, {.via = endpoints[i]}));
-    }
-    settle();
+    FanOut n(peers);
     const size_t before = shared_memory();
     Batch batch(n, std::vector<size_t>(peers, 40 * kib), initiator() ? Batch::patterns : Batch::blank);
-    for (size_t i = 0; !initiator() && i != peers; ++i)
-        n.recv(&batch.ops[i], batch.buffers[i], {.via = endpoints[i]});
-    meet_idle();
+    n.post_receives(batch);
     for (size_t i = 0; initiator() && i != peers; ++i, progress())
-        n.send(&batch.ops[i], batch.buffers[i], {.addr = addresses[i]});
+        n.send(&batch.ops[i], batch.buffers[i], {.addr = n.addresses[i]});
     const size_t peak = shared_memory();
     // The first time that the sender gives memory back, the readers have yet to consume any.
     if (initiator())

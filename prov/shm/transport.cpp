@@ -102,13 +102,16 @@ bool ShmTransport::cells_would_beat(size_t size, Clock::duration copying) const 
 
 void ShmTransport::note_long_send() noexcept {
     if (std::exchange(fan_out_poll_, polls_) != polls_)
-        fan_out_ = 0;
+        last_fan_out_ = std::exchange(fan_out_, 0);
     ++fan_out_;
 }
 
 bool ShmTransport::is_crowded() noexcept {
     constexpr unsigned many_links = 8;
-    return (fan_out_poll_ == polls_ && fan_out_ > many_links) || pool_.is_crowded();
+    // A burst to more peers than a halo has is probably one round of an all-to-all, and the next round will be as wide.
+    constexpr unsigned all_to_all = 32;
+    const unsigned through_cells = last_fan_out_ >= all_to_all ? 1 : many_links;
+    return (fan_out_poll_ == polls_ && fan_out_ > through_cells) || pool_.is_crowded();
 }
 
 size_t ShmTransport::next_number() {

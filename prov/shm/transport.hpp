@@ -131,9 +131,10 @@ private:
     // While it is set, peers fence after each send and look whether to wake this side.
     bool may_sleep_ = false;
     unsigned ticks_awake_ = 0;
-    // How many links have had long messages since the poll with that number.
+    // How many links have had long messages since the poll with that number, and in the burst before.
     unsigned fan_out_ = 0;
     unsigned fan_out_poll_ = 0;
+    unsigned last_fan_out_ = 0;
     bool answers_due_ = false;
     Congestion congestion_;
     alignas(64) std::array<std::byte, wire::max_frame> staging_; // NOLINT(*-member-init)
