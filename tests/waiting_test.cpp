@@ -31,7 +31,7 @@ std::pair<Clock::duration, Clock::duration> standing_by(Clock::duration polling,
     for (Time now{1s}; now < Time{2s}; now += step) {
         const bool polled = now.time_since_epoch() % cycle < polling;
         polls += polled ? 25 : 0;
-        standby.update(polls, now);
+        standby.update(polls, now, 1);
         total += standby.is_on() ? step : 0us;
         unattended += standby.is_on() && !polled ? step : 0us;
     }
@@ -51,6 +51,18 @@ Test(spin_backoff, spins_while_that_pays_and_hardly_ever_otherwise) {
 Test(standby, lasts_while_the_program_polls) {
     cr_expect(standing_by(1ms, 1ms).first > 990ms);
     cr_expect(standing_by(0ms, 1ms).first == 0ms);
+}
+
+Test(standby, lasts_while_eight_endpoints_are_polled_in_turn) {
+    for (const size_t endpoints : {1, 8}) {
+        Standby standby;
+        int on = 0;
+        for (int polls = 0; polls != 1000; ++polls) {
+            standby.update(polls, Time{1s} + polls * 100us, endpoints);
+            on += standby.is_on() ? 1 : 0;
+        }
+        cr_expect(endpoints == 8 ? on > 900 : on == 0);
+    }
 }
 
 Test(standby, costs_little_to_a_program_that_polls_and_then_computes) {

@@ -125,7 +125,7 @@ bool SourceSet::update_standby() noexcept {
     const Time now = Clock::now();
     bool any = false;
     for (Member* member : active_) {
-        member->standby.update(member->source.polls() - own_polls_, now);
+        member->standby.update(member->source.polls() - own_polls_, now, active_.size());
         any |= member->standby.is_on();
     }
     return any;

@@ -16,17 +16,19 @@ public:
     bool is_on() const noexcept { return period_ != Clock::duration(); }
     Time until() const noexcept { return since_ + period_; }
 
-    // `polls` is the program's total.
-    void update(int64_t polls, Time now) noexcept {
+    // `polls` is the program's total. The more `endpoints` it polls, in turn or from threads that share the cores, the
+    // longer are the gaps between each one's polls, and the less a gap says that it has stopped.
+    void update(int64_t polls, Time now, size_t endpoints) noexcept {
         if (is_on() && now < until())
             return;
+        const int shares = static_cast<int>(std::clamp<size_t>(endpoints, 1, most_shares));
         const int64_t recent = polls - std::exchange(polls_, polls);
-        const bool polling = recent > 1 && recent * longest_gap >= now - since_;
+        const bool polling = recent > 1 && recent * shares * longest_gap >= now - since_;
         since_ = now;
         if (polling && now >= barred_until_)
-            period_ = std::clamp<Clock::duration>(2 * period_, shortest_period, longest_period);
+            period_ = std::min<Clock::duration>(is_on() ? 2 * period_ : shares * shortest_period, longest_period);
         else if (is_on())
-            barred_until_ = now + penalty * std::exchange(period_, {});
+            barred_until_ = now + penalty / shares * std::exchange(period_, {});
     }
 
 private:
@@ -35,6 +37,7 @@ private:
     static constexpr std::chrono::microseconds shortest_period{125};
     static constexpr std::chrono::microseconds longest_period{1000};
     static constexpr int penalty = 50;
+    static constexpr size_t most_shares = 32;
 
     Time since_;
     Clock::duration period_{};
