@@ -57,7 +57,7 @@ Test(standby, lasts_while_eight_endpoints_are_polled_in_turn) {
     for (const size_t endpoints : {1, 8}) {
         Standby standby;
         int on = 0;
-        for (int polls = 0; polls != 1000; ++polls) {
+        for (int polls = 0; polls != 2000; polls += 2) {
             standby.update(polls, Time{1s} + polls * 100us, endpoints);
             on += standby.is_on() ? 1 : 0;
         }

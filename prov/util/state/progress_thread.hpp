@@ -9,8 +9,10 @@ namespace weft {
 
 class ProgressThread final : public Waitable {
 public:
-    ProgressThread()
-        : Waitable(FI_WAIT_UNSPEC, nullptr, true), thread_(start_thread("weft-progress", [this] { run(); })) {}
+    ProgressThread() : Waitable(FI_WAIT_UNSPEC, nullptr, true) {
+        defer_to_program();
+        thread_ = start_thread("weft-progress", [this] { run(); });
+    }
 
     static void stop(std::unique_ptr<ProgressThread> thread) noexcept {
         if (!thread)
@@ -28,7 +30,6 @@ public:
 private:
     // A wait ends early only for want of memory.
     void run() noexcept {
-        defer_to_program();
         while (guarded(nullptr, FI_LOG_DOMAIN, [this] { return wait(-1, [this] { return pending(); }); }) != 0)
             std::this_thread::sleep_for(milliseconds(1));
     }

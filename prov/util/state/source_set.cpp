@@ -103,18 +103,22 @@ void SourceSet::remove(Pollable& source) noexcept {
     choose_polled();
 }
 
+bool SourceSet::has_few() const noexcept {
+    return members_.size() <= few_sources;
+}
+
 void SourceSet::choose_polled() noexcept {
     polled_.clear();
-    if (members_.size() > few_sources || (forked_ && !members_.empty()))
+    if (has_few() && !forked_)
+        for (auto& [source, member] : members_)
+            unpark(member);
+    if (!has_few() || ((forked_ || defers_to_program_) && !members_.empty()))
         return polled_.push_back(this);
-    for (auto& [source, member] : members_)
-        unpark(member);
     for (Member* member : active_)
         polled_.push_back(&member->source);
 }
 
 bool SourceSet::poll_for_work() noexcept {
-    ++own_polls_;
     bool worked = false;
     for (Progress* each : polled_)
         worked |= each->progress();
@@ -123,21 +127,26 @@ bool SourceSet::poll_for_work() noexcept {
 
 bool SourceSet::update_standby() noexcept {
     const Time now = Clock::now();
+    const Time tick = coarse_now();
     bool any = false;
     for (Member* member : active_) {
-        member->standby.update(member->source.polls() - own_polls_, now, active_.size());
+        lately_active_.note(member->counted_in, tick);
+        member->standby.update(member->source.polls() - member->own_polls, now, lately_active_.value());
         any |= member->standby.is_on();
     }
     return any;
 }
 
 bool SourceSet::progress() noexcept {
-    if (--countdown_ <= 0 || active_.empty() || has_woken_.load(std::memory_order_relaxed) ||
-        coarse_now() != reviewed_in_tick_)
+    if (!has_few() && (--countdown_ <= 0 || active_.empty() || has_woken_.load(std::memory_order_relaxed) ||
+                       coarse_now() != reviewed_in_tick_))
         review();
     bool any_worked = false;
     for (Member* member : active_) {
+        if (member->standby.is_on())
+            continue;
         if (!member->source.is_inherited()) [[likely]] {
+            ++member->own_polls;
             const bool worked = member->source.progress();
             member->worked |= worked;
             any_worked |= worked;

@@ -43,7 +43,10 @@ public:
 
     // The same for a waiter. Returns whether anything happened.
     bool poll_for_work() noexcept;
-    // For the progress thread: leaves to the program the sources that it is polling. Returns whether there are any.
+    // For the progress thread, before any source is added.
+    void defer_to_program() noexcept { defers_to_program_ = true; }
+    bool defers_to_program() const noexcept { return defers_to_program_; }
+    // Leaves to the program the sources that it is polling. Returns whether there are any.
     bool update_standby() noexcept;
 
     // Comes before arm(), and before the owner starts to listen for on_source_woken().
@@ -73,12 +76,16 @@ private:
         bool reported = false;
         Time active_at;
         Standby standby;
+        Time counted_in;
+        // The source's polls that were made by progress().
+        int64_t own_polls = 0;
         // These need the set's mutex.
         pollfd descriptor{-1, 0, 0};
         bool in_epoll = false;
     };
 
     bool progress() noexcept override;
+    bool has_few() const noexcept;
     void choose_polled() noexcept;
     void review() noexcept;
     bool park(Member& member) noexcept;
@@ -97,8 +104,8 @@ private:
     // Those that are not parked. It has room for all.
     std::vector<Member*> active_;
     bool forked_ = false;
-    // Calls of poll_for_work().
-    int64_t own_polls_ = 0;
+    bool defers_to_program_ = false;
+    ActiveCount lately_active_;
 
     // review() runs every `stride_` polls, and whenever the coarse clock has moved.
     int stride_ = 1;

@@ -45,4 +45,22 @@ private:
     int64_t polls_ = 0;
 };
 
+// How many endpoints have been active lately: in this tick of the coarse clock, or the one before.
+class ActiveCount {
+public:
+    // `counted_in` belongs to one endpoint.
+    void note(Time& counted_in, Time tick) noexcept {
+        if (std::exchange(tick_, tick) != tick)
+            before_ = std::exchange(count_, 0);
+        count_ += std::exchange(counted_in, tick) != tick ? 1 : 0;
+    }
+
+    size_t value() const noexcept { return std::max(count_, before_); }
+
+private:
+    Time tick_;
+    size_t count_ = 0;
+    size_t before_ = 0;
+};
+
 } // namespace weft

@@ -144,7 +144,7 @@ bool Waitable::poll_for_work() noexcept {
 
 // Returns whether anything happened.
 bool Waitable::spin(Time deadline, const std::function<bool()>& done) {
-    if (defers_to_program_) {
+    if (sources_.defers_to_program()) {
         const std::unique_lock lock = sources_mutex_.lock_unbiased();
         if (sources_.update_standby())
             return false;

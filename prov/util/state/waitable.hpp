@@ -77,8 +77,8 @@ protected:
         return true;
     }
 
-    // For the progress thread, before its first wait.
-    void defer_to_program() noexcept { defers_to_program_ = true; }
+    // For the progress thread, before any source is attached.
+    void defer_to_program() noexcept { sources_.defer_to_program(); }
     // Several threads may now make progress at once. `also` is called while none does.
     void expect_threads(const std::function<void()>& also);
     // For a wait set: whether any member is pending.
@@ -111,7 +111,6 @@ private:
     // Held by the one waiter that spins. It guards `backoff_`.
     std::atomic_flag spinning_;
     SpinBackoff backoff_;
-    bool defers_to_program_ = false;
 
     // One waiter sleeps in the kernel. The others wait for it to finish its turn, then look again.
     std::mutex turn_mutex_;
