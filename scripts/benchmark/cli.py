@@ -18,6 +18,7 @@ modes:
   patterns             shm with other uses of buffers, both directions, threads and reads, against libfabric
   sweep [PROVIDER]...  latency and bandwidth from 1 byte to 16 MiB, also drawn as SVG (shm and tcp)
   mpi [PROVIDER]...    IMB-MPI1 and hpcc on Weft, on libfabric and on the MPI's own shared memory (shm and tcp)
+  weft-run             the same programs under plain weft-run, beside the MPI alone
   growth [PROVIDER]... latency with long queues and many idle peers, and memory per peer (shm and tcp)
   auto                 the auto provider's latency beside shm's and tcp's
   rails                auto between two network namespaces, over several shaped links
@@ -26,7 +27,7 @@ EPILOG = """\
 exit status: 0 if every row meets its target (with --markdown, if every row has its ratios), 1 if not,
 2 if nothing could be measured
 """
-MODES = ("table", "patterns", "sweep", "mpi", "growth", "auto", "rails")
+MODES = ("table", "patterns", "sweep", "mpi", "weft-run", "growth", "auto", "rails")
 ISOLATED = "WEFT_BENCH_ISOLATED"
 
 
@@ -96,6 +97,9 @@ def measure(args: argparse.Namespace) -> bool:
         args.output.mkdir(parents=True, exist_ok=True)
         sizes = sweep_sizes(args.quick, args.fine)
         rows = [row for name in providers for row in fabric.sweep(bench, name, sizes, peers, rounds, args.output)]
+    elif mode == "weft-run":
+        peers = [mpi.ALONE]
+        rows = mpi.compare_with_mpi_alone(bench, rounds, args.quick)
     else:
         peers = [LIBFABRIC, mpi.OWN]
         rows = [row for name in providers for row in mpi.compare(bench, name, rounds, args.quick)]

@@ -3,7 +3,7 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -11,11 +11,13 @@ from .programs import PEERS, REFERENCE, ROOT, Bench, Command, MeasurementError, 
 from .rows import LIBFABRIC, WEFT, Row, alternate
 
 OWN = "MPI's shm"
+ALONE = "MPI alone"
 INTEL = PEERS / "impi"
 ENV = {"I_MPI_ROOT": str(INTEL), "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
 # Maps a row's name and unit to its figure.
 Figures = dict[tuple[str, str], float]
+Program = Callable[[Command, bool], Figures]
 
 IMB_SIZES = (8, 8 << 10, 1 << 20)
 IMB_COLUMNS = {"PingPong": "t[usec]", "Uniband": "Mbytes/sec", "Allreduce": "t_avg[usec]", "Alltoall": "t_avg[usec]"}
@@ -56,21 +58,38 @@ def hpcc(prefix: Command, _quick: bool) -> Figures:
     return {(f"hpcc {name}", unit): float(summary[key]) for key, (name, unit) in HPCC_FIGURES.items()}
 
 
+def measure(program: Program, prefixes: Mapping[str, Command], label: str, rounds: int, quick: bool) -> list[Row]:
+    """A row for each figure of the program. Weft has to be level with the first contender."""
+    contenders: dict[str, Callable[[], Figures]] = {
+        name: partial(program, prefix, quick) for name, prefix in prefixes.items()
+    }
+    results = alternate(f"{program.__name__} on {label}", contenders, rounds)
+    rows = []
+    for name, unit in next(iter(results.values()), [{(program.__name__, "us"): 0}])[0]:
+        samples = {who: [figures[name, unit] for figures in runs] for who, runs in results.items()}
+        rows.append(Row(f"{label}: {name}", unit, samples, {next(iter(prefixes)): 1}))
+    return rows
+
+
 def compare(bench: Bench, provider: str, rounds: int, quick: bool) -> list[Row]:
+    """All traffic through Weft, and all through libfabric."""
     weft: Command = [bench.build / "bin/weft-run", "--all", "--quiet", "-p", provider]
     reference: Command = [*weft, "--library", REFERENCE]
     # Open MPI's mtl refuses libfabric's shm, and takes its tcp on loopback only through rxm.
     adapted: Command = [*reference, "--btl"] if provider == "shm" else [*reference, "-p", "tcp;ofi_rxm"]
-    rows = []
-    for program, theirs in ((imb, reference), (hpcc, adapted)):
-        prefixes = {LIBFABRIC: theirs, WEFT: weft}
-        if provider != "tcp":
-            prefixes[OWN] = ["env", "I_MPI_FABRICS=shm", "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader"]
-        contenders: dict[str, Callable[[], Figures]] = {
-            name: partial(program, prefix, quick) for name, prefix in prefixes.items()
-        }
-        results = alternate(f"{program.__name__} on {provider}", contenders, rounds)
-        for name, unit in next(iter(results.values()), [{(program.__name__, "us"): 0}])[0]:
-            samples = {who: [figures[name, unit] for figures in runs] for who, runs in results.items()}
-            rows.append(Row(f"{provider}: {name}", unit, samples, {LIBFABRIC: 1}))
-    return rows
+    own: dict[str, Command] = {OWN: ["env", "I_MPI_FABRICS=shm", "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader"]}
+    others = {WEFT: weft} if provider == "tcp" else {WEFT: weft, **own}
+    return [
+        *measure(imb, {LIBFABRIC: reference, **others}, provider, rounds, quick),
+        *measure(hpcc, {LIBFABRIC: adapted, **others}, provider, rounds, quick),
+    ]
+
+
+def compare_with_mpi_alone(bench: Bench, rounds: int, quick: bool) -> list[Row]:
+    """What it does to a job on one host to put weft-run in front of it."""
+    weft: Command = [bench.build / "bin/weft-run", "--quiet"]
+    return [
+        *measure(imb, {ALONE: [], WEFT: weft}, "default", rounds, quick),
+        *measure(hpcc, {ALONE: [], WEFT: weft}, "default", rounds, quick),
+        *measure(hpcc, {ALONE: [], WEFT: [*weft, "--btl"]}, "--btl", rounds, quick),
+    ]

@@ -180,3 +180,4 @@ def test_the_sweep_draws_three_curves(tmp_path):
 def test_mpi_benchmarks():
     need(PEERS / "impi")
     assert "of 18 rows miss" in bench("mpi", "shm")
+    assert "of 24 rows miss" in bench("weft-run")
