@@ -147,8 +147,8 @@ bool Input<Sink>::take_record(Bytes& bytes) noexcept {
         return false;
     if (record.magic != Record::expected_magic)
         return violation("it is not this version of Weft");
-    const bool has_body =
-        record.type == Record::Type::frame || record.type == record::origin || record.type == record::addresses;
+    const bool has_body = record.type == Record::Type::frame || record.type == record::origin ||
+                          record.type == record::addresses || record.type == record::padding;
     const size_t body = has_body ? record.value : 0;
     if (body > max_frame)
         return violation("it sent a frame that is too long");
@@ -171,6 +171,8 @@ bool Input<Sink>::accepts(Record record, Bytes body) noexcept {
         receipt_due_ = in_bulk_ = record.value >= smallest_borrowed;
         return true;
     }
+    if (record.type == record::padding)
+        return true;
     if (record.type != record::stripe)
         return sink_.on_record(record, body);
     if (record.value == 0 || record.value >= max_rails)

@@ -14,6 +14,18 @@ constexpr size_t retained_per_rail = 4 << 20;
 // Receipts and acknowledgements are never refused to a peer that sends its own receipts.
 constexpr size_t retained_at_most = 2 * (max_rails + 1) * retained_per_rail;
 
+// The kernel copies an idle socket's output to the start of a page, and programs' buffers start near that of one too.
+// A payload that is shifted by only its headers would then be copied at a third of the speed, at either end.
+size_t padding_before(size_t payload) noexcept {
+    const bool pads = payload > smallest_borrowed && slows_string_copy(sizeof(Record), 0);
+    return pads ? std::min<size_t>(std::bit_floor(payload) / 128, 1024) - sizeof(Record) : 0;
+}
+
+std::byte* put_padding(std::byte* out, size_t size) noexcept {
+    const auto body = static_cast<uint32_t>(size - sizeof(Record));
+    return std::fill_n(put(out, Record{.type = record::padding, .value = body}), body, std::byte{});
+}
+
 } // namespace
 
 void Output::wait_for_flusher() noexcept {
@@ -71,13 +83,16 @@ size_t Output::write_bulk(Record::Type type, Bytes bytes, size_t rail, bool stab
     const bool borrows = stable && bytes.size() >= smallest_borrowed;
     Retention::Block copy = borrows ? Retention::Block() : retention_.take_block(bytes.size());
     append_trailers();
-    std::byte* out = room_for(2 * sizeof(Record));
+    const size_t padding = rails_ == 1 ? padding_before(bytes.size()) : 0;
+    std::byte* out = room_for(padding + 2 * sizeof(Record));
     if (!out || (!borrows && !copy.bytes) || !retention_.prepare_to_borrow())
         return 0;
+    if (padding != 0)
+        out = put_padding(out, padding);
     if (rail != 0)
         out = put(out, Record{.type = record::stripe, .value = static_cast<uint32_t>(rail)});
     put(out, Record{.type = type, .value = static_cast<uint32_t>(bytes.size())});
-    append((rail != 0 ? 2 : 1) * sizeof(Record));
+    append(padding + (rail != 0 ? 2 : 1) * sizeof(Record));
     retention_.borrow(bytes, rail);
     position_.store(position() + bytes.size(), std::memory_order_relaxed);
     write_rails(skipped);

@@ -24,6 +24,8 @@ inline constexpr Record::Type origin = private_type(2);
 inline constexpr Record::Type addresses = private_type(3);
 // A connection that starts with this belongs to a link that exists: see join.hpp.
 inline constexpr Record::Type join = private_type(4);
+// So many bytes follow that mean nothing.
+inline constexpr Record::Type padding = private_type(5);
 
 } // namespace record
 
