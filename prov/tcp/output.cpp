@@ -79,7 +79,7 @@ size_t Output::write_bulk(Record::Type type, Bytes bytes, size_t rail, bool stab
         return 0;
     const size_t room = std::clamp(limit() - retention_.size(), Retention::largest_block, max_bulk_record);
     // A copy is made after the write, of what is then left. Without retention that is seldom much.
-    bytes = bytes.first(std::min(bytes.size(), stable || !retains_ ? room : Retention::largest_block));
+    bytes = bytes.first(std::min(bytes.size(), stable || !retains_ ? room : std::min(room, Retention::largest_copy)));
     const bool borrows = stable && bytes.size() >= smallest_borrowed;
     Retention::Block copy = borrows ? Retention::Block() : retention_.take_block(bytes.size());
     append_trailers();

@@ -68,7 +68,7 @@ Retention::Block Retention::take_block(size_t size) noexcept {
 }
 
 void Retention::recycle(Block block) noexcept {
-    if (block.capacity < block_.capacity || block.capacity > largest_block || spare_blocks_.size() == max_spare_blocks)
+    if (block.capacity < block_.capacity || block.capacity > largest_copy || spare_blocks_.size() == max_spare_blocks)
         return;
     try {
         if (block.bytes)

@@ -17,6 +17,8 @@ public:
     };
 
     static constexpr size_t largest_block = 256 << 10;
+    // Of a payload that can't be borrowed. Its copy delays the next write, and each write ends in a short segment.
+    static constexpr size_t largest_copy = 1 << 20;
 
     // Positions: confirmed() <= written() <= end().
     uint64_t confirmed() const noexcept { return confirmed_; }

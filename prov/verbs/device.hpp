@@ -83,6 +83,8 @@ private:
 
 // Returns an errno.
 int query_port(ibv_context* context, uint8_t number, ibv_port_attr& attributes) noexcept;
+// IBV_QPS_ERR if the query fails.
+ibv_qp_state state_of(ibv_qp& pair) noexcept;
 
 inline size_t bytes_in(ibv_mtu mtu) noexcept {
     return size_t{128} << mtu;

@@ -29,9 +29,7 @@ bool is_connected(rdma_cm_id& id) noexcept {
 }
 
 bool can_send(ibv_qp& pair) noexcept {
-    ibv_qp_attr attributes{};
-    ibv_qp_init_attr unused{};
-    return ibv.query_qp(&pair, &attributes, IBV_QP_STATE, &unused) == 0 && attributes.qp_state == IBV_QPS_RTS;
+    return state_of(pair) == IBV_QPS_RTS;
 }
 
 } // namespace

@@ -338,11 +338,9 @@ void Rail::take_header(const PacketHeader& header) noexcept {
 void Rail::check() noexcept {
     if (!group_)
         return;
-    ibv_qp_attr state{};
-    ibv_qp_init_attr unused{};
     if (group_->broken())
         cm_.end(FI_EIO, "the RDMA device has failed");
-    else if (ibv.query_qp(cm_.id().qp, &state, IBV_QP_STATE, &unused) != 0 || state.qp_state == IBV_QPS_ERR)
+    else if (state_of(*cm_.id().qp) == IBV_QPS_ERR)
         cm_.end(FI_ECONNABORTED, "the device has ended the connection");
 }
 

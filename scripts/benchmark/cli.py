@@ -15,7 +15,7 @@ Compares Weft with libfabric 2.6.0 and UCX 1.22, which scripts/peers installs, i
 
 modes:
   table [CASE]...      the standard cases of fi_bench, or those named, against their targets (the default)
-  patterns             shm with other uses of buffers, both directions, threads and reads, against libfabric
+  patterns             other uses of buffers, both directions, threads and reads, against libfabric
   sweep [PROVIDER]...  latency and bandwidth from 1 byte to 16 MiB, also drawn as SVG (shm and tcp)
   mpi [PROVIDER]...    IMB-MPI1 and hpcc on Weft, on libfabric and on the MPI's own shared memory (shm and tcp)
   weft-run             the same programs under plain weft-run, beside the MPI alone

@@ -58,6 +58,10 @@ PATTERNS = (
     "shm/rate/8/thread-safe",
     "shm/read/1k",
     "shm/read/1m",
+    "tcp/latency/256k/offset=16",
+    "tcp/latency/256k/offset=64",
+    "tcp/stream/4m/window=4",
+    "tcp/read/1m",
 )
 
 

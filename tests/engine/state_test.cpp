@@ -1,4 +1,4 @@
-// The parts that need no engine: budgets and the address table.
+// The parts that need no engine: budgets, the address table and the source of an RTS.
 #include "prov/util/engine/credit.hpp"
 #include "prov/util/state/address_table.hpp"
 #include "tests/engine/host.hpp"
@@ -11,6 +11,28 @@ using namespace weft::test;
 
 TestSuite(budget, .timeout = 60);
 TestSuite(address_table, .timeout = 60);
+TestSuite(rts_source, .timeout = 60);
+
+Test(rts_source, comes_back_whole_unless_it_is_cut_short) {
+    Random random(1);
+    for (int round = 0; round != 1000; ++round) {
+        wire::RmaIov sent;
+        uint64_t size = 0;
+        for (size_t left = 1 + random.below(limits::rma_iov_limit); left != 0; --left) {
+            cr_assert(sent.append({random.next(), random.below(3) << 20, random.next()}));
+            size += sent.all().back().len;
+        }
+        std::vector<std::byte> frame(wire::RmaIov::source_size(sent.count()));
+        cr_assert_eq(sent.write_source(frame.data()), frame.data() + frame.size());
+
+        wire::RmaIov got;
+        Bytes rest = frame;
+        cr_assert(got.read_source(rest, sent.count(), size) && rest.empty());
+        cr_assert(std::ranges::equal(std::as_bytes(got.all()), std::as_bytes(sent.all())));
+        rest = Bytes(frame).first(random.below(frame.size()));
+        cr_assert_not(got.read_source(rest, sent.count(), size));
+    }
+}
 
 Test(budget, leaves_credit_for_injects_and_needs_none_for_tiny_payloads) {
     const Credit credit{2 * limits::inject_size, 1};

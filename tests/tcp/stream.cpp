@@ -67,7 +67,10 @@ public:
 
     void send_frame() {
         const Bytes bytes = random_slice(random_, random_.below(random_.one_of<size_t>({40, 1000, max_frame})));
-        if (output_.append_record(Record::Type::frame, bytes))
+        // Only on some processors does the Output pad by itself.
+        if (random_.percent(5))
+            output_.append_record(record::padding, bytes);
+        else if (output_.append_record(Record::Type::frame, bytes))
             peer_.expected_.push_back({bytes, false});
     }
 

@@ -118,7 +118,7 @@ inline bool send_atomic_inline(Transmitter& transmitter, Peer& peer, TxContext& 
     const wire::Header header{wire::Kind::atomic, flags, atomic.to.context, 1, atomic.code.on_wire(atomic.size)};
     if (!send_frame(*channel.link, sizeof(wire::Atomic) + sizeof atomic.remote + operand_size + compare_size,
                     [&](std::byte* out) {
-                        out = wire::RmaIov::put_segment(put(put(out, header.word()), uint64_t{0}), atomic.remote);
+                        out = wire::RmaIov::put_segment(wire::put_atomic(out, header, 0), atomic.remote);
                         copy_bytes(out, atomic.operands, operand_size);
                         copy_bytes(out + operand_size, atomic.compare, compare_size);
                     }))

@@ -29,7 +29,7 @@ bool send_access(Link& link, const Operation& operation, const Buffers& payload)
     const bool atomic = operation.header.kind == wire::Kind::atomic;
     const size_t fixed_size = atomic ? sizeof(wire::Atomic) : sizeof(wire::Access);
     return send_frame(link, fixed_size + operation.remote.wire_size() + payload.size(), [&](std::byte* out) {
-        out = atomic ? put(put(out, operation.header.word()), operation.data)
+        out = atomic ? wire::put_atomic(out, operation.header, operation.data)
                      : wire::put_access(out, operation.header, operation.data, operation.size);
         payload.gather(operation.remote.write(out));
     });

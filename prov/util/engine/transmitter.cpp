@@ -126,26 +126,26 @@ bool Transmitter::cancel(Peer& peer, const TxContext& tx, void* context) noexcep
     return false;
 }
 
-[[gnu::flatten]] void Transmitter::track(Channel& channel, TxContext& tx, bool wants_ack, uint64_t flags, void* context,
-                                         size_t size) noexcept {
+inline Operation& Transmitter::make_written(TxContext& tx, uint64_t flags, void* context, size_t size) noexcept {
     Operation& operation = operations_.make();
     operation.state = State::written;
-    operation.header.flags = wants_ack ? wire::wants_ack : 0;
     operation.flags = flags;
     operation.context = context;
     operation.tx = &tx;
     operation.size = size;
+    return operation;
+}
+
+[[gnu::flatten]] void Transmitter::track(Channel& channel, TxContext& tx, bool wants_ack, uint64_t flags, void* context,
+                                         size_t size) noexcept {
+    Operation& operation = make_written(tx, flags, context, size);
+    operation.header.flags = wants_ack ? wire::wants_ack : 0;
     on_written(channel, operation);
 }
 
 [[gnu::flatten]] void Transmitter::track_fetch(Channel& channel, TxContext& tx, const SimpleAtomic& atomic) noexcept {
-    Operation& operation = operations_.make();
-    operation.state = State::written;
+    Operation& operation = make_written(tx, atomic.flags, atomic.context, atomic.size);
     operation.header = {wire::Kind::atomic};
-    operation.flags = atomic.flags;
-    operation.context = atomic.context;
-    operation.tx = &tx;
-    operation.size = atomic.size;
     operation.transferred = 0;
     operation.local.assign(atomic.results, atomic.size);
     move_to(channel, operation, State::awaiting_reply);

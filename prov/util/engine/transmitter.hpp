@@ -70,6 +70,7 @@ public:
     static bool disown(Channel& channel, const TxContext& tx) noexcept;
 
 private:
+    Operation& make_written(TxContext& tx, uint64_t flags, void* context, size_t size) noexcept;
     void copy_payload(Operation& operation);
     void on_staged_reply(Channel& channel, Operation& operation, Bytes bytes) noexcept;
     void complete_request(Peer& peer, Operation& operation, const Failure* failure) noexcept;

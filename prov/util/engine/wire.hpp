@@ -176,7 +176,7 @@ struct Atomic {
     uint64_t data;
 };
 
-// The encoders of Message and Access, which also start LongMessage and Rts. They store whole words.
+// The encoders of Message, which also starts LongMessage and Rts, of Access and of Atomic. They store whole words.
 [[gnu::always_inline]] inline std::byte* put_message(std::byte* out, Header header, uint64_t tag,
                                                      uint64_t data) noexcept {
     using TwoWords [[gnu::vector_size(16)]] = uint64_t;
@@ -186,6 +186,10 @@ struct Atomic {
 [[gnu::always_inline]] inline std::byte* put_access(std::byte* out, Header header, uint64_t data,
                                                     uint64_t size) noexcept {
     return put(put(put(out, header.word()), data), size);
+}
+
+inline std::byte* put_atomic(std::byte* out, Header header, uint64_t data) noexcept {
+    return put(put(out, header.word()), data);
 }
 
 struct Control {
