@@ -434,8 +434,10 @@ CASE(promise11_shared_memory_is_bounded_and_goes_back, .types = rdm) {
     meet_idle();
     initiator() ? batch.all_succeed() : batch.all_received();
     if (initiator()) {
-        CHECK(peak > before + 512 * kib && peak < before + 3 * mib);
-        UNTIL(shared_memory() < before + 256 * kib);
+        // Waking a peer maps a page that is the peer's.
+        const size_t bells = peers * static_cast<size_t>(getpagesize());
+        CHECK(peak > before + bells + 512 * kib && peak < before + 3 * mib);
+        UNTIL(shared_memory() < before + bells + 256 * kib);
     }
     meet();
 }

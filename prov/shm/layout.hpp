@@ -20,6 +20,9 @@ enum class Content : uint8_t {
     bulk,
     // The slot holds a Source. See Handover.
     handover,
+    // The frame starts in this slot and goes on in the next ones, which are written first.
+    frame_in_slots,
+    continuation,
 };
 
 struct Place {
@@ -37,11 +40,13 @@ struct Source {
     uint64_t stream;
 };
 
+inline constexpr size_t slot_payload = 56;
+
 // One cache line. The word is written last, and a reader never writes to it.
 struct alignas(64) Slot {
     // From the low end: the slot's position plus one in 32 bits, the Content in 8, the size in 24.
     std::atomic<uint64_t> word;
-    std::array<std::byte, 56> payload;
+    std::array<std::byte, slot_payload> payload;
 
     static uint64_t make_word(uint32_t stamp, Content content, size_t size) noexcept {
         return size << 40 | static_cast<uint64_t>(content) << 32 | stamp;
@@ -49,6 +54,12 @@ struct alignas(64) Slot {
 };
 
 inline constexpr uint32_t ring_slots = 256;
+// The lines of so many slots come together. A frame in a cell is asked for only once its slot has come.
+inline constexpr uint32_t most_slots_per_frame = 5;
+
+constexpr uint32_t slots_for(size_t frame_size) noexcept {
+    return static_cast<uint32_t>((frame_size + slot_payload - 1) / slot_payload);
+}
 
 enum State : uint32_t {
     // This end has closed in good order.

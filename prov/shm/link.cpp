@@ -9,11 +9,14 @@ namespace weft::shm {
 namespace {
 
 // In a cell, each RTS of an all-to-all would take pages of its own, which the reader would have to fault in.
-static_assert(sizeof(wire::Rts) + wire::RmaIov::source_size(1) <= sizeof(Slot::payload));
+static_assert(sizeof(wire::Rts) + wire::RmaIov::source_size(1) <= slot_payload);
 
 // So that one busy peer can't keep a poll from the others, or from returning.
 constexpr unsigned slots_per_drain = 64;
 constexpr size_t bulk_per_drain = 512 << 10;
+
+constexpr uint32_t in_slots = CellChain::no_room;
+constexpr size_t longest_in_slots = most_slots_per_frame * slot_payload;
 
 // Prefetches a whole frame, or as much of bulk data. It must be inlined: GCC drops a call that only prefetches.
 [[gnu::always_inline]] inline void prefetch(Bytes bytes) noexcept {
@@ -59,7 +62,7 @@ void ShmLink::attach_rings(Role role) noexcept {
     const size_t own = role == Role::dialler ? 0 : 1;
     ours_ = &shared.sides[own];
     theirs_ = &shared.sides[1 - own];
-    out_ = shared.rings[own].data();
+    out_.attach(shared.rings[own].data(), theirs_->consumed);
     in_ = shared.rings[1 - own].data();
     // A ring is polled far more often than it is written, so it goes on its reader's NUMA node.
     rings.prefer_local_node(static_cast<size_t>(reinterpret_cast<const std::byte*>(in_) - rings.data()),
@@ -103,27 +106,25 @@ bool ShmLink::find_slots() noexcept {
         transport_.inspect_soon(*this);
         return false;
     }
-    // A count that is out of range frees nothing.
-    if (const uint32_t consumed = theirs_->consumed.load(std::memory_order_acquire); written_ - consumed < ring_slots) {
-        write_limit_ = consumed + ring_slots;
+    if (out_.find_room()) {
         set_state(wants_room, false);
         return true;
     }
-    full_at_ = written_ - ring_slots;
+    full_at_ = out_.written() - ring_slots;
     transport_.note_full(*this);
     return false;
 }
 
 bool ShmLink::has_free_slots(uint32_t count) noexcept {
-    return written_ - theirs_->consumed.load(std::memory_order_relaxed) <= ring_slots - count && has_slot();
+    return out_.written() - theirs_->consumed.load(std::memory_order_relaxed) <= ring_slots - count && has_slot();
 }
 
 bool ShmLink::only_reads_precede(uint64_t reads) const noexcept {
     const uint32_t consumed = theirs_->consumed.load(std::memory_order_acquire);
-    if (written_ - consumed > ring_slots)
+    if (out_.written() - consumed > ring_slots)
         return false;
-    for (uint32_t position = written_; position-- != consumed;) {
-        const Slot& slot = out_[position % ring_slots];
+    for (uint32_t position = out_.written(); position-- != consumed;) {
+        const Slot& slot = out_.at(position);
         const auto content = static_cast<Content>(slot.word.load(std::memory_order_relaxed) >> 32);
         const auto kind = static_cast<wire::Kind>(slot.payload.front());
         // A frame in a cell might be a read too, and spoil the count.
@@ -144,7 +145,7 @@ void ShmLink::note_full() noexcept {
 
 std::byte* ShmLink::reserve_in_cell(size_t size) noexcept {
     const CellChain& cells = control_->cells;
-    const uint32_t offset = control_->cells.allocate(size, written_);
+    const uint32_t offset = control_->cells.allocate(size, out_.written());
     if (offset == CellChain::no_room) [[unlikely]] {
         // Use the count that the allocation saw. A newer one may already free a cell, and has_new_room() would miss
         // that.
@@ -157,11 +158,17 @@ std::byte* ShmLink::reserve_in_cell(size_t size) noexcept {
 }
 
 std::byte* ShmLink::reserve_frame(size_t size) noexcept {
+    if (size <= longest_in_slots && out_.is_half_empty()) {
+        reserved_offset_ = in_slots;
+        return transport_.staging();
+    }
     std::byte* out = reserve_in_cell(size);
     return out && control_->cells.copier().streams(size) ? transport_.staging() : out;
 }
 
 void ShmLink::commit_frame(size_t size) noexcept {
+    if (reserved_offset_ == in_slots)
+        return out_.write_frame_in_slots(transport_.staging(), size);
     std::byte* const frame = transport_.cells() + reserved_offset_;
     const Copier& copier = control_->cells.copier();
     if (copier.streams(size))
@@ -169,7 +176,7 @@ void ShmLink::commit_frame(size_t size) noexcept {
     publish_cell(Content::frame, size);
     cma_.note_sent_in_cells(size);
     if (std::exchange(read_at_last_frame_, read_) == read_)
-        return prepare_later_slot();
+        return out_.prepare_later_slot();
     // In a ping-pong, claim the next frame's cache lines while this one travels. They lie some way off, or the reader's
     // hardware prefetcher would take them back.
     constexpr size_t prefetch_reach = 1024;
@@ -202,12 +209,12 @@ bool ShmLink::answers_by_handover(size_t size) const noexcept {
 }
 
 void ShmLink::send_handover(const Source& source, size_t size) noexcept {
-    write_slot(Content::handover, size, [&](std::byte* out) { put(out, source); });
+    out_.write(Content::handover, size, [&](std::byte* out) { put(out, source); });
     push(Urgency::now);
 }
 
 void ShmLink::acknowledge(uint32_t count) noexcept {
-    ours_->acknowledged.store(uint64_t{count} << 32 | written_, std::memory_order_release);
+    ours_->acknowledged.store(uint64_t{count} << 32 | out_.written(), std::memory_order_release);
 }
 
 void ShmLink::notify() noexcept {
@@ -235,11 +242,25 @@ void ShmLink::wake_peer() noexcept {
     send(control_->socket.get(), &byte, 1, MSG_NOSIGNAL);
 }
 
+// On success it passes all but the last of the frame's slots.
+bool ShmLink::deliver_from_slots(size_t size) noexcept {
+    std::array<decltype(Slot::payload), most_slots_per_frame> parts; // NOLINT(*-member-init)
+    const uint32_t count = slots_for(size);
+    for (uint32_t part = 0; part != count; ++part)
+        parts[part] = in_[(read_ + part) % ring_slots].payload;
+    if (!events_.on_frame(*this, bytes_of(parts).first(size)))
+        return false;
+    read_ += count - 1;
+    return true;
+}
+
 inline bool ShmLink::deliver(const Slot& slot, uint64_t word) noexcept {
     const auto content = static_cast<Content>(word >> 32);
     const size_t size = word >> 40;
     if (content == Content::frame_in_slot && size <= slot.payload.size()) [[likely]]
         return events_.on_frame(*this, {slot.payload.data(), size});
+    if (content == Content::frame_in_slots && size > slot_payload && size <= longest_in_slots)
+        return deliver_from_slots(size);
 
     constexpr auto last_stream = static_cast<uint64_t>(wire::Stream::reply);
     Bytes payload = slot.payload;
@@ -320,7 +341,7 @@ bool ShmLink::drain_from(uint32_t start) noexcept {
             break;
         }
         prefetch_slots(read_);
-        if (read_ - start == slots_per_drain || bytes >= bulk_per_drain || !deliver(slot, word)) {
+        if (read_ - start >= slots_per_drain || bytes >= bulk_per_drain || !deliver(slot, word)) {
             transport_.inspect_soon(*this);
             break;
         }
@@ -399,7 +420,7 @@ void ShmLink::say_goodbye() noexcept {
 
 bool ShmLink::has_new_room() const noexcept {
     const uint32_t consumed = theirs_->consumed.load(std::memory_order_relaxed);
-    return consumed != full_at_ && written_ - consumed <= ring_slots;
+    return consumed != full_at_ && out_.written() - consumed <= ring_slots;
 }
 
 } // namespace weft::shm

@@ -1,10 +1,11 @@
-// A link within the host: one single-producer ring of slots in each direction. A small frame travels in its slot, and
+// A link within the host: one single-producer ring of slots in each direction. A small frame travels in slots, and
 // anything larger in cells of the sender's pool, or by the CmaCopier.
 #pragma once
 
 #include "prov/shm/bootstrap.hpp"
 #include "prov/shm/cma_copier.hpp"
 #include "prov/shm/control_socket.hpp"
+#include "prov/shm/ring_writer.hpp"
 #include "prov/util/engine/link_events.hpp"
 
 namespace weft::shm {
@@ -35,14 +36,14 @@ public:
     [[gnu::always_inline]] std::byte* reserve(size_t size) noexcept override {
         if (!has_slot())
             return nullptr;
-        return size <= sizeof(Slot::payload) ? slot_draft_.data() : reserve_frame(size);
+        return size <= slot_payload ? slot_draft_.data() : reserve_frame(size);
     }
 
     [[gnu::always_inline]] void commit(size_t size) noexcept override {
-        if (size > sizeof(Slot::payload))
+        if (size > slot_payload)
             return commit_frame(size);
-        write_slot(Content::frame_in_slot, size, [&](std::byte* out) { copy_draft(out); });
-        prepare_later_slot();
+        out_.write_frame(slot_draft_.data(), size);
+        out_.prepare_later_slot();
     }
 
     [[gnu::always_inline]] void push(Urgency /*urgency*/) noexcept override {
@@ -52,14 +53,14 @@ public:
     }
 
     [[gnu::always_inline]] bool has_free_slot() const noexcept {
-        return written_ != write_limit_ && theirs_->state.load(std::memory_order_relaxed) == 0;
+        return out_.has_known_room() && theirs_->state.load(std::memory_order_relaxed) == 0;
     }
 
     // reserve(), commit() and push(). The peer's state is read again after the write: this thread may have been
     // descheduled since has_free_slot(), for long enough that the peer is now asleep.
     template <class Fill>
     [[gnu::always_inline]] void send_in_slot(size_t size, Fill fill) noexcept {
-        write_slot(Content::frame_in_slot, size, fill);
+        out_.write(Content::frame_in_slot, size, fill);
         push(Urgency::now);
     }
 
@@ -103,7 +104,7 @@ public:
     // Whether the peer has handled all requests but reads that came before the last `reads` reads, which it has not.
     bool only_reads_precede(uint64_t reads) const noexcept;
     const Grants& peer_grants() const noexcept { return peer_bell_->grants; }
-    uint32_t next_stamp() const noexcept { return written_ + 1; }
+    uint32_t next_stamp() const noexcept { return out_.written() + 1; }
     // Needs a free slot.
     void send_handover(const Source& source, size_t size) noexcept;
 
@@ -114,38 +115,14 @@ public:
     bool hot = false;
 
 private:
-    Slot& next_slot() const noexcept { return out_[written_ % ring_slots]; }
-
     [[gnu::always_inline]] bool has_slot() noexcept {
-        return (written_ != write_limit_ && (theirs_->state.load(std::memory_order_relaxed) & closed) == 0) ||
+        return (out_.has_known_room() && (theirs_->state.load(std::memory_order_relaxed) & closed) == 0) ||
                find_slots();
     }
 
     void publish_cell(Content content, size_t size, wire::Stream stream = {}) noexcept {
         const Place place{reserved_offset_, control_->cells.copier().streams(size), static_cast<uint16_t>(stream)};
-        write_slot(content, size, [&](std::byte* out) { put(out, place); });
-    }
-
-    // A word at a time, as it was written. A wider load would wait for every earlier store, the last slot's included.
-    [[gnu::always_inline]] void copy_draft(std::byte* out) const noexcept {
-#pragma GCC unroll 7
-        for (size_t at = 0; at != slot_draft_.size(); at += sizeof(uint64_t))
-            put(out + at, read_once<uint64_t>(&slot_draft_[at]));
-    }
-
-    // The stores to a slot are kept together: the reader is asking for its line, and takes it in any pause.
-    template <class Fill>
-    [[gnu::always_inline]] void write_slot(Content content, size_t size, Fill fill) noexcept {
-        Slot& slot = next_slot();
-        const uint64_t word = Slot::make_word(++written_, content, size);
-        std::atomic_signal_fence(std::memory_order_seq_cst);
-        fill(slot.payload.data());
-        slot.word.store(word, std::memory_order_release);
-    }
-
-    // In a burst, stores that wait for their slots' lines would otherwise fill the store buffer.
-    [[gnu::always_inline]] void prepare_later_slot() const noexcept {
-        prefetch_for_write(&out_[(written_ + 8) % ring_slots]);
+        out_.write(content, size, [&](std::byte* out) { put(out, place); });
     }
 
     bool find_slots() noexcept;
@@ -159,16 +136,16 @@ private:
     [[gnu::always_inline]] inline void prefetch_slots(uint32_t position) const noexcept;
     bool drain_from(uint32_t start) noexcept;
     bool deliver(const Slot& slot, uint64_t word) noexcept;
+    bool deliver_from_slots(size_t size) noexcept;
     bool deliver_bulk(wire::Stream stream, Bytes bytes, bool streamed) noexcept;
     void publish_consumed() noexcept;
     bool take_acknowledgement() noexcept;
     bool apply_acknowledgement(uint64_t latest) noexcept;
     bool answers_by_handover(size_t size) const noexcept;
 
-    Slot* out_ = nullptr;
-    uint32_t written_ = 0;
-    uint32_t write_limit_ = ring_slots;
+    RingWriter out_;
     decltype(Slot::payload) slot_draft_{};
+    // Into the cells, or `in_slots`.
     uint32_t reserved_offset_ = 0;
     uint32_t read_at_last_frame_ = 0;
     size_t bulk_since_input_ = 0;

@@ -220,7 +220,7 @@ void ShmTransport::set_may_sleep(bool may_sleep) noexcept {
     may_sleep_ = may_sleep;
     for (ShmLink* link : links_)
         if (link)
-            link->set_state(sleeps, may_sleep);
+            link->set_state(may_sleep ? sleeps : sleeps | wants_room, may_sleep);
 }
 
 bool ShmTransport::arm() noexcept {

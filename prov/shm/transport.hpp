@@ -60,7 +60,7 @@ public:
     LinkEvents& events() const noexcept { return events_; }
     CellPool& pool() noexcept { return pool_; }
     std::byte* cells() const noexcept { return mapping_.data() + page; }
-    // Where a frame is built before a Copier writes it to a cell.
+    // Where a frame is built before it is copied to several slots, or streamed to a cell.
     std::byte* staging() noexcept { return staging_.data(); }
     const Fd& segment() const noexcept { return segment_; }
     bool may_sleep() const noexcept { return may_sleep_; }
