@@ -44,15 +44,14 @@ enum class WriteStep : uint8_t { wrote, link_full, idle };
 // Where one transmit context reports. Any of them may be null.
 struct TxContext {
     // `extra` is deferred work's counter. `failure` is null for success.
-    void report(uint64_t flags, void* context, size_t size, Counter* extra,
-                const Failure* failure = nullptr) const noexcept {
+    [[gnu::always_inline]] void report(uint64_t flags, void* context, size_t size, Counter* extra,
+                                       const Failure* failure = nullptr) const noexcept {
         constexpr uint64_t kinds =
             FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_COLLECTIVE | FI_SEND | FI_READ | FI_WRITE;
-        const Completion completion{{context, flags & kinds, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL};
         if (queue && failure)
-            queue->push(completion, *failure);
+            queue->push({{context, flags & kinds}, FI_ADDR_NOTAVAIL}, *failure);
         else if (queue && (flags & FI_COMPLETION) != 0)
-            queue->push(completion);
+            queue->push_sent(context, flags & kinds);
         Counter* counter = (flags & FI_SEND) != 0 ? sends : (flags & FI_READ) != 0 ? reads : writes;
         if (counter && counter != extra && (flags & flag_uncounted) == 0)
             counter->count(!failure, size);

@@ -59,6 +59,14 @@ void CompletionQueue::enqueue(void* context, uint64_t flags, size_t size, void* 
     wake();
 }
 
+void CompletionQueue::push_sent(void* context, uint64_t flags) noexcept {
+    const Completion completion{{context, flags}, FI_ADDR_NOTAVAIL};
+    if (window_left_ != 0 || mutex_.needed() || entries_.room() < headroom)
+        return push(completion);
+    entries_.push() = {completion, 0, false, 0};
+    wake();
+}
+
 bool CompletionQueue::cancel_unreachable(const void* context) noexcept {
     const std::scoped_lock lock(mutex_);
     for (size_t i = 0; i != entries_.size(); ++i) {

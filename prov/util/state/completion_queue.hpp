@@ -44,6 +44,8 @@ public:
         }
     }
 
+    // The same for a transmit operation. It saves no register: each store holds up a sender whose peer has its lines.
+    void push_sent(void* context, uint64_t flags) noexcept;
     void push(const Completion& completion, const Failure& failure) noexcept;
 
     // For fi_cancel of a request whose dial has failed, unknown to the program: its unread error becomes FI_ECANCELED.
