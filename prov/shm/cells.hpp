@@ -50,6 +50,8 @@ public:
     void reclaim() noexcept;
     const Copier& copier() const noexcept { return copier_; }
     bool empty() const noexcept { return count_ == 0; }
+    // As of the last time that a cell was taken.
+    bool reader_keeps_up() const noexcept { return count_ <= 2; }
 
 private:
     struct Held {

@@ -176,11 +176,11 @@ void ShmLink::commit_frame(size_t size) noexcept {
     publish_cell(Content::frame, size);
     cma_.note_sent_in_cells(size);
     if (std::exchange(read_at_last_frame_, read_) == read_)
-        return out_.prepare_later_slot();
-    // In a ping-pong, claim the next frame's cache lines while this one travels. They lie some way off, or the reader's
-    // hardware prefetcher would take them back.
+        out_.prepare_later_slot();
+    // Claim the next frame's cache lines while this one travels. They lie some way off, or the hardware prefetcher of a
+    // reader that keeps up would take them back.
     constexpr size_t prefetch_reach = 1024;
-    if (!copier.streams(size))
+    if (!copier.streams(size) && control_->cells.reader_keeps_up())
         if (const uint32_t next = control_->cells.skip(prefetch_reach, size); next != CellChain::no_room)
             Copier::prepare(transport_.cells() + next, size);
 }
