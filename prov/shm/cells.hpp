@@ -37,9 +37,14 @@ public:
         return offset;
     }
 
-    // After allocate(): leaves a gap, and returns where `size` bytes would go next.
-    uint32_t skip(size_t gap, size_t size) noexcept {
-        filled_ += gap;
+    // After allocate(). The hardware prefetcher of a reader that keeps up would take the lines that are written next,
+    // so those had better lie some way off. If there is a gap now, returns where `size` bytes would go after it.
+    uint32_t leave_gap(size_t size) noexcept {
+        constexpr size_t prefetch_reach = 1024;
+        const bool reader_keeps_up = count_ <= 2;
+        if (!reader_keeps_up || size >= cell_size / 2 || copier_.streams(size))
+            return no_room;
+        filled_ += prefetch_reach;
         const uint32_t offset = allocate(size, last().last_position);
         if (offset != no_room)
             filled_ = offset % cell_size;
@@ -50,8 +55,6 @@ public:
     void reclaim() noexcept;
     const Copier& copier() const noexcept { return copier_; }
     bool empty() const noexcept { return count_ == 0; }
-    // As of the last time that a cell was taken.
-    bool reader_keeps_up() const noexcept { return count_ <= 2; }
 
 private:
     struct Held {

@@ -177,12 +177,9 @@ void ShmLink::commit_frame(size_t size) noexcept {
     cma_.note_sent_in_cells(size);
     if (std::exchange(read_at_last_frame_, read_) == read_)
         out_.prepare_later_slot();
-    // Claim the next frame's cache lines while this one travels. They lie some way off, or the hardware prefetcher of a
-    // reader that keeps up would take them back.
-    constexpr size_t prefetch_reach = 1024;
-    if (!copier.streams(size) && control_->cells.reader_keeps_up())
-        if (const uint32_t next = control_->cells.skip(prefetch_reach, size); next != CellChain::no_room)
-            Copier::prepare(transport_.cells() + next, size);
+    // Claim the next frame's cache lines while this one travels.
+    if (const uint32_t next = control_->cells.leave_gap(size); next != CellChain::no_room)
+        Copier::prepare(transport_.cells() + next, size);
 }
 
 size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool /*stable*/) noexcept {
@@ -200,6 +197,7 @@ size_t ShmLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool /
     bulk_since_input_ += size;
     cma_.note_sent_in_cells(size);
     publish_cell(Content::bulk, size, stream);
+    control_->cells.leave_gap(size);
     return size;
 }
 
