@@ -6,7 +6,8 @@
 using namespace weft;
 using namespace weft::test;
 
-TestSuite(matching, .timeout = 120);
+// Criterion leaks a timer if tests that run at once have different limits.
+TestSuite(matching, .timeout = 60);
 
 namespace {
 
