@@ -74,16 +74,25 @@ void expect_to_wait(const Op& op) {
     CHECK(!completed(&op));
 }
 
+// Waking a peer maps the page of its Bell, which is the peer's own memory.
+enum class Bells : uint8_t { counted, left_out };
+
 // Snapshots are left out: they grow to fit the peers whenever they are next taken.
-size_t shared_memory() {
+size_t shared_memory(Bells bells = Bells::counted) {
     std::istringstream lines(read_file("/proc/self/smaps"));
     size_t total = 0;
     bool counts = false;
+    bool writable_segment = false;
     for (std::string line; std::getline(lines, line);) {
-        if (line.find("/memfd:") != std::string::npos)
+        if (line.find("/memfd:") != std::string::npos) {
             counts = line.find("weft-snapshots") == std::string::npos;
-        else if (line.starts_with("Rss:") && std::exchange(counts, false))
+            writable_segment =
+                line.find("weft-segment") != std::string::npos && line.find(" rw-s ") != std::string::npos;
+        } else if (line.starts_with("Size:") && writable_segment && bells == Bells::left_out) {
+            counts = counts && std::stoul(line.substr(5)) != 64;
+        } else if (line.starts_with("Rss:") && std::exchange(counts, false)) {
             total += std::stoul(line.substr(4)) * kib;
+        }
     }
     return total;
 }
@@ -421,12 +430,12 @@ CASE(promise11_shared_memory_is_bounded_and_goes_back, .types = rdm) {
     constexpr size_t peers = 128;
     set_descriptor_limit(4096);
     FanOut n(peers);
-    const size_t before = shared_memory();
+    const size_t before = shared_memory(Bells::left_out);
     Batch batch(n, std::vector<size_t>(peers, 40 * kib), initiator() ? Batch::patterns : Batch::blank);
     n.post_receives(batch);
     for (size_t i = 0; initiator() && i != peers; ++i, progress())
         n.send(&batch.ops[i], batch.buffers[i], {.addr = n.addresses[i]});
-    const size_t peak = shared_memory();
+    const size_t peak = shared_memory(Bells::left_out);
     // The first time that the sender gives memory back, the readers have yet to consume any.
     if (initiator())
         for (const double end = now() + 1.5; now() < end; sleep_for(0.01))
@@ -434,10 +443,8 @@ CASE(promise11_shared_memory_is_bounded_and_goes_back, .types = rdm) {
     meet_idle();
     initiator() ? batch.all_succeed() : batch.all_received();
     if (initiator()) {
-        // Waking a peer maps a page that is the peer's.
-        const size_t bells = peers * static_cast<size_t>(getpagesize());
-        CHECK(peak > before + bells + 512 * kib && peak < before + 3 * mib);
-        UNTIL(shared_memory() < before + bells + 256 * kib);
+        CHECK(peak > before + 512 * kib && peak < before + 3 * mib);
+        UNTIL(shared_memory(Bells::left_out) < before + 256 * kib);
     }
     meet();
 }

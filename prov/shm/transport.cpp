@@ -218,6 +218,7 @@ void ShmTransport::tick(Time now) noexcept {
 
 void ShmTransport::set_may_sleep(bool may_sleep) noexcept {
     may_sleep_ = may_sleep;
+    // A link that finds room without ever filling its ring again would keep `wants_room` for good.
     for (ShmLink* link : links_)
         if (link)
             link->set_state(may_sleep ? sleeps : sleeps | wants_room, may_sleep);

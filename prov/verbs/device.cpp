@@ -121,13 +121,13 @@ void Device::create_queue_pair(rdma_cm_id& id, ibv_qp_init_attr& wanted) const {
         throw_verbs_errno("create a queue pair");
 }
 
-// The exported call fills the structure's older, shorter form.
 ibv_qp_state state_of(ibv_qp& pair) noexcept {
     ibv_qp_attr attributes{};
     ibv_qp_init_attr unused{};
     return ibv.query_qp(&pair, &attributes, IBV_QP_STATE, &unused) == 0 ? attributes.qp_state : IBV_QPS_ERR;
 }
 
+// The exported call fills the structure's older, shorter form.
 int query_port(ibv_context* context, uint8_t number, ibv_port_attr& attributes) noexcept {
     return ibv.query_port(context, number, reinterpret_cast<_compat_ibv_port_attr*>(&attributes));
 }
