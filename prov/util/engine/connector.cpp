@@ -13,6 +13,7 @@ namespace {
 constexpr size_t max_silent = 256;
 constexpr milliseconds longest_silence(10000);
 
+constexpr milliseconds busy_redial_delay(4);
 // The pauses between them add up to about three seconds.
 constexpr unsigned max_dropped_dials = 13;
 
@@ -31,6 +32,23 @@ Channel* rival_of(const Handshake& handshake) noexcept {
 // Whether the peer can't have heard of a dial, which may then be given up.
 bool is_unheard(const Handshake& dial) noexcept {
     return dial.state() == Handshake::State::connecting || dial.link().hold_back();
+}
+
+// Whether the peer's own dial has made this one needless. Until the winner has said that it holds ours, that may have
+// reached another endpoint of the same name, whose welcome and messages are on their way. And until the early messages
+// have gone again, their confirmation may be all that a winner which has closed leaves of them.
+bool is_superseded(const Handshake& dial) noexcept {
+    const Peer& peer = *dial.peer;
+    if (!peer.chosen())
+        return false;
+    return is_unheard(dial) || (dial.state() == Handshake::State::held && rival_of(dial) &&
+                                (peer.requests.empty() || peer.requests.front().early_number == 0));
+}
+
+// One that give_up_crossed_dial() had to keep, and now needn't.
+bool is_left_over(const Handshake& handshake) noexcept {
+    return handshake.state() == Handshake::State::held && handshake.peer->dial == &handshake &&
+           is_superseded(handshake);
 }
 
 snapshot::Route route_of(const Link& link) noexcept {
@@ -78,7 +96,10 @@ void Connector::dial(Peer& peer) noexcept {
     try {
         if (peer.name == self_.name)
             return open_without_handshake(links_.dial_self(), peer, flow_.first_loan(peer), self_.incarnation);
-        Handshake& handshake = start(links_.dial(peer.name, peer.dropped_dials));
+        std::unique_ptr<Link> link = links_.dial(peer.name, peer.dropped_dials);
+        if (!link)
+            return schedule_redial(peer, busy_redial_delay);
+        Handshake& handshake = start(std::move(link));
         handshake.peer = &peer;
         peer.handshakes.push_back(handshake);
         peer.dial = &handshake;
@@ -89,7 +110,7 @@ void Connector::dial(Peer& peer) noexcept {
             on_connected(handshake);
     } catch (const Error& error) {
         if (error.code() == FI_EAGAIN)
-            schedule_redial(peer, milliseconds(4));
+            schedule_redial(peer, busy_redial_delay);
         else
             after_dial_ended(peer, error.code(), error.what(), false);
     } catch (const std::bad_alloc&) {
@@ -203,11 +224,9 @@ bool Connector::must_wait(const Handshake& handshake) const noexcept {
     return (own && self_.incarnation > handshake.peer_incarnation() && !is_unheard(*own)) || rival_of(handshake);
 }
 
-// Until the winner has said that it holds our dial, that may have reached another endpoint of the same name, whose
-// welcome and messages are on their way.
 void Connector::give_up_crossed_dial(Peer& peer) noexcept {
     Handshake* own = peer.dial;
-    if (!own || !peer.chosen() || (!is_unheard(*own) && !(own->state() == Handshake::State::held && rival_of(*own))))
+    if (!own || !is_superseded(*own))
         return;
     own->link().say_goodbye();
     own->fail(FI_ESHUTDOWN, "the peer dialled at the same time");
@@ -273,6 +292,9 @@ void Connector::tick(Time now) noexcept {
         forget_silent(handshake);
         handshake.fail(FI_ETIMEDOUT, "it did not finish its handshake in time");
     }
+    for (Handshake& handshake : scheduler_.handshakes())
+        if (is_left_over(handshake))
+            give_up_crossed_dial(*handshake.peer);
     while (Peer* peer = delivery_check_.next_to_dial(now))
         dial(*peer);
     List<Peer, RedialTag> due;
@@ -296,6 +318,9 @@ Time Connector::next_deadline() noexcept {
     Time deadline = silent_.empty() ? Time::max() : silent_.front().opened_at() + silence_timeout_;
     for (const Peer& peer : redials_)
         deadline = std::min(deadline, peer.redial_at);
+    for (const Handshake& handshake : scheduler_.handshakes())
+        if (is_left_over(handshake))
+            deadline = std::min(deadline, coarse_now() + busy_redial_delay);
     return std::min(deadline, delivery_check_.next_deadline());
 }
 
