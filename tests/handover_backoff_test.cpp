@@ -42,3 +42,14 @@ Test(backoff, handovers_resume_once_the_buffer_stops_changing) {
     cr_assert_gt(handovers(backoff, [&](bool cached) { cached ? backoff.note_quick() : backoff.note_slow(size); }),
                  9700);
 }
+
+Test(backoff, a_far_reader_gets_three_copies_to_warm_its_cache_and_is_then_seldom_tried) {
+    HandoverBackoff backoff;
+    cr_assert_lt(handovers(backoff, [&](bool) { backoff.note_slow(size, true); }), 50);
+    int copies = 0;
+    const auto note = [&](bool follows) {
+        copies = follows ? copies + 1 : 1;
+        copies > 3 ? backoff.note_quick() : backoff.note_slow(size, true);
+    };
+    cr_assert_gt(handovers(backoff, note), 7000);
+}

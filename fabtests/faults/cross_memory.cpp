@@ -1,24 +1,17 @@
-// Faults in the middle of a copy between two processes. This program stands between the library and those calls.
-#include "fabtests/faults/support.hpp"
+// Faults in the middle of a message's copy between two processes.
+#include "fabtests/faults/cross_memory.hpp"
 
 #include <algorithm>
-#include <array>
-#include <atomic>
 #include <csignal>
 #include <sstream>
 #include <utility>
 
 #include <sched.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
 namespace weft::suite {
 namespace {
-
-// Each runs once, before the next call.
-std::atomic<void (*)()> before_reading, before_writing;
-std::atomic<size_t> bytes_copied;
 
 ssize_t copy_after(std::atomic<void (*)()>& hook, long call, pid_t pid, const iovec* local, size_t locals,
                    const iovec* remote, size_t remotes, size_t flags) {
@@ -27,51 +20,6 @@ ssize_t copy_after(std::atomic<void (*)()>& hook, long call, pid_t pid, const io
     const ssize_t result = syscall(call, pid, local, locals, remote, remotes, flags);
     bytes_copied += std::max<ssize_t>(result, 0);
     return result;
-}
-
-Setup direct_setup(uint64_t caps) {
-    require_shared_memory();
-    set_variable("FI_SHM_CMA_THRESHOLD", "1");
-    return {.caps = caps};
-}
-
-// A pair whose first large message has shown that they can read each other's memory.
-struct DirectPair : Node {
-    explicit DirectPair(uint64_t caps = FI_TAGGED) : Node(direct_setup(caps)) {
-        round_trip();
-        // Until a receive is there, an offer might be pulled through cells instead.
-        const Buffer buffer(*this, mib, 1);
-        Op op;
-        if (!initiator())
-            recv(&op, buffer);
-        meet();
-        if (initiator())
-            send(&op, buffer);
-        success(&op);
-        if (!share(bytes_copied >= mib, 1))
-            skip("process_vm_readv is forbidden here, or the library doesn't use it");
-    }
-
-    // The sender wipes its buffer as soon as it may.
-    void pass(const Buffer& buffer, uint64_t seed, bool sends) const {
-        Op op;
-        if (sends) {
-            buffer.fill(seed);
-            send(&op, buffer);
-            success(&op);
-            buffer.blank();
-        } else {
-            recv(&op, buffer);
-            received(&op, buffer, seed);
-        }
-    }
-};
-
-// Gives a read every chance to complete without its target.
-void expect_to_wait(const Op& op) {
-    for (int i = 0; i != 5000; ++i)
-        progress();
-    CHECK(!completed(&op));
 }
 
 // Waking a peer maps the page of its Bell, which is the peer's own memory.
@@ -213,138 +161,6 @@ CASE(promise07_burst_from_a_busy_sender, .types = rdm) {
     if (initiator())
         batch.all_succeed();
     meet_idle();
-}
-
-CASE(promise14_reads_need_no_target, .types = rdm) {
-    const DirectPair n(FI_TAGGED | FI_RMA);
-    const Window window(n, 3 * mib);
-    window.fill(7);
-    settle();
-    meet_idle();
-    // More of them than a ring has slots.
-    for (size_t i = 0; initiator() && i != 400; ++i) {
-        const Buffer buffer(n, i < 21 ? size_t{1} << i : 8);
-        Op op;
-        n.read(&op, buffer, window.peer.at(i));
-        success(&op);
-        buffer.verify(7, i);
-    }
-    meet_idle();
-    n.round_trip();
-}
-
-// A region may outlive its memory, as one over the whole address space does.
-CASE(promise14_target_frees_what_was_read_without_it, .types = rdm) {
-    const DirectPair n(FI_TAGGED | FI_RMA);
-    for (const size_t size : {size_t{8}, mib}) {
-        void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        const Span span{static_cast<uint8_t*>(memory), size};
-        span.fill(3);
-        const Region region(n, span);
-        const Remote remote = share(region.remote, 1);
-        const Buffer buffer(n, size);
-        settle();
-        meet_idle();
-        Op op;
-        if (initiator()) {
-            n.read(&op, buffer, remote);
-            // A later send is no obstacle.
-            n.send_pattern(8, 4);
-            success(&op);
-            buffer.verify(3);
-        }
-        meet_idle();
-        OK(munmap(memory, size));
-        if (!initiator())
-            n.recv_pattern(8, 4);
-        n.round_trip();
-    }
-}
-
-CASE(promise14_a_read_with_no_target_wakes_an_idle_endpoint, .types = rdm) {
-    DirectPair n(FI_TAGGED | FI_RMA);
-    std::array<Fid<fid_ep>, 8> others;
-    for (Fid<fid_ep>& endpoint : others)
-        n.open_endpoint(endpoint), OK(fi_enable(endpoint));
-    const Window window(n, kib);
-    const Buffer buffer(n, kib);
-    window.fill(5);
-    settle();
-    meet_idle();
-    if (initiator()) {
-        for (int i = 0; i != 20; ++i, sleep_for(0.005))
-            progress();
-        Op op;
-        n.read(&op, buffer, window.peer);
-        success(&op);
-        buffer.verify(5);
-    }
-    meet_idle();
-}
-
-CASE(promise14_a_read_with_no_target_keeps_order_and_rights, .types = rdm) {
-    const DirectPair n(FI_TAGGED | FI_RMA);
-    const Window window(n, kib), write_only(n, kib, FI_REMOTE_WRITE);
-    const Buffer source(n, 8, 1), buffer(n, 8);
-    Op write, read;
-    for (const Remote refused :
-         {write_only.peer, window.peer.at(kib - 4), Remote{window.peer.addr, ~window.peer.key}}) {
-        settle();
-        meet_idle();
-        if (initiator())
-            n.read(&read, buffer, refused), expect_to_wait(read);
-        meet_idle();
-        if (initiator())
-            failure(&read), buffer.verify_blank();
-    }
-    settle();
-    meet_idle();
-    if (initiator())
-        n.write(&write, source, window.peer), n.read(&read, buffer, window.peer), expect_to_wait(read);
-    meet_idle();
-    if (initiator())
-        success(&write), success(&read), buffer.verify(1);
-    meet();
-}
-
-CASE(promise14_counted_reads_need_their_target, .types = rdm) {
-    DirectPair n(FI_TAGGED | FI_RMA | FI_RMA_EVENT);
-    fid_cntr* counter = n.counter();
-    const Window window(n, kib);
-    OK(fi_mr_bind(window.region.mr, &counter->fid, FI_REMOTE_READ));
-    const Buffer buffer(n, 8);
-    settle();
-    meet_idle();
-    Op op;
-    if (initiator())
-        n.read(&op, buffer, window.peer), expect_to_wait(op);
-    meet_idle();
-    if (initiator())
-        success(&op);
-    meet();
-    CHECK_EQ(fi_cntr_read(counter), initiator() ? 0 : 1);
-}
-
-// The target closes its region, and reuses the memory, just before the initiator's kernel copies it.
-CASE(promise14_region_is_closed_during_a_read_with_no_target, .types = rdm) {
-    const DirectPair n(FI_TAGGED | FI_RMA);
-    Window window(n, kib);
-    const Buffer buffer(n, kib);
-    settle();
-    meet_idle();
-    if (initiator()) {
-        before_reading = [] { meet_idle(), meet_idle(); };
-        Op op;
-        n.read(&op, buffer, window.peer);
-        failure(&op);
-        CHECK(!before_reading && std::count(buffer.data, buffer.data + kib, 0x5e) == 0);
-    } else {
-        meet_idle();
-        window.region.mr.close();
-        std::memset(window.data, 0x5e, kib);
-        meet_idle();
-    }
-    meet();
 }
 
 CASE(promise11_a_few_large_messages_take_no_shared_memory, .types = rdm) {

@@ -25,7 +25,7 @@ TOO_SLOW = "too slow in the guest; WEFT_TEST_RDMA=all runs it"
 UNFIT = {
     "promise07_busy_dialler_still_connects": "verbs has no authorization keys on FI_EP_MSG",
     "promise16_connection_with_another_key_is_refused": "verbs has no authorization keys on FI_EP_MSG",
-    "promise26_a_send_completes_while_its_receiver_computes": "on verbs its message goes by rendezvous",
+    "promise26_a_send_completes_while_its_receiver_*": "on verbs its message goes by rendezvous",
     "promise22_a_million_*": "its private host has no RDMA device",
 }
 SLOW = [

@@ -73,7 +73,14 @@ void AutoTransport::permit_shared_memory(bool permitted, const Name& name) {
     shm_permitted_ = permitted;
 }
 
+// A link never changes its route, so a dial waits for shm's congestion to pass before it falls back to the network.
+bool AutoTransport::waits_for_shm() const {
+    return shm_.congestion().length() < milliseconds(settings::peer_timeout_ms.get());
+}
+
 std::unique_ptr<Link> AutoTransport::dial(const Name& peer, unsigned attempt) {
+    if (shm_permitted_ && attempt == 0 && shm_.must_wait_to_dial() && waits_for_shm())
+        return nullptr;
     for (const Route& route : std::span(routes_).first(routes_.size() - 1))
         if (std::unique_ptr<Link> link = dial_on(route, peer, attempt))
             return link;
@@ -94,9 +101,7 @@ std::unique_ptr<Link> AutoTransport::dial_on(const Route& route, const Name& pee
                "using the network to reach %s: it is on this host, but keeps hanging up on shared memory",
                to_sockaddr(peer).str().c_str());
     } catch (const Error& error) {
-        // A link never changes its route, so wait for shm's congestion to pass before falling back to the network.
-        if (local && error.code() == FI_EAGAIN &&
-            shm_.congestion().length() < milliseconds(settings::peer_timeout_ms.get()))
+        if (local && error.code() == FI_EAGAIN && waits_for_shm())
             throw;
         WEFT_LOG(events_.provider(), FI_LOG_INFO, FI_LOG_EP_CTRL, "%s can't reach %s: %s", local ? "shm" : "verbs",
                  to_sockaddr(peer).str().c_str(), error.what());

@@ -51,6 +51,7 @@ private:
 
     Name listen_remotely(const Name& wanted);
     bool remote_is_active() const noexcept { return tcp_.polls_since_input() < polls_after_remote; }
+    bool waits_for_shm() const;
     void listen_locally(const Name& name);
     std::unique_ptr<Link> dial_on(const Route& route, const Name& peer, unsigned attempt);
 

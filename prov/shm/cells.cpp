@@ -22,7 +22,7 @@ CellPool::CellPool(std::byte* cells) : cells_(cells) {
 }
 
 uint32_t CellPool::take(bool fill) noexcept {
-    taken_ = true;
+    takes_.note_use();
     if (wants_more() && untouched_ != cell_count) {
         // The reader then maps the whole cell in one fault. Before Linux 5.14 this fails, and pages come one by one.
         if (fill && is_small())
@@ -57,14 +57,12 @@ Time CellPool::next_deadline() const noexcept {
     // So few cells, as handshakes alone use, are not worth waking up to free.
     if (untouched_ <= CellChain::max_cells)
         return Time::max();
-    return (taken_ ? coarse_now() : idle_since_) + idle_time;
+    return takes_.idle_since() + idle_time;
 }
 
 void CellPool::tick(Time now) noexcept {
-    if (std::exchange(taken_, false)) {
-        idle_since_ = now;
+    if (takes_.tick(now))
         trimmed_ = 0;
-    }
     if (now < next_deadline())
         return;
     reclaim_all();
@@ -84,7 +82,7 @@ void CellPool::tick(Time now) noexcept {
             free_.push() = cell;
         }
     }
-    idle_since_ = now;
+    takes_.restart(now);
 }
 
 CellChain::~CellChain() {

@@ -6,7 +6,7 @@
 #include "prov/shm/layout.hpp"
 #include "prov/util/base/fifo.hpp"
 #include "prov/util/base/list.hpp"
-#include "prov/util/os/clock.hpp"
+#include "prov/util/os/idle_clock.hpp"
 
 namespace weft::shm {
 
@@ -106,9 +106,7 @@ private:
     std::byte* cells_;
     uint32_t untouched_ = 0;
     List<CellChain> holders_;
-    // Whether a cell has been taken since the last tick, and else the tick that followed the last one.
-    bool taken_ = false;
-    Time idle_since_;
+    IdleClock takes_;
     // How many cells were free when their memory last went back.
     size_t trimmed_ = 0;
     // The bytes that is_cold() has counted, and when it last did.

@@ -23,29 +23,24 @@ void CmaCopier::attach(LinkMemory& shared, size_t own) noexcept {
     theirs_ = &shared.sides[1 - own];
     outgoing_ = &shared.handovers[own];
     incoming_ = &shared.handovers[1 - own];
-    our_reads_ = &shared.decided_reads[own];
-    their_reads_ = &shared.decided_reads[1 - own];
     our_export_ = &shared.exports[own];
     their_export_ = &shared.exports[1 - own];
-    ours_->reads_memory.store(transport_.uses_cma() && !peer_memory_.forbidden(), std::memory_order_relaxed);
+    peer_memory_.advertise(ours_->reads_memory, transport_.uses_cma());
 }
 
-bool CmaCopier::is_worthwhile(size_t total) const noexcept {
-    return theirs_->reads_memory.load(std::memory_order_relaxed) != 0 && transport_.copies_directly(total);
+bool CmaCopier::is_far() const noexcept {
+    return link_.cells().copier().is_far();
 }
 
-bool CmaCopier::read_peer(std::span<const Piece> pieces, bool verify) noexcept {
-    const bool done = peer_memory_.read(pieces, verify);
-    if (peer_memory_.forbidden())
-        ours_->reads_memory.store(0, std::memory_order_relaxed);
-    return done;
+bool CmaCopier::wants_kernel_copy(size_t total, unsigned break_even) const noexcept {
+    return backoff_.allows() && theirs_->reads_memory.load(std::memory_order_relaxed) != 0 &&
+           transport_.copies_directly(total, break_even);
 }
 
-// Called after reading the peer's memory. A peer that has dropped the link may have reused its buffers, so the
-// bytes can't be trusted.
-bool CmaCopier::peer_still_has_link() const noexcept {
-    full_fence();
-    return (theirs_->state.load(std::memory_order_relaxed) & (closed | gone)) == 0;
+// A handover makes its sender wait, so only a fetch relieves a core in two-way traffic.
+bool CmaCopier::wants_fetch(size_t total) const noexcept {
+    const bool far_two_way = two_way_sends_ != 0 && is_far() && total < too_large_to_cache;
+    return wants_kernel_copy(total, far_two_way ? far_two_way_break_even : one_way_break_even);
 }
 
 // A receive may complete only if its FIN fits in the ring now, since this program may never call again.
@@ -54,12 +49,12 @@ bool CmaCopier::has_room_for_fins() noexcept {
 }
 
 bool CmaCopier::may_finish_read() noexcept {
-    return has_room_for_fins() && peer_still_has_link();
+    return has_room_for_fins() && link_.peer_still_has_link();
 }
 
 // A process can't open its own exports.
 bool CmaCopier::passes_exports() const noexcept {
-    return peer_pid() != getpid();
+    return peer_memory_.pid() != getpid();
 }
 
 void CmaCopier::send_export(const IpcExport& exported) {
@@ -74,6 +69,7 @@ IpcExport CmaCopier::take_export() {
 }
 
 void CmaCopier::note_long_send() noexcept {
+    two_way_sends_ -= std::min(two_way_sends_, 1U);
     if (std::exchange(burst_poll_, transport_.polls()) == transport_.polls())
         return;
     burst_ = 0;
@@ -81,8 +77,10 @@ void CmaCopier::note_long_send() noexcept {
     if (const uint64_t fetch = theirs_->last_fetch.load(std::memory_order_relaxed);
         std::exchange(last_fetch_seen_, fetch) != fetch) {
         const auto slow_size = std::min<size_t>(static_cast<uint32_t>(fetch), largest_copy);
-        slow_size != 0 ? backoff_.note_slow(slow_size * std::min<size_t>(std::exchange(fetches_offered_, 0), 64))
-                       : backoff_.note_quick();
+        if (slow_size == 0)
+            return backoff_.note_quick();
+        const size_t count = std::min<size_t>(std::exchange(fetches_offered_, 0), 64);
+        backoff_.note_slow(std::max(slow_size, last_offered_size_) * count, is_far());
     }
 }
 
@@ -97,7 +95,7 @@ bool CmaCopier::prefers_rendezvous(size_t size, bool continues) noexcept {
     note_long_send();
     burst_ += size;
     return size >= shortest_chosen_rendezvous &&
-           (((burst_ > cells_hold || continues) && wants_handover(size)) || must_spare_cells());
+           (((burst_ > cells_hold || continues) && wants_fetch(size)) || must_spare_cells());
 }
 
 std::unique_ptr<SendRegistration> CmaCopier::register_send(const Buffers& buffers) noexcept {
@@ -107,10 +105,13 @@ std::unique_ptr<SendRegistration> CmaCopier::register_send(const Buffers& buffer
         link_.cells().reclaim();
     note_long_send();
     std::unique_ptr<SendRegistration> registration = describe_addresses(buffers);
+    const bool wanted = wants_fetch(buffers.size());
     if (registration)
-        registration->prefers_fetch =
-            wants_handover(buffers.size()) || must_spare_cells() || transport_.prefers_cold_fetch(buffers.size());
-    fetches_offered_ += wants_handover(buffers.size()) ? 1 : 0;
+        registration->prefers_fetch = wanted || must_spare_cells() || transport_.prefers_cold_fetch(buffers.size());
+    if (wanted) {
+        ++fetches_offered_;
+        last_offered_size_ = buffers.size();
+    }
     return registration;
 }
 
@@ -148,11 +149,10 @@ void CmaCopier::run_fetches() noexcept {
     }
 
     const Time start = Clock::now();
-    const bool done = has_room_for_fins() && read_peer({batch.data(), count}, true) && peer_still_has_link();
-    if (const size_t size = largest_copy - room; done)
-        ours_->last_fetch.store(++fetch_count_ << 32 |
-                                    (transport_.cells_would_beat(size, Clock::now() - start) ? size : 0),
-                                std::memory_order_relaxed);
+    const bool done =
+        has_room_for_fins() && peer_memory_.read({batch.data(), count}, true) && link_.peer_still_has_link();
+    if (done)
+        report_fetch(largest_copy - room, Clock::now() - start);
     for (; !done && !fetches_.empty(); fetches_.pop())
         ended += fetches_.front().ends_payload ? 1 : 0;
     while (ended-- != 0)
@@ -161,41 +161,16 @@ void CmaCopier::run_fetches() noexcept {
         transport_.inspect_soon(link_);
 }
 
+// From a far core, a payload that isn't in this one's cache takes twice as long or more, so there is room for noise.
+void CmaCopier::report_fetch(size_t size, Clock::duration copying) noexcept {
+    const bool slow = transport_.cells_would_beat(size, is_far() ? copying * 3 / 4 : copying);
+    ours_->last_fetch.store(++fetch_count_ << 32 | (slow ? size : 0), std::memory_order_relaxed);
+}
+
 bool CmaCopier::fetch_now(const fi_rma_iov& from, MutableBytes to) noexcept {
     const Piece piece{from.addr, to.data(), to.size()};
-    return transport_.uses_cma() && read_peer({&piece, 1}, true) && peer_still_has_link() && !link_.has_frame();
-}
-
-bool CmaCopier::read_region_now(const fi_rma_iov& remote, const Buffers& to) noexcept {
-    return link_.only_reads_precede(0) && read_granted(remote, to);
-}
-
-// If the target claims the read during the copy, its reply overwrites these bytes.
-bool CmaCopier::withdraw_read(const fi_rma_iov& remote, const Buffers& to, uint64_t number, uint64_t last) noexcept {
-    return our_reads_->last.load() < number && link_.only_reads_precede(last - number + 1) &&
-           read_granted(remote, to) && our_reads_->decide(number);
-}
-
-bool CmaCopier::read_granted(const fi_rma_iov& remote, const Buffers& to) noexcept {
-    if (!transport_.uses_cma() || !link_.introduced())
-        return false;
-    const std::optional<GrantedRange> range = find_grant(link_.peer_grants(), remote);
-    if (!range)
-        return false;
-    bool done = true;
-    size_t at = 0;
-    for (MutableBytes run; done && !(run = to.at(at)).empty(); at += run.size()) {
-        run = run.first(std::min(run.size(), largest_copy));
-        const Piece piece{range->address + at, run.data(), run.size()};
-        done = read_peer({&piece, 1}, false);
-    }
-    if (peer_still_has_link() && range->is_still_granted())
-        return done;
-    // The region has been closed meanwhile, so these bytes may be of whatever took its place.
-    const Buffers written = to.slice(0, at);
-    for (const iovec& piece : written.pieces())
-        std::memset(piece.iov_base, 0, piece.iov_len);
-    return false;
+    return transport_.uses_cma() && peer_memory_.read({&piece, 1}, true) && link_.peer_still_has_link() &&
+           !link_.has_frame();
 }
 
 size_t CmaCopier::hand_over(wire::Stream stream, Bytes bytes, size_t total, bool streaming) noexcept {
@@ -254,7 +229,7 @@ bool CmaCopier::take_over(uint32_t stamp, wire::Stream stream, uint64_t address,
     const Piece piece{address, room.data(), std::min({room.size(), size, largest_copy})};
     const bool done = piece.size != 0 && transport_.uses_cma() &&
                       !slows_string_copy(reinterpret_cast<uintptr_t>(piece.to), piece.from) &&
-                      read_peer({&piece, 1}, false);
+                      peer_memory_.read({&piece, 1}, false);
     expected = Handover::make_word(stamp, Handover::reading);
     if (!word.compare_exchange_strong(expected, Handover::make_word(stamp, Handover::ended, done ? piece.size : 0)))
         return true;

@@ -1,9 +1,8 @@
-// The regions that local peers may read without this endpoint's help. A grant is revoked before its region's fi_close
-// returns, and a reader checks afterwards that it still stands, so a close never waits for a reader.
+// The regions that local peers may reach without this endpoint's help. A grant is revoked before its region's fi_close
+// returns. A reader checks afterwards that it still stands, and any other access goes through its link's AccessGate.
 #pragma once
 
-#include "prov/shm/layout.hpp"
-#include "prov/util/os/fd.hpp"
+#include "prov/shm/access_gate.hpp"
 #include "prov/util/state/region_table.hpp"
 
 #include <optional>
@@ -20,29 +19,25 @@ public:
     GrantPublisher& operator=(const GrantPublisher&) = delete;
     ~GrantPublisher();
 
+    void add_gate(GateKeeper& gate) noexcept;
+    void remove_gate(GateKeeper& gate) noexcept;
+
 private:
-    void on_added(uint64_t key, const Region& region) noexcept override;
+    void on_added(uint64_t key, const Region& region, uint64_t access) noexcept override;
     void on_removed(uint64_t key) noexcept override;
 
     RegionTable& regions_;
     const std::string& auth_key_;
     Grants& grants_;
     uint64_t last_serial_ = 0;
+    // Any thread may close a region.
+    std::mutex gates_mutex_;
+    List<GateKeeper> gates_;
     // A forked child's regions are not those of the process that peers read.
     ForkGuard fork_guard_;
 };
 
-struct GrantedRange {
-    // Asked after the read, and a fence.
-    bool is_still_granted() const noexcept { return grant.serial.load(std::memory_order_relaxed) == serial; }
-
-    const Grant& grant;
-    uint64_t serial;
-    // In the peer's memory.
-    uint64_t address;
-};
-
-// Nothing unless a grant covers all of `remote`.
-std::optional<GrantedRange> find_grant(const Grants& grants, const fi_rma_iov& remote) noexcept;
+// Nothing unless a grant covers all of `remote`, and allows all of `access`.
+std::optional<GrantedRange> find_grant(Grants& grants, const fi_rma_iov& remote, uint64_t access) noexcept;
 
 } // namespace weft::shm

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <utility>
 
 namespace weft::shm {
 
@@ -15,16 +14,17 @@ public:
 
     void note_quick() noexcept {
         setbacks_ = 0;
-        warmed_ = false;
+        slow_in_a_row_ = 0;
     }
 
     // The reader didn't start its copy in time.
     void note_refused(size_t size) noexcept { put_off(size); }
 
-    // Only a second slow copy is a setback: the first may bring a buffer that never changes into the reader's cache.
-    void note_slow(size_t size) noexcept {
-        if (std::exchange(warmed_, true))
-            put_off(4 * size);
+    // The first slow copy is no setback: it may bring a buffer that never changes into the reader's cache. For a far
+    // reader that takes up to three, and each loses more time.
+    void note_slow(size_t size, bool far = false) noexcept {
+        if (++slow_in_a_row_ >= (far ? 4 : 2))
+            put_off((far ? 32 : 4) * size);
     }
 
 private:
@@ -33,12 +33,12 @@ private:
     void put_off(size_t size) noexcept {
         cells_first_ = size << setbacks_;
         setbacks_ = std::min(setbacks_ + 1, most_doublings);
-        warmed_ = false;
+        slow_in_a_row_ = 0;
     }
 
     size_t cells_first_ = 0;
     unsigned setbacks_ = 0;
-    bool warmed_ = false;
+    unsigned slow_in_a_row_ = 0;
 };
 
 } // namespace weft::shm

@@ -13,6 +13,10 @@ inline constexpr size_t isolated = 128;
 // The largest page size of the supported processors.
 inline constexpr size_t page = 64 << 10;
 
+inline constexpr size_t cell_size = 32 << 10;
+inline constexpr size_t cell_count = 2048;
+inline constexpr size_t cells_size = cell_size * cell_count;
+
 enum class Content : uint8_t {
     frame_in_slot = 1,
     // The slot holds a Place.
@@ -26,6 +30,8 @@ enum class Content : uint8_t {
 };
 
 struct Place {
+    bool can_hold(size_t size) const noexcept { return size <= cell_size && offset <= cells_size - size; }
+
     // Into the writer's cells.
     uint32_t offset;
     // Not 0 if the data went to memory, past the caches. It is only a hint.
@@ -51,14 +57,25 @@ struct alignas(64) Slot {
     static uint64_t make_word(uint32_t stamp, Content content, size_t size) noexcept {
         return size << 40 | static_cast<uint64_t>(content) << 32 | stamp;
     }
+    static Content content_of(uint64_t word) noexcept { return static_cast<Content>(word >> 32); }
+    static size_t size_of(uint64_t word) noexcept { return word >> 40; }
 };
 
 inline constexpr uint32_t ring_slots = 256;
 // The lines of so many slots come together. A frame in a cell is asked for only once its slot has come.
 inline constexpr uint32_t most_slots_per_frame = 5;
+inline constexpr size_t longest_in_slots = most_slots_per_frame * slot_payload;
 
 constexpr uint32_t slots_for(size_t frame_size) noexcept {
     return static_cast<uint32_t>((frame_size + slot_payload - 1) / slot_payload);
+}
+
+using GatheredFrame = std::array<decltype(Slot::payload), most_slots_per_frame>;
+
+// For a frame of at most longest_in_slots, whose first slot is at `position`.
+inline void gather_frame(GatheredFrame& frame, const Slot* ring, uint32_t position, size_t size) noexcept {
+    for (uint32_t part = 0; part != slots_for(size); ++part)
+        frame[part] = ring[(position + part) % ring_slots].payload;
 }
 
 enum State : uint32_t {
@@ -100,15 +117,35 @@ struct Handover {
     static size_t size_of(uint64_t word) noexcept { return word >> 40; }
 };
 
-// The RMA reads in one direction, up to this number, have each been claimed by their target or else withdrawn by their
-// initiator: by whichever raised the number.
-struct DecidedReads {
-    alignas(isolated) std::atomic<uint64_t> last;
+// Whoever holds this may carry out the RMA and atomics in one ring. The low half is a position.
+struct RmaLock {
+    static constexpr uint64_t by_target = 1ULL << 32;
+    static constexpr uint64_t by_initiator = 1ULL << 33;
+    // The initiator has carried out all those before the position, and the target has yet to skip the last of them.
+    static constexpr uint64_t has_withdrawn = 1ULL << 34;
 
-    bool decide(uint64_t number) noexcept {
-        uint64_t previous = number - 1;
-        return last.compare_exchange_strong(previous, number);
+    static bool withdraws(uint64_t word, uint32_t position) noexcept {
+        return (word & has_withdrawn) != 0 && static_cast<uint32_t>(word) - position - 1 < ring_slots;
     }
+
+    alignas(isolated) std::atomic<uint64_t> word;
+};
+
+// The access that an initiator is making to its target's memory, for a target that would revoke it.
+struct alignas(isolated) AccessGate {
+    // No process has this address.
+    static constexpr uint64_t revoked = 0xffff'0000'0000'0000;
+
+    // The remote iovec of a process_vm_writev, which the kernel reads only once the call has started.
+    std::atomic<uint64_t> address;
+    std::atomic<uint64_t> size;
+    // Of the grant, or 0 between accesses.
+    std::atomic<uint64_t> serial;
+    std::atomic<int32_t> thread;
+    // Not 0 if the kernel makes the copy, and 0 for a restartable sequence.
+    std::atomic<uint32_t> by_kernel;
+    // The target sets it if it will heed the gate. Otherwise there are no such accesses.
+    std::atomic<uint32_t> is_watched;
 };
 
 // The latest export of GPU memory. A descriptor goes through the link's socket.
@@ -117,16 +154,17 @@ struct alignas(64) ExportSlot {
     uint64_t has_descriptor;
 };
 
-// A link's memory, which the dialler creates. Index 0 is written by the dialler.
+// A link's memory, which the dialler creates. Index 0 is for what the dialler sends.
 struct LinkMemory {
     std::array<Side, 2> sides;
     std::array<Handover, 2> handovers;
-    std::array<DecidedReads, 2> decided_reads;
+    std::array<RmaLock, 2> rma_locks;
+    std::array<AccessGate, 2> gates;
     std::array<ExportSlot, 2> exports;
     alignas(4096) std::array<std::array<Slot, ring_slots>, 2> rings;
 };
 
-// A region that peers may read by themselves. Its owner writes it, as under a sequence lock.
+// A region that peers may reach by themselves. Its owner writes it, as under a sequence lock.
 struct alignas(64) Grant {
     // 0 if the entry is free, and otherwise never used twice.
     std::atomic<uint64_t> serial;
@@ -136,6 +174,10 @@ struct alignas(64) Grant {
     std::atomic<uint64_t> base;
     std::atomic<uint64_t> address;
     std::atomic<uint64_t> size;
+    // FI_REMOTE_READ and FI_REMOTE_WRITE.
+    std::atomic<uint64_t> access;
+    // A peer sets it before it names this grant in an AccessGate.
+    std::atomic<uint32_t> entered;
 };
 
 using Grants = std::array<Grant, 512>;
@@ -152,15 +194,12 @@ struct Bell {
     Grants grants;
 };
 
-inline constexpr size_t cell_size = 32 << 10;
-inline constexpr size_t cell_count = 2048;
-inline constexpr size_t cells_size = cell_size * cell_count;
 inline constexpr size_t segment_size = page + cells_size;
 
 // The first bytes on the socket, in each direction. The dialler's come with the descriptors of its segment and of the
 // link's memory, and the answer with that of the other segment. Every later byte is a wake-up.
 struct Introduction {
-    static constexpr uint64_t expected_magic = 0x026d6873'74666577; // "weftshm" and the version
+    static constexpr uint64_t expected_magic = 0x036d6873'74666577; // "weftshm" and the version
 
     uint64_t magic;
     uint64_t link_number;

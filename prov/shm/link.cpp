@@ -16,11 +16,16 @@ constexpr unsigned slots_per_drain = 64;
 constexpr size_t bulk_per_drain = 512 << 10;
 
 constexpr uint32_t in_slots = CellChain::no_room;
-constexpr size_t longest_in_slots = most_slots_per_frame * slot_payload;
 
-// Prefetches a whole frame, or as much of bulk data. It must be inlined: GCC drops a call that only prefetches.
+// For what is about to be copied out of a cell. It must be inlined: GCC drops a call that only prefetches.
 [[gnu::always_inline]] inline void prefetch(Bytes bytes) noexcept {
-    for (size_t at = 0; at < std::min(bytes.size(), wire::max_frame); at += sizeof(Slot))
+    size_t size = std::min(bytes.size(), wire::max_frame);
+#ifdef __x86_64__
+    // AMD's hardware prefetcher keeps ahead of a longer copy, which further requests would only delay.
+    if (size > 2560 && __builtin_cpu_is("amd"))
+        size = 512;
+#endif
+    for (size_t at = 0; at < size; at += sizeof(Slot))
         __builtin_prefetch(&bytes[at]);
 }
 
@@ -32,10 +37,11 @@ size_t piece_size(size_t total, size_t under_way) noexcept {
 } // namespace
 
 ShmLink::ShmLink(ShmTransport& transport, Fd socket, Role role)
-    : Link(link_traits), transport_(transport), events_(transport.events()), cma_(*this, transport, check_peer(socket)),
+    : Link(link_traits), transport_(transport), events_(transport.events()), peer_memory_(check_peer(socket)),
       control_(std::make_unique<ControlSocket>(static_cast<Owner&>(*this), events_.reactor(), transport.pool(),
                                                std::move(socket))) {
     remote_memory = &cma_;
+    direct_rma = &withdrawer_;
     set_state(cold, true);
     set_state(sleeps, transport.may_sleep());
     number = transport.next_number();
@@ -43,6 +49,7 @@ ShmLink::ShmLink(ShmTransport& transport, Fd socket, Role role)
         bootstrap_.create_rings();
         attach_rings(role);
         bootstrap_.introduce_dialler(transport, control_->socket, number);
+        watch_gate(role);
     }
     transport.add(*this);
 }
@@ -50,6 +57,10 @@ ShmLink::ShmLink(ShmTransport& transport, Fd socket, Role role)
 ShmLink::~ShmLink() {
     if (!transport_.inherited())
         set_state(gone, true);
+    if (gate_) {
+        full_fence();
+        transport_.grants()->remove_gate(*gate_);
+    }
     transport_.remove(*this);
     control_->cells.reclaim();
     if (!hung_up_ && !control_->cells.empty())
@@ -68,20 +79,32 @@ void ShmLink::attach_rings(Role role) noexcept {
     rings.prefer_local_node(static_cast<size_t>(reinterpret_cast<const std::byte*>(in_) - rings.data()),
                             sizeof shared.rings[0]);
     cma_.attach(shared, own);
+    withdrawer_.attach(shared, own);
+    rma_lock_.attach(shared.rma_locks[1 - own]);
     ours_->state.store(state_, std::memory_order_release);
     control_->cells.follow(&theirs_->consumed);
+}
+
+void ShmLink::watch_gate(Role role) noexcept {
+    if (!transport_.uses_cma() || !proc_shows(peer_memory_.pid()))
+        return;
+    AccessGate& gate = reinterpret_cast<LinkMemory*>(bootstrap_.rings().data())->gates[role == Role::dialler ? 1 : 0];
+    transport_.grants()->add_gate(gate_.emplace(gate, control_->socket, peer_memory_.pid()));
+    gate.is_watched.store(1);
 }
 
 // Returns false if the peer's introduction has yet to come.
 bool ShmLink::continue_bootstrap() {
     if (!owes_introduction() && !bootstrap_.receive_introduction(control_->socket))
         return false;
-    if (!ours_)
+    if (!ours_) {
         attach_rings(Role::acceptor);
+        watch_gate(Role::acceptor);
+    }
     if (owes_introduction())
         bootstrap_.introduce_acceptor(transport_, control_->socket, number);
     if (!owes_introduction()) {
-        cma_.meet(bootstrap_.peer());
+        peer_memory_.meet(bootstrap_.peer());
         peer_bell_ = bootstrap_.peer_bell();
     }
     return true;
@@ -119,23 +142,9 @@ bool ShmLink::has_free_slots(uint32_t count) noexcept {
     return out_.written() - theirs_->consumed.load(std::memory_order_relaxed) <= ring_slots - count && has_slot();
 }
 
-bool ShmLink::only_reads_precede(uint64_t reads) const noexcept {
-    const uint32_t consumed = theirs_->consumed.load(std::memory_order_acquire);
-    if (out_.written() - consumed > ring_slots)
-        return false;
-    for (uint32_t position = out_.written(); position-- != consumed;) {
-        const Slot& slot = out_.at(position);
-        const auto content = static_cast<Content>(slot.word.load(std::memory_order_relaxed) >> 32);
-        const auto kind = static_cast<wire::Kind>(slot.payload.front());
-        // A frame in a cell might be a read too, and spoil the count.
-        if (content != Content::frame_in_slot)
-            return false;
-        if (kind == wire::Kind::read)
-            reads -= std::min<uint64_t>(reads, 1);
-        else if (reads == 0 && !wire::is_control(kind))
-            return false;
-    }
-    return reads == 0;
+bool ShmLink::peer_still_has_link() const noexcept {
+    full_fence();
+    return (theirs_->state.load(std::memory_order_relaxed) & (closed | gone)) == 0;
 }
 
 void ShmLink::note_full() noexcept {
@@ -240,34 +249,60 @@ void ShmLink::wake_peer() noexcept {
     send(control_->socket.get(), &byte, 1, MSG_NOSIGNAL);
 }
 
+template <class Deliver>
+bool ShmLink::deliver_access(Deliver deliver) noexcept {
+    const TargetLock::Verdict verdict = rma_lock_.admit(read_, hung_up_);
+    if (verdict == TargetLock::Verdict::serve) [[likely]]
+        return deliver();
+    if (verdict == TargetLock::Verdict::skip)
+        LinkEvents::on_withdrawn(*this);
+    return verdict == TargetLock::Verdict::skip;
+}
+
+inline bool ShmLink::deliver_frame(Bytes frame) noexcept {
+    const auto deliver = [&] { return events_.on_frame(*this, frame); };
+    const auto kind = frame.empty() ? wire::Kind::reply : read_once<wire::Kind>(frame.data());
+    if (kind >= wire::Kind::reply)
+        return deliver();
+    if (kind == wire::Kind::long_message && events_.should_wait(*this, frame))
+        return false;
+    in_access_ = kind >= wire::Kind::write;
+    return in_access_ ? deliver_access(deliver) : deliver();
+}
+
+template <class Deliver>
+bool ShmLink::deliver_payload(wire::Stream stream, Deliver deliver) noexcept {
+    return stream == wire::Stream::request && in_access_ ? deliver_access(deliver) : deliver();
+}
+
 // On success it passes all but the last of the frame's slots.
 bool ShmLink::deliver_from_slots(size_t size) noexcept {
-    std::array<decltype(Slot::payload), most_slots_per_frame> parts; // NOLINT(*-member-init)
-    const uint32_t count = slots_for(size);
-    for (uint32_t part = 0; part != count; ++part)
-        parts[part] = in_[(read_ + part) % ring_slots].payload;
-    if (!events_.on_frame(*this, bytes_of(parts).first(size)))
+    GatheredFrame frame;
+    gather_frame(frame, in_, read_, size);
+    if (!deliver_frame(bytes_of(frame).first(size)))
         return false;
-    read_ += count - 1;
+    read_ += slots_for(size) - 1;
     return true;
 }
 
 inline bool ShmLink::deliver(const Slot& slot, uint64_t word) noexcept {
-    const auto content = static_cast<Content>(word >> 32);
-    const size_t size = word >> 40;
+    const Content content = Slot::content_of(word);
+    const size_t size = Slot::size_of(word);
     if (content == Content::frame_in_slot && size <= slot.payload.size()) [[likely]]
-        return events_.on_frame(*this, {slot.payload.data(), size});
+        return deliver_frame({slot.payload.data(), size});
     if (content == Content::frame_in_slots && size > slot_payload && size <= longest_in_slots)
         return deliver_from_slots(size);
 
     constexpr auto last_stream = static_cast<uint64_t>(wire::Stream::reply);
     Bytes payload = slot.payload;
-    if (Source source{}; content == Content::handover && take(payload, source) && source.stream <= last_stream)
-        return cma_.take_over(read_ + 1, static_cast<wire::Stream>(source.stream), source.address, size);
+    if (Source source{}; content == Content::handover && take(payload, source) && source.stream <= last_stream) {
+        const auto stream = static_cast<wire::Stream>(source.stream);
+        return deliver_payload(stream, [&] { return cma_.take_over(read_ + 1, stream, source.address, size); });
+    }
 
     Place place{};
     if (!take(payload, place) || content < Content::frame || content > Content::bulk || place.stream > last_stream ||
-        size > cell_size || place.offset > cells_size - size) {
+        !place.can_hold(size)) {
         events_.on_down(*this, FI_ECONNABORTED, "its shared ring is corrupt");
         return false;
     }
@@ -277,10 +312,10 @@ inline bool ShmLink::deliver(const Slot& slot, uint64_t word) noexcept {
         return false;
     }
     const Bytes bytes(peer_cells.data() + place.offset, size);
-    if (content != Content::frame)
-        return deliver_bulk(static_cast<wire::Stream>(place.stream), bytes, place.streamed != 0);
+    if (const auto stream = static_cast<wire::Stream>(place.stream); content != Content::frame)
+        return deliver_payload(stream, [&] { return deliver_bulk(stream, bytes, place.streamed != 0); });
     prefetch(bytes);
-    return events_.on_frame(*this, bytes);
+    return deliver_frame(bytes);
 }
 
 bool ShmLink::deliver_bulk(wire::Stream stream, Bytes bytes, bool streamed) noexcept {
@@ -314,8 +349,8 @@ bool ShmLink::drain() noexcept {
         if (static_cast<uint32_t>(word) != position + 1)
             break;
         prefetch_slots(position);
-        const size_t size = word >> 40;
-        if (static_cast<Content>(word >> 32) != Content::frame_in_slot || size > slot.payload.size() ||
+        const size_t size = Slot::size_of(word);
+        if (Slot::content_of(word) != Content::frame_in_slot || size > slot.payload.size() ||
             position - start == slots_per_drain || !events_.try_message(*this, {slot.payload.data(), size}))
             [[unlikely]] {
             read_ = position;
@@ -340,18 +375,20 @@ bool ShmLink::drain_from(uint32_t start) noexcept {
         }
         prefetch_slots(read_);
         if (read_ - start >= slots_per_drain || bytes >= bulk_per_drain || !deliver(slot, word)) {
-            transport_.inspect_soon(*this);
+            if (!rma_lock_.waits())
+                transport_.inspect_soon(*this);
             break;
         }
         ++read_;
-        bytes += word >> 40;
+        bytes += Slot::size_of(word);
         // The writer may be waiting for this very cell.
-        if (word >> 40 > limits::inject_size)
+        if (Slot::size_of(word) > limits::inject_size)
             ours_->consumed.store(read_, std::memory_order_release);
     }
     const bool consumed = read_ != start;
     if (consumed)
         publish_consumed();
+    rma_lock_.release(read_);
     const bool fetching = cma_.has_fetches();
     if (fetching)
         cma_.run_fetches();
@@ -383,7 +420,7 @@ bool ShmLink::apply_acknowledgement(uint64_t latest) noexcept {
         events_.on_down(*this, FI_ECONNABORTED, "its shared ring is corrupt");
         return false;
     }
-    if (early || ack != latest)
+    if (early ? !rma_lock_.waits() : ack != latest)
         transport_.inspect_soon(*this);
     if (early) {
         pending_ack_ = ack;

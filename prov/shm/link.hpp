@@ -6,6 +6,8 @@
 #include "prov/shm/cma_copier.hpp"
 #include "prov/shm/control_socket.hpp"
 #include "prov/shm/ring_writer.hpp"
+#include "prov/shm/rma_lock.hpp"
+#include "prov/shm/withdrawer.hpp"
 #include "prov/util/engine/link_events.hpp"
 
 namespace weft::shm {
@@ -20,18 +22,15 @@ class ShmLink final : public Link,
                       public ListNode<FullTag>,
                       ControlSocket::Owner {
 public:
-    static constexpr Traits link_traits{.route = "shm",
-                                        .inline_limit = 8 << 10,
-                                        .eager_limit = 64 << 10,
-                                        .commit_delivers = true,
-                                        .direct_reads = true};
+    static constexpr Traits link_traits{
+        .route = "shm", .inline_limit = 8 << 10, .eager_limit = 64 << 10, .commit_delivers = true};
 
     enum class Role : uint8_t { dialler, acceptor };
 
     ShmLink(ShmTransport& transport, Fd socket, Role role);
     ~ShmLink() override;
 
-    Ends ends() const noexcept override { return {.process = cma_.peer_pid()}; }
+    Ends ends() const noexcept override { return {.process = peer_memory_.pid()}; }
 
     [[gnu::always_inline]] std::byte* reserve(size_t size) noexcept override {
         if (!has_slot())
@@ -93,7 +92,7 @@ public:
     void ask_for_room() noexcept { set_state(wants_room, true); }
     bool has_new_room() const noexcept;
 
-    // For the CmaCopier.
+    // For the CmaCopier and the Withdrawer.
     ControlSocket& control_socket() const noexcept { return *control_; }
     CellChain& cells() const noexcept { return control_->cells; }
     [[gnu::always_inline]] bool has_frame() const noexcept {
@@ -101,9 +100,9 @@ public:
     }
 
     bool has_free_slots(uint32_t count) noexcept;
-    // Whether the peer has handled all requests but reads that came before the last `reads` reads, which it has not.
-    bool only_reads_precede(uint64_t reads) const noexcept;
-    const Grants& peer_grants() const noexcept { return peer_bell_->grants; }
+    // It is a fence. A peer that has dropped the link may have reused its buffers.
+    bool peer_still_has_link() const noexcept;
+    Grants& peer_grants() const noexcept { return peer_bell_->grants; }
     uint32_t next_stamp() const noexcept { return out_.written() + 1; }
     // Needs a free slot.
     void send_handover(const Source& source, size_t size) noexcept;
@@ -132,10 +131,16 @@ private:
     [[gnu::noinline]] void notify() noexcept;
     void wake_peer() noexcept;
     void attach_rings(Role role) noexcept;
+    void watch_gate(Role role) noexcept;
     bool continue_bootstrap();
     [[gnu::always_inline]] inline void prefetch_slots(uint32_t position) const noexcept;
     bool drain_from(uint32_t start) noexcept;
     bool deliver(const Slot& slot, uint64_t word) noexcept;
+    template <class Deliver>
+    bool deliver_access(Deliver deliver) noexcept;
+    [[gnu::always_inline]] inline bool deliver_frame(Bytes frame) noexcept;
+    template <class Deliver>
+    bool deliver_payload(wire::Stream stream, Deliver deliver) noexcept;
     bool deliver_from_slots(size_t size) noexcept;
     bool deliver_bulk(wire::Stream stream, Bytes bytes, bool streamed) noexcept;
     void publish_consumed() noexcept;
@@ -158,14 +163,20 @@ private:
     // An acknowledgement that waits for the slots before it.
     std::optional<uint64_t> pending_ack_;
     Side* ours_ = nullptr;
+    TargetLock rma_lock_;
+    // Whether the payload in Stream::request is a write's.
+    bool in_access_ = false;
     // Where the next bytes go of a payload that is being received with streaming stores.
     const std::byte* streaming_to_ = nullptr;
 
     ShmTransport& transport_;
     LinkEvents& events_;
-    CmaCopier cma_;
+    PeerMemory peer_memory_;
+    CmaCopier cma_{*this, transport_, peer_memory_};
+    Withdrawer withdrawer_{*this, transport_, out_, peer_memory_};
     std::unique_ptr<ControlSocket> control_;
     Bootstrap bootstrap_;
+    std::optional<GateKeeper> gate_;
     uint32_t woken_for_ = 0;
     // The reader's count when a frame was last refused.
     uint32_t full_at_ = 0;

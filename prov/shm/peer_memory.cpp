@@ -4,6 +4,7 @@
 #include "src/log.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <memory>
 #include <sys/uio.h>
@@ -30,8 +31,13 @@ Clock::duration least_time(Copy copy) noexcept {
     return least;
 }
 
-// Cells are bounded by the traffic between cores, which is about a quarter as fast as a copy within one cache.
-Clock::duration measure_kernel() noexcept {
+// For measured_size. Both are 0 if the kernel refuses.
+struct CopyTimes {
+    uint32_t plain_ns = 0;
+    uint32_t kernel_ns = 0;
+};
+
+CopyTimes measure_copies() noexcept {
     constexpr size_t size = measured_size;
     const std::unique_ptr<std::byte[]> memory(new (std::nothrow) std::byte[2 * size]());
     if (!memory)
@@ -45,28 +51,30 @@ Clock::duration measure_kernel() noexcept {
     const Clock::duration kernel = least_time([&] { allowed &= process_vm_readv(self, &to, 1, &from, 1, 0) == size; });
     WEFT_LOG(&provider, FI_LOG_INFO, FI_LOG_EP_DATA, "64 KiB take %ld ns by memcpy, and %ld ns by process_vm_readv",
              long{plain.count()}, long{kernel.count()});
-    return allowed && kernel < 4 * plain ? kernel : Clock::duration();
+    const auto ns = [](std::chrono::nanoseconds time) { return static_cast<uint32_t>(time.count()); };
+    return allowed ? CopyTimes{ns(plain), ns(kernel)} : CopyTimes();
 }
 
-// Zero if the kernel is slow.
-Clock::duration measured_time() noexcept {
+CopyTimes copy_times() noexcept {
     // This is no function-local static with an initialiser, whose guard a fork could leave locked.
-    static std::atomic<Clock::rep> ticks = -1;
-    if (ticks.load(std::memory_order_relaxed) < 0)
-        ticks.store(measure_kernel().count(), std::memory_order_relaxed);
-    return Clock::duration(ticks.load(std::memory_order_relaxed));
+    constexpr uint64_t unmeasured = UINT64_MAX;
+    static std::atomic<uint64_t> times = unmeasured;
+    if (times.load(std::memory_order_relaxed) == unmeasured)
+        times.store(std::bit_cast<uint64_t>(measure_copies()), std::memory_order_relaxed);
+    return std::bit_cast<CopyTimes>(times.load(std::memory_order_relaxed));
 }
 
 } // namespace
 
-bool kernel_copies_quickly() noexcept {
-    return measured_time() != Clock::duration();
+bool kernel_copies_within(unsigned factor) noexcept {
+    const CopyTimes times = copy_times();
+    return times.kernel_ns < uint64_t{factor} * times.plain_ns;
 }
 
 Clock::duration cached_copy_time(size_t size) noexcept {
     // The call, and the words that start and end a handover, cost as much as copying this.
     constexpr size_t overhead = 24 << 10;
-    return measured_time() * (size + overhead) / measured_size;
+    return std::chrono::nanoseconds(copy_times().kernel_ns * (size + overhead) / measured_size);
 }
 
 bool PeerMemory::read(std::span<const Piece> pieces, bool verify) noexcept {
@@ -91,11 +99,22 @@ bool PeerMemory::read(std::span<const Piece> pieces, bool verify) noexcept {
     const ssize_t result = process_vm_readv(pid_, local.data(), count, remote.data(), count, 0);
     if (result != static_cast<ssize_t>(total) || cookie != cookie_) {
         forbidden_ = is_for_good(result) || cookie != cookie_;
+        if (forbidden_)
+            advertised_->store(0, std::memory_order_relaxed);
         WEFT_LOG(&provider, FI_LOG_INFO, FI_LOG_EP_DATA, "process_vm_readv failed, so the sender must copy");
         return false;
     }
     verified_at_ = now;
     return true;
+}
+
+bool PeerMemory::write(const AccessGate& gate, const Buffers& from) noexcept {
+    static_assert(offsetof(AccessGate, address) == offsetof(iovec, iov_base) &&
+                  offsetof(AccessGate, size) == offsetof(iovec, iov_len));
+    const ssize_t result = process_vm_writev(pid_, from.pieces().data(), from.pieces().size(),
+                                             reinterpret_cast<const iovec*>(&gate), 1, 0);
+    writes_forbidden_ = is_for_good(result);
+    return result == static_cast<ssize_t>(from.size());
 }
 
 } // namespace weft::shm

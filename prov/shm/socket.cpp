@@ -3,6 +3,7 @@
 #include "prov/util/base/error.hpp"
 
 #include <cstring>
+#include <poll.h>
 #include <sodium/crypto_hash_sha256.h>
 #include <sodium/utils.h>
 #include <sys/socket.h>
@@ -149,6 +150,11 @@ void pass_descriptor(const Fd& socket, const Fd& descriptor) {
     DescriptorMessage message(byte);
     message.attach(std::array{descriptor.get()});
     checked(sendmsg(socket.get(), &message, MSG_NOSIGNAL), "pass a descriptor");
+}
+
+bool has_hung_up(const Fd& socket, milliseconds timeout) noexcept {
+    pollfd watched{socket.get(), POLLRDHUP, 0};
+    return poll(&watched, 1, static_cast<int>(timeout.count())) > 0;
 }
 
 Arrival read_wake_ups(const Fd& socket, Fd& descriptor) noexcept {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "prov/shm/layout.hpp"
+#include "prov/util/os/clock.hpp"
 #include "prov/util/os/fd.hpp"
 
 #include <optional>
@@ -48,6 +49,9 @@ std::optional<Introduced> await_introduction(const Fd& socket);
 
 // After the introductions, a socket carries only wake-ups: single bytes, of which some have a descriptor.
 void pass_descriptor(const Fd& socket, const Fd& descriptor);
+
+// Whether the peer has closed its end, or does so within the time.
+bool has_hung_up(const Fd& socket, milliseconds timeout) noexcept;
 
 enum class Arrival : uint8_t { nothing, bytes, hang_up };
 

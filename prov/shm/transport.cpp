@@ -65,12 +65,11 @@ void ShmTransport::stop_listening() noexcept {
 }
 
 std::unique_ptr<Link> ShmTransport::dial(const Name& peer, unsigned /*attempt*/) {
-    return dial_text(peer.c_str());
+    return must_wait_to_dial() ? nullptr : dial_text(peer.c_str());
 }
 
 std::unique_ptr<Link> ShmTransport::dial_text(const std::string& text) {
-    // A dial that congestion refuses costs both sides many system calls, so only one is tried in each tick.
-    require(!congestion_.refused_at(coarse_now()), FI_EAGAIN, congested);
+    require(!must_wait_to_dial(), FI_EAGAIN, congested);
     return std::make_unique<ShmLink>(*this, SocketAddress(directory_, text).connect(), ShmLink::Role::dialler);
 }
 
@@ -91,8 +90,8 @@ void ShmTransport::answer_later() noexcept {
         events_.wake_sleepers();
 }
 
-bool ShmTransport::copies_directly(size_t size) const noexcept {
-    return uses_cma() && (cma_threshold_ != 0 ? size >= cma_threshold_ : kernel_copies_quickly());
+bool ShmTransport::copies_directly(size_t size, unsigned break_even) const noexcept {
+    return uses_cma() && (cma_threshold_ != 0 ? size >= cma_threshold_ : kernel_copies_within(break_even));
 }
 
 // A kernel copy that took longer than a cached one has read from another core or from memory, at half cells' speed.

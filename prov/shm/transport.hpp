@@ -36,6 +36,8 @@ public:
     void listen_as(const std::string& text);
     std::unique_ptr<Link> dial_text(const std::string& text);
     const Congestion& congestion() const noexcept { return congestion_; }
+    // A dial that congestion refuses costs both sides many system calls, so only one is tried in each tick.
+    bool must_wait_to_dial() const noexcept { return congestion_.refused_at(coarse_now()); }
 
     [[gnu::always_inline]] bool poll() noexcept override {
         bool worked = false;
@@ -62,13 +64,15 @@ public:
     std::byte* cells() const noexcept { return mapping_.data() + page; }
     // Where a frame is built before it is copied to several slots, or streamed to a cell.
     std::byte* staging() noexcept { return staging_.data(); }
+    // Null if peers may not reach this process's memory.
+    GrantPublisher* grants() noexcept { return grants_ ? &*grants_ : nullptr; }
     const Fd& segment() const noexcept { return segment_; }
     bool may_sleep() const noexcept { return may_sleep_; }
     bool inherited() const noexcept { return fork_guard_.inherited(); }
     // To its peers, a forked child's process id is still its parent's.
     bool uses_cma() const noexcept { return uses_cma_ && !inherited(); }
     // Whether a payload is better copied by the kernel than through cells.
-    bool copies_directly(size_t size) const noexcept;
+    bool copies_directly(size_t size, unsigned break_even) const noexcept;
     // Whether it would have been quicker to use cells than this copy by the kernel.
     bool cells_would_beat(size_t size, Clock::duration copying) const noexcept;
     // A link has its first long message since the last poll.

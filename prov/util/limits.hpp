@@ -28,7 +28,7 @@ inline constexpr uint64_t msg_order = FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS
 inline constexpr uint64_t order_lost_on_device = FI_ORDER_RAS | FI_ORDER_WAS;
 
 inline constexpr size_t max_msg_size = size_t{1} << 47;
-// A larger read is streamed from live memory, so it may see a later write.
+// A larger read is streamed from live memory, so it may see a later write, or what the target does on a later message.
 inline constexpr size_t max_order_war_size = 4096;
 inline constexpr size_t inject_size = 4096;
 inline constexpr size_t atomic_size = 4096;

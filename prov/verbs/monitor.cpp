@@ -1,9 +1,9 @@
 #include "prov/verbs/monitor.hpp"
 
 #include "prov/util/base/error.hpp"
+#include "prov/util/os/memory_map.hpp"
 
 #include <algorithm>
-#include <cinttypes>
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <optional>
@@ -70,18 +70,14 @@ Fd open_for_events() {
 
 // The whole mappings that hold a range, if they are all private and anonymous.
 std::optional<Range> anonymous_mappings(const Range& range) {
-    const std::unique_ptr<FILE, int (*)(FILE*)> maps(std::fopen("/proc/self/maps", "re"), std::fclose);
+    MemoryMap map("/proc/self/maps");
     Range whole{range.start, range.start};
-    Range mapping{};
-    uintmax_t inode = 0;
-    // NOLINTNEXTLINE(cert-err34-c)
-    while (maps && std::fscanf(maps.get(), "%" SCNxPTR "-%" SCNxPTR " %*s %*s %*s %ju%*[^\n]", &mapping.start,
-                               &mapping.end, &inode) == 3) {
-        if (mapping.end <= whole.end)
+    while (const MemoryMap::Area* area = map.next()) {
+        if (area->end <= whole.end)
             continue;
-        if (mapping.start > whole.end || inode != 0)
+        if (area->start > whole.end || area->inode != 0)
             break;
-        whole = {std::min(whole.start, mapping.start), mapping.end};
+        whole = {std::min(whole.start, area->start), area->end};
         if (whole.covers(range))
             return whole;
     }

@@ -281,7 +281,8 @@ bool MemoryLink::deliver(Packet& packet) noexcept {
     uint32_t count = 0;
     switch (packet.type) {
     case Packet::Type::frame:
-        return transport_.engine.on_frame(*this, bytes);
+        return !(traits.commit_delivers && transport_.engine.should_wait(*this, bytes)) &&
+               transport_.engine.on_frame(*this, bytes);
     case Packet::Type::acknowledgement:
         if (take(bytes, count))
             transport_.engine.on_acknowledged(*this, count);

@@ -71,6 +71,25 @@ Test(credit, keeps_a_flood_within_the_budget_and_lets_a_later_tag_through) {
     cr_expect(errors(a) == Errors(201) && errors(b) == Errors(200));
 }
 
+Test(credit, a_long_message_behind_a_completion_waits_one_poll_for_its_receive) {
+    constexpr size_t size = 10000;
+    const Network network(1);
+    Node a(0, 2), b(1, 2);
+    connect(a, 1, b);
+    for (int i = 0; i < 5; ++i)
+        send(a, 1, size);
+    run_until_idle({&a});
+    const size_t before = b.account.bytes;
+    receive(b, 0);
+    cr_assert_eq(b.poll().size(), 1);
+    cr_expect_lt(b.account.bytes, before + size);
+    // It has sent nothing since, so the next poll reads ahead.
+    receive(b, 0), receive(b, 0);
+    cr_assert_eq(b.poll().size(), 2);
+    cr_expect_geq(b.account.bytes, before + 2 * size);
+    cr_expect_lt(b.account.bytes, before + 3 * size);
+}
+
 Test(credit, holds_senders_back_at_the_message_budget) {
     const Network network(1);
     Node a(0, 2), b(1, 2, {.unexpected_messages = 10});
@@ -293,6 +312,39 @@ Test(links, a_successor_is_not_taken_for_a_crossed_dial) {
         run_until_idle({&a, &*b});
         cr_expect_eq(std::ranges::count_if(a.outcomes, [](const Outcome& each) { return each.len >= 10; }), 2);
     }
+}
+
+// The loser of the crossed dials reads its own last, and may have no room to send its message again.
+Test(links, a_first_send_that_was_confirmed_succeeds_although_its_receiver_has_closed) {
+    int closes = 0;
+    for (uint64_t seed = 0; seed < 8; ++seed) {
+        for (size_t capacity = 8; capacity <= 256; capacity += 8) {
+            Network network(seed);
+            std::optional<Node> a(std::in_place, 0, 2);
+            Node b(1, 2);
+            receive(*a, 1), receive(b, 0);
+            // The poll in the second send must not accept the first dial.
+            network.weather.stall = 100;
+            send(*a, 1, 1), send(b, 0, 1);
+            network.weather.stall = 0;
+            run_until_idle({&*a});
+            network.weather.capacity = capacity;
+            MemoryLink& dial = b.transport().links.front();
+            dial.paused = true;
+            for (int i = 0; i != 4; ++i)
+                std::ranges::move(b.poll(), std::back_inserter(b.outcomes));
+            dial.paused = false;
+            run_until_idle({&b});
+            network.weather.capacity = SIZE_MAX;
+            run_until_idle({&*a});
+            if (errors(*a) != Errors(2))
+                continue;
+            a.reset(), ++closes;
+            run_until_idle({&b});
+            cr_assert(errors(b) == Errors(2), "seed %lu, capacity %zu", seed, capacity);
+        }
+    }
+    cr_assert_gt(closes, 100);
 }
 
 Test(links, a_dropped_handshake_is_dialled_again_but_not_for_ever) {

@@ -43,10 +43,11 @@ public:
 
     // Into one of the last slots, or into one of the words with which either side tells its state.
     void scribble(uint8_t place, uint8_t offset, Bytes bytes) const {
-        shm::Side& side = shared().sides[place / 4 % 2];
-        void* handover = &shared().handovers[place / 4 % 2];
-        const std::array<void*, 4> lines{&slot(place / 8), place < 128 ? &side.state : handover, &side.consumed,
-                                         &side.acknowledged};
+        const size_t end = place / 4 % 2;
+        shm::Side& side = shared().sides[end];
+        const std::array<void*, 4> states{&side.state, &shared().rma_locks[end], &shared().handovers[end],
+                                          &shared().gates[end]};
+        const std::array<void*, 4> lines{&slot(place / 8), states[place / 64], &side.consumed, &side.acknowledged};
         offset %= sizeof(shm::Slot);
         copy_bytes(static_cast<std::byte*>(lines[place % 4]) + offset, bytes.data(),
                    std::min(bytes.size(), sizeof(shm::Slot) - offset));

@@ -17,7 +17,7 @@ def layer_of(path):
 # Each folder of prov/util includes only itself and those before it.
 UTIL = ["base", "os", "net", "atomic", "gpu", "state", "engine", "collective", "info", "api"]
 # What a transport may see of the engine. Only a provider's entry points know the engine itself.
-SEAM = {"link", "link_events", "record", "remote_memory", "transport", "wire"}
+SEAM = {"direct_rma", "link", "link_events", "record", "remote_memory", "transport", "wire"}
 ENTRY_POINTS = {"provider.cpp", "engine.hpp"}
 
 

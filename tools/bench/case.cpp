@@ -42,7 +42,7 @@ constexpr std::array<Modifier, 24> all_modifiers{{
     {"shift", &Case::shift, 0, 4095, "place the buffers that are written N bytes further"},
     {"blocking", &Case::blocking, 0, 1, "wait in fi_cq_sread"},
     {"auto-progress", &Case::auto_progress, 0, 1, "ask for FI_PROGRESS_AUTO and FI_THREAD_SAFE"},
-    {"away", &Case::away, 0, 1, "for read: the target never polls"},
+    {"away", &Case::away, 0, 1, "for reads and writes: the target never polls"},
     {"both", &Case::both, 0, 1, "stream in both directions at once, and report the sum"},
     {"thread-safe", &Case::thread_safe, 0, 1, "ask for FI_THREAD_SAFE instead of FI_THREAD_DOMAIN"},
     {"directed", &Case::directed, 0, 1, "receives name their source"},
@@ -155,8 +155,8 @@ const char* Case::problem() const {
         return "only a library's latency, rate and stream are measured with fresh buffers";
     if (blocking && (active > 1 || bare))
         return "a blocking wait needs a library, and one active endpoint";
-    if (away && test != Test::read)
-        return "only a read can do without its target";
+    if (away && test != Test::read && !is_write())
+        return "only reads and writes can do without their target";
     if (uses_device() && (fresh || bare || is_first_message()))
         return "fresh buffers, bare loops, startup and memory are measured in host memory only";
     if (from_device && test == Test::fetch_add)

@@ -31,8 +31,8 @@ bool Bindings::bind(const InDomain& owner, fid& other, uint64_t flags) {
         unknown &= ~flag;
     }
     require(unknown == 0, FI_EBADFLAGS, "unknown flags for binding a counter");
-    if ((flags & FI_REMOTE_READ) != 0)
-        counter->domain().regions().stop_mirroring();
+    if (const uint64_t remote = flags & (FI_REMOTE_READ | FI_REMOTE_WRITE))
+        counter->domain().regions().stop_mirroring(remote);
     for (const auto& [flag, slot] : slots)
         if ((flags & flag) != 0)
             *slot = Use(counter);

@@ -145,8 +145,7 @@ int Mr::bind(::fid& other, uint64_t flags) {
             "a region's counter counts FI_REMOTE_WRITE or FI_REMOTE_READ");
     remove_descriptor();
     domain().progress_set().add_counter(counter);
-    if ((flags & FI_REMOTE_READ) != 0)
-        domain().regions().stop_mirroring();
+    domain().regions().stop_mirroring(flags);
     const std::scoped_lock lock(domain().regions().mutex());
     // The device can't count accesses, so from now on the engine serves them.
     region_.device_mr.reset();

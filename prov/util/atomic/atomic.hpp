@@ -17,6 +17,16 @@ size_t datatype_size(fi_datatype datatype) noexcept;
 // Whether the family supports the pair. Takes any values.
 bool valid(Kind kind, fi_datatype datatype, fi_op op) noexcept;
 
+// What the target's region must allow.
+constexpr uint64_t access_needed(Kind kind, fi_op op) noexcept {
+    return (kind != Kind::write ? FI_REMOTE_READ : 0) | (op != FI_ATOMIC_READ ? FI_REMOTE_WRITE : 0);
+}
+
+// The bytes of operands and compare values for `size` bytes of the target.
+constexpr size_t operands_size(Kind kind, fi_op op, size_t size) noexcept {
+    return (op != FI_ATOMIC_READ ? size : 0) + (kind == Kind::compare ? size : 0);
+}
+
 // Updates `count` elements of `target`, and leaves their old values in `result` unless that is null. The pair must be
 // valid. Only the compare family reads `compare`; FI_ATOMIC_READ reads no `operand` and never writes to `target`.
 //

@@ -16,6 +16,22 @@ namespace weft {
 struct Receive;
 struct UnexpectedMessage;
 
+// Whether the target of this side's accesses is polling. It is DirectInitiator's.
+struct DirectState {
+    // DirectRma::target_is_away(), when it was last asked.
+    bool target_was_away = false;
+    // If so, whether small accesses keep off the fast path too.
+    bool spares_link = false;
+    // An access has found the link full.
+    bool blocked = false;
+    // The target has been idle for long enough that such an access is worth trying without it.
+    bool overdue = false;
+    // DirectRma::served(), and when it was first seen to be that. Zero stands for not yet.
+    uint32_t served = 0;
+    Time idle_since;
+    Time retry_at;
+};
+
 // This side's requests that have started. It is Transmitter's and RequestWriter's.
 struct SendState {
     SendCredit credit;
@@ -38,7 +54,7 @@ struct SendState {
     // Those on `awaiting_cts` and `rendezvous`.
     std::unordered_map<uint64_t, Operation*> by_rts_id;
     uint64_t next_rts_id = 0;
-    uint64_t reads_sent = 0;
+    DirectState direct;
     // Of the reply that is coming.
     CopyFailure reply_failure;
 
@@ -141,6 +157,10 @@ struct ReceiveState {
     uint64_t message_bytes = 0;
     // The peer has a request that waits for credit.
     bool sender_stalled = false;
+    // For Receiver::should_wait(): whether, in this round of progress, a long message has completed its receive, and
+    // whether the next one waits. Engine::serve() starts a new round.
+    enum class Round : uint8_t { started, completed, waiting } round = Round::started;
+    uint64_t sent_at_last_wait = UINT64_MAX;
     uint64_t count_offset = 0;
     // Payloads by their state, in the order in which they will come. There is at most one eager one.
     List<Payload> eager;
@@ -193,8 +213,6 @@ struct TargetState {
     Write write;
     List<Reply> replies;
     size_t reply_count = 0;
-    uint64_t reads_seen = 0;
-    uint64_t last_claimed = 0;
 };
 
 // Control frames and acknowledgements that are due. It is Scheduler's.
@@ -221,14 +239,14 @@ struct EarlyKeys {
 struct BusyTag;
 struct StalledSenderTag;
 struct QueriedTag;
-struct ReadingTag;
+struct AccessingTag;
 
 struct Channel : ListNode<>,
                  ListNode<BusyTag>,
                  ListNode<StalledSenderTag>,
                  ListNode<PeerTag>,
                  ListNode<QueriedTag>,
-                 ListNode<ReadingTag> {
+                 ListNode<AccessingTag> {
     enum class State : uint8_t {
         open,
         // The peer has been unreachable for too long. Its link goes on trying, but takes no new requests.

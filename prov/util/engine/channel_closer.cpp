@@ -19,7 +19,7 @@ void ChannelCloser::tear_down(Channel& channel) noexcept {
     parts_.stager.finish();
     parts_.scheduler.remove(channel);
     List<Channel, QueriedTag>::exclude(channel);
-    List<Channel, ReadingTag>::exclude(channel);
+    List<Channel, AccessingTag>::exclude(channel);
     const wire::DeliveryCounts promised = parts_.transmitter.abandon(channel, failure);
     parts_.receiver.payloads().abandon(channel, failure);
     parts_.target.abandon(channel);

@@ -34,6 +34,7 @@ ChannelWriter::Backlog ChannelWriter::flush(Channel& channel, Urgency urgency, b
     }
     // A request that lacks credit has just queued a report of that.
     const bool full = step == WriteStep::link_full || !write_controls();
+    const bool bypassed = full && requests_.bypass_full_link(channel);
     const bool wrote = std::exchange(controls.needs_push, false);
 
     // An acknowledgement must not overtake a rejection.
@@ -47,10 +48,10 @@ ChannelWriter::Backlog ChannelWriter::flush(Channel& channel, Urgency urgency, b
     }
 
     const bool departed = !channel.sending.departing.empty() && transmitter_.complete_departed(channel);
-    worked |= wrote || acknowledging || departed;
+    worked |= wrote || acknowledging || departed || bypassed;
     channel.update_readiness();
     // A fence may have been waiting for the departure.
-    if (step == WriteStep::wrote || (departed && !full && !channel.peer->requests.empty()))
+    if (step == WriteStep::wrote || bypassed || (departed && !full && !channel.peer->requests.empty()))
         return Backlog::ready;
     return full || !channel.sending.departing.empty() ? Backlog::blocked : Backlog::none;
 }

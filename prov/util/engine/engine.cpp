@@ -19,7 +19,7 @@ Engine::Engine(const EngineSetup& setup)
       regions_(setup.regions, self_.key), stager_(scheduler_, regions_, setup.gpu), ipc_(scheduler_, setup.gpu),
       flow_(scheduler_, peers_, setup.budgets), receiver_(scheduler_, flow_, stager_, ipc_, self_.incarnation),
       transmitter_(scheduler_, stager_), target_(scheduler_, receiver_.contexts(), flow_, regions_, stager_),
-      writer_({scheduler_, stager_, ipc_, transmitter_, direct_reader_}, target_),
+      writer_({scheduler_, stager_, ipc_, transmitter_, direct_}, target_),
       delivery_check_(scheduler_, receiver_.contexts()), link_release_(scheduler_, peers_),
       selector_(scheduler_, transmitter_, delivery_check_), early_(scheduler_, transmitter_, receiver_),
       connector_({self_, *this, scheduler_, peers_, flow_, delivery_check_, selector_, early_}),
@@ -126,12 +126,19 @@ ssize_t Engine::submit_to(Peer& peer, TxContext& tx, const Request& request) {
 
 [[gnu::flatten]] bool Engine::try_write(TxContext& tx, const SimpleSend& write, const fi_rma_iov& remote) noexcept {
     Peer* peer = peers_.cached(write.to.address);
-    return peer && send_inline<Link, wire::Kind::write>(transmitter_, *peer, tx, write, remote);
+    if (!peer || !send_inline<Link, wire::Kind::write>(transmitter_, *peer, tx, write, remote))
+        return false;
+    direct_.on_sent(*peer->primary, peer->primary->sending.unacknowledged.back());
+    return true;
 }
 
 [[gnu::flatten]] bool Engine::try_atomic(TxContext& tx, const SimpleAtomic& atomic) noexcept {
     Peer* peer = peers_.cached(atomic.to.address);
-    return peer && send_atomic_inline(transmitter_, *peer, tx, atomic);
+    if (!peer || !send_atomic_inline(transmitter_, *peer, tx, atomic))
+        return false;
+    const SendState& sending = peer->primary->sending;
+    direct_.on_sent(*peer->primary, atomic.results ? sending.awaiting_reply.back() : sending.unacknowledged.back());
+    return true;
 }
 
 bool Engine::cancel(const TxContext& tx, void* context) noexcept {
@@ -148,19 +155,27 @@ void Engine::flush(Channel& channel, Urgency urgency) noexcept {
         scheduler_.wake_sleepers();
 }
 
+inline bool Engine::reactor_is_due() noexcept {
+    return throttle_.reactor_due() && (scheduler_.is_armed() || !base_transport().is_pausing());
+}
+
 bool Engine::must_poll_fds() noexcept {
-    return direct_reader_.count_wait() ||
-           (throttle_.reactor_due() && (scheduler_.is_armed() || !base_transport().is_pausing()));
+    return direct_.count_wait() || reactor_is_due();
 }
 
 [[gnu::noinline]] bool Engine::poll_fds() noexcept {
-    bool worked = reactor().dispatch();
+    bool worked = false;
+    if (direct_.is_due()) {
+        worked = direct_.take_over();
+        if (!reactor_is_due())
+            return worked;
+    }
+    worked |= reactor().dispatch();
     const Time now = coarse_now();
-    const bool ticked = tick(now);
-    if (ticked)
+    if (tick(now)) {
         base_transport().tick(now);
-    if (ticked || direct_reader_.is_due())
-        worked |= direct_reader_.take_over();
+        worked |= direct_.take_over();
+    }
     publisher_.on_poll(now);
     PollBudget budget = base_transport().poll_budget();
     if (connector_.expects_links(now))
@@ -179,6 +194,7 @@ bool Engine::tick(Time now) noexcept {
     if (flow_.tick(now, payloads.waiting_bytes()))
         payloads.on_budget_grown();
     payloads.buffer_unmatched(now - rts_grace);
+    receiver_.spare_blocks().tick(now);
     peers_.sweep();
     return true;
 }
@@ -207,6 +223,7 @@ bool Engine::serve(Channel& channel, bool idle) noexcept {
         closer_.tear_down(channel);
         return true;
     }
+    channel.receiving.round = ReceiveState::Round::started;
     bool worked = idle && PayloadReceiver::may_fetch_instead(channel) && receiver_.payloads().fetch_if_stalled(channel);
     if (PayloadReceiver::may_import(channel)) [[unlikely]] {
         receiver_.payloads().import(channel);
@@ -231,9 +248,10 @@ bool Engine::prepare_to_sleep() noexcept {
     throttle_.look_next_time();
     flow_.release_read();
     PayloadReceiver& payloads = receiver_.payloads();
-    bool has_work = drive() || payloads.buffer_unmatched(Time::max()) || direct_reader_.take_over();
-    Time deadline = std::min(
-        {connector_.next_deadline(), flow_.next_deadline(payloads.waiting_bytes()), link_release_.next_deadline()});
+    bool has_work = drive() || payloads.buffer_unmatched(Time::max()) || direct_.take_over();
+    Time deadline =
+        std::min({connector_.next_deadline(), flow_.next_deadline(payloads.waiting_bytes()),
+                  link_release_.next_deadline(), direct_.next_deadline(), receiver_.spare_blocks().next_deadline()});
     for (const Channel& channel : scheduler_.busy()) {
         has_work |= channel.has_failed();
         if (PayloadReceiver::may_fetch_instead(channel))

@@ -114,6 +114,7 @@ protected:
 private:
     std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) override;
     std::unique_ptr<Link> dial_self() override;
+    bool reactor_is_due() noexcept;
     ssize_t try_again(Retry reason) noexcept;
     void flush(Channel& channel, Urgency urgency) noexcept;
     bool flush_channels(bool worked) noexcept;
@@ -122,7 +123,7 @@ private:
     void end_operations(const char* cause) noexcept;
 
     Target target_;
-    DirectReader direct_reader_{scheduler_};
+    DirectInitiator direct_{scheduler_, transmitter_};
     ChannelWriter writer_;
     DeliveryCheck delivery_check_;
     LinkRelease link_release_;

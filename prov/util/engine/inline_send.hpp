@@ -60,7 +60,8 @@ template <class LinkType, wire::Kind Kind>
     if (send.size > traits.inline_limit || (!is_write && !link.sends_whole(send.size)))
         return false;
     const bool has_data = (send.flags & FI_REMOTE_CQ_DATA) != 0;
-    if (is_write ? traits.device_rma || (has_data && !sending.credit.covers(wire::cq_data_cost, true))
+    if (is_write ? traits.device_rma || sending.direct.spares_link ||
+                       (has_data && !sending.credit.covers(wire::cq_data_cost, true))
                  : !sending.credit.covers(send.size, (send.flags & FI_INJECT) != 0))
         return false;
 
@@ -109,7 +110,7 @@ inline bool send_atomic_inline(Transmitter& transmitter, Peer& peer, TxContext& 
     Channel& channel = *peer.primary;
     SendState& sending = channel.sending;
     const bool fetches = atomic.results != nullptr;
-    if (sending.unacknowledged_count >= wire::max_unacknowledged ||
+    if (sending.direct.spares_link || sending.unacknowledged_count >= wire::max_unacknowledged ||
         (fetches && sending.awaiting_reply_count == wire::max_reads))
         return false;
     const size_t operand_size = atomic.operands ? atomic.size : 0;

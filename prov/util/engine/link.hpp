@@ -3,6 +3,7 @@
 // Reactor handler.
 #pragma once
 
+#include "prov/util/engine/direct_rma.hpp"
 #include "prov/util/engine/remote_memory.hpp"
 #include "prov/util/state/addressing.hpp"
 
@@ -38,8 +39,6 @@ public:
         bool commit_delivers;
         // Whether RemoteMemory::may_access() can ever be true.
         bool device_rma = false;
-        // Whether RemoteMemory::read_region_now() can ever succeed.
-        bool direct_reads = false;
         // Whether a link that has just been dialled has room for early messages beside its handshake.
         bool takes_early_messages = true;
     };
@@ -87,6 +86,11 @@ public:
     // the link is full. The peer may get them in other pieces. The link refers to them afterwards only if they are
     // `stable`: valid until departed() has passed them, or the peer's engine has acknowledged them.
     virtual size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept = 0;
+    // The same for part of a reply, which lies in the region with this key. The link may refer to it as a
+    // RegionTable::Borrower, but only the kernel may read it: a region can outlive its memory.
+    virtual size_t send_from_region(Bytes bytes, size_t total, uint64_t /*key*/) noexcept {
+        return send_bulk(wire::Stream::reply, bytes, total, false);
+    }
     // Tells the peer a count, after the frames so far. It is never refused, and a later count may replace it.
     virtual void acknowledge(uint32_t count) noexcept = 0;
     // Follows each batch of the calls above.
@@ -104,8 +108,9 @@ public:
     virtual void say_goodbye() noexcept = 0;
 
     const Traits& traits;
-    // Null unless the link can reach the peer's memory.
+    // Each is null unless the link can reach the peer's memory in that way.
     RemoteMemory* remote_memory = nullptr;
+    DirectRma* direct_rma = nullptr;
 
 private:
     friend struct Channel;

@@ -102,6 +102,9 @@ void LinkEvents::dispatch_request(Channel& channel, wire::Header header, Bytes f
         return parts_.target.on_read(channel, access, frame);
     if (wire::Atomic atomic; kind == wire::Kind::atomic && take_after(header, frame, atomic))
         return parts_.target.on_atomic(channel, atomic, frame);
+    if ((kind == wire::Kind::long_message || kind == wire::Kind::rts) && channel.link->remote_memory &&
+        (!channel.sending.by_rts_id.empty() || !channel.peer->requests.empty()))
+        channel.link->remote_memory->note_two_way_traffic();
     if (wire::LongMessage message; kind == wire::Kind::long_message && take_after(header, frame, message))
         return parts_.receiver.on_long_message(channel, message);
     if (wire::Rts rts; kind == wire::Kind::rts && take_after(header, frame, rts))
@@ -190,6 +193,13 @@ bool LinkEvents::on_bulk(Link& link, wire::Stream stream, Bytes bytes) const noe
 void LinkEvents::on_acknowledged(Link& link, uint32_t count) const noexcept {
     if (link.channel_ && !link.channel_->has_failed())
         parts_.transmitter.on_acknowledged(*link.channel_, count);
+}
+
+void LinkEvents::on_withdrawn(Link& link) noexcept {
+    if (Channel* channel = link.channel_) {
+        Target::on_aborted(*channel);
+        channel->update_readiness();
+    }
 }
 
 void LinkEvents::on_fetched(Link& link, bool succeeded) const noexcept {

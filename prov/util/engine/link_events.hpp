@@ -59,6 +59,10 @@ public:
     // The frame is borrowed, and may be in memory that the peer can write. False means "not now, for want of memory,
     // or because the link is ending": stop reading, and give the same frame again at the next poll.
     bool on_frame(Link& link, Bytes frame) const noexcept;
+    // Whether a frame had better wait for the next poll. A link may ask, if nothing can make it lose unread input.
+    bool should_wait(const Link& link, Bytes frame) const noexcept {
+        return link.channel_ && parts_.receiver.should_wait(*link.channel_, frame);
+    }
     // The common case of on_frame(), for a poll loop to inline if its commits deliver. On false, call on_frame().
     [[gnu::always_inline]] bool try_message(Link& link, Bytes frame) const noexcept {
         Channel* channel = link.ready_channel_;
@@ -83,6 +87,9 @@ public:
     MutableBytes rx_buffer(Link& link, wire::Stream stream) const noexcept;
     bool on_bulk(Link& link, wire::Stream stream, Bytes bytes) const noexcept;
     void on_acknowledged(Link& link, uint32_t count) const noexcept;
+
+    // In place of a frame or payload that the peer has withdrawn by its DirectRma.
+    static void on_withdrawn(Link& link) noexcept;
 
     // For RemoteMemory.
     void on_fetched(Link& link, bool succeeded) const noexcept;

@@ -79,6 +79,8 @@ struct UnexpectedMessage : ListNode<>, ListNode<IndexTag<0>>, ListNode<IndexTag<
     // The sender was lost after this was claimed.
     bool lost = false;
     SeenAt seen_at = 0;
+    // Of the memory that this lies in, or 0 for the smallest kind.
+    uint32_t block_size = 0;
 
     std::byte* payload() noexcept {
         return rendezvous_payload ? rendezvous_payload.get() : reinterpret_cast<std::byte*>(this + 1);

@@ -159,8 +159,6 @@ struct Operation : ListNode<> { // NOLINT(*-member-init)
     State state = State::queued;
     bool refused_by_device = false;
     bool has_tag = false;
-    // The DirectReader has completed this read. Its target will answer with an error, which is dropped.
-    bool read_directly = false;
     // Its payload is being aborted because it could not be read from its GPU.
     bool copy_failed = false;
     // fi_cancel came after its early message had gone. If it fails while queued, it does so with FI_ECANCELED.
@@ -186,8 +184,8 @@ struct Operation : ListNode<> { // NOLINT(*-member-init)
     uint64_t rts_id;
     // For Stager::read(), if the payload is on a GPU.
     uint64_t staged_as;
-    // On a link with direct reads.
-    uint64_t read_number;
+    // For an access that has been written: DirectRma::sent() then.
+    uint32_t direct_end;
     // Once it has been written: Link::position() and SendState::messages_sent() then.
     uint64_t position;
     uint64_t sequence;

@@ -192,8 +192,12 @@ void PayloadReceiver::finish(Payload& payload) noexcept {
     ++channel.receiving.count_offset;
     if (auto* message = payload.target_as<UnexpectedMessage>())
         message->pending = nullptr;
-    if (const Receive* receive = payload.target_as<Receive>(); receive && receive->buffers.on_gpu())
-        stager_.finish();
+    if (const Receive* receive = payload.target_as<Receive>()) {
+        if (receive->buffers.on_gpu())
+            stager_.finish();
+        channel.receiving.round = ReceiveState::Round::completed;
+        scheduler_.mark_busy(channel);
+    }
     const Failure failure = payload.failure ? payload.failure.describe() : Failure{};
     end_receive(payload, payload.failure ? &failure : nullptr);
     if (payload.wants_ack)

@@ -4,10 +4,13 @@
 namespace weft {
 namespace {
 
+Receive* find_receive(const Envelope& envelope) noexcept {
+    return envelope.rx->match_queues->queues(envelope.flags).posted.find(envelope.tag, envelope.peer->entry.address);
+}
+
 Receive* take_receive(const Envelope& envelope) {
-    MatchQueues& queues = *envelope.rx->match_queues;
-    Receive* posted = queues.queues(envelope.flags).posted.find(envelope.tag, envelope.peer->entry.address);
-    return posted ? &queues.take(*posted, envelope.size) : nullptr;
+    Receive* posted = find_receive(envelope);
+    return posted ? &envelope.rx->match_queues->take(*posted, envelope.size) : nullptr;
 }
 
 } // namespace
@@ -71,6 +74,12 @@ bool Receiver::match_announced(Channel& channel, const wire::Message& message, P
     payload.target = &unexpected;
     FlowControl::note_kept(channel, room);
     return false;
+}
+
+bool Receiver::is_long_and_unexpected(const Channel& channel, Bytes frame) noexcept {
+    wire::Message message{};
+    return take(frame, message) && message.header.kind == wire::Kind::long_message && message.header.context == 0 &&
+           !find_receive(open(*channel.peer, message, 0));
 }
 
 void Receiver::on_message(Channel& channel, const wire::Message& message, Bytes payload) {

@@ -16,6 +16,7 @@ public:
           payloads_(scheduler, flow, store_, stager, ipc), incarnation_(incarnation) {}
 
     Contexts& contexts() noexcept { return contexts_; }
+    SpareBlocks& spare_blocks() noexcept { return store_.spares(); }
     PayloadReceiver& payloads() noexcept { return payloads_; }
 
     // A message to the first context that finds a plain receive, with credit to spare. Returns false, having done
@@ -41,6 +42,17 @@ public:
         return true;
     }
 
+    // True for an unexpected long message behind a completion, after which the program may well post the receive that
+    // would spare it a copy. Each wait but the first needs a send since the last, so a mere consumer still reads ahead.
+    bool should_wait(Channel& channel, Bytes frame) noexcept {
+        ReceiveState& receiving = channel.receiving;
+        if (receiving.round == ReceiveState::Round::completed && is_long_and_unexpected(channel, frame)) {
+            const uint64_t sent = channel.sending.messages_sent();
+            if (std::exchange(receiving.sent_at_last_wait, sent) != sent)
+                receiving.round = ReceiveState::Round::waiting;
+        }
+        return receiving.round == ReceiveState::Round::waiting;
+    }
     void on_message(Channel& channel, const wire::Message& message, Bytes payload);
     void on_long_message(Channel& channel, const wire::LongMessage& message);
     void on_rts(Channel& channel, const wire::Rts& rts, Bytes rest);
@@ -65,6 +77,7 @@ private:
     }
 
     Envelope open(Peer& peer, const wire::Message& message, uint64_t size);
+    bool is_long_and_unexpected(const Channel& channel, Bytes frame) noexcept;
     // Puts a whole payload in its receive, and ends that.
     void land(Receive& receive, const Envelope& envelope, Bytes payload) noexcept;
     // Returns whether it found a receive.

@@ -35,6 +35,8 @@ public:
     // Asked of each message that would otherwise go eagerly as bulk data. `continues` says that the last such message
     // went by rendezvous, and is still waiting.
     virtual bool prefers_rendezvous(size_t /*size*/, bool /*continues*/) noexcept { return false; }
+    // A long message has come while this side still had some of its own to send.
+    virtual void note_two_way_traffic() noexcept {}
     // Null means that the peer must answer with a CTS.
     virtual std::unique_ptr<SendRegistration> register_send(const Buffers& buffers) noexcept = 0;
     // Starts to read a peer's send into all of `to`. Each read that starts gets an on_fetched(), in order.
@@ -42,17 +44,6 @@ public:
     // Reads part of a send at once, because the peer is too busy to answer its CTS. It fails if anything has come from
     // the peer meanwhile, since the peer may then have finished and reused the memory.
     virtual bool fetch_now(const fi_rma_iov& /*from*/, MutableBytes /*to*/) noexcept { return false; }
-    // Makes an RMA read at once, without the target's engine. It fails if the region has no grant, or if the read would
-    // overtake any request but a read. `to` may have been written all the same.
-    virtual bool read_region_now(const fi_rma_iov& /*remote*/, const Buffers& /*to*/) noexcept { return false; }
-    // The same for a read whose frame has gone, which is then withdrawn. Both ends number a link's reads from 1, and
-    // `last` is the latest. It also fails if the target has claimed the read. No earlier one may still need its target.
-    virtual bool withdraw_read(const fi_rma_iov& /*remote*/, const Buffers& /*to*/, uint64_t /*number*/,
-                               uint64_t /*last*/) noexcept {
-        return false;
-    }
-    // For the target. Returns false if the read has been withdrawn: its memory may have been freed since.
-    virtual bool claim_read(uint64_t /*number*/) noexcept { return true; }
 
     // Whether the peer is another process of this host. If so, the link carries one export at a time in each direction,
     // which is there before any frame that is sent after it. Both calls throw if they fail.

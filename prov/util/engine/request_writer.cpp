@@ -143,6 +143,10 @@ WriteStep RequestWriter::start(Channel& channel, Operation& operation) {
         return *step;
     if (operation.header.kind == wire::Kind::message)
         return start_message(channel, operation);
+    if (DirectInitiator::try_now(channel, operation)) {
+        transmitter_.complete(channel, operation);
+        return WriteStep::wrote;
+    }
     const bool has_data = (operation.header.flags & wire::has_data) != 0;
     if (has_data && !channel.sending.credit.covers(wire::cq_data_cost, true))
         return wait_for_credit(channel);
@@ -151,6 +155,19 @@ WriteStep RequestWriter::start(Channel& channel, Operation& operation) {
     if (has_data && step == WriteStep::wrote)
         channel.sending.spend_uncounted(wire::cq_data_cost);
     return step;
+}
+
+bool RequestWriter::bypass_full_link(Channel& channel) noexcept {
+    Peer& peer = *channel.peer;
+    if (peer.primary != &channel || peer.requests.empty())
+        return false;
+    Operation& operation = peer.requests.front();
+    if (operation.state != State::queued || operation.header.kind == wire::Kind::message ||
+        awaits_completions(channel.sending, operation) || !direct_.try_blocked(channel, operation))
+        return false;
+    channel.sending.count_access(operation.size, false);
+    transmitter_.complete(channel, operation);
+    return true;
 }
 
 // The receiver can't tell a sender that has stalled from one that has finished, so it is told, and again after each
@@ -199,10 +216,12 @@ WriteStep RequestWriter::after_frame(Channel& channel, Operation& operation, boo
 
 void RequestWriter::finish_request(Channel& channel, Operation& operation) noexcept {
     SendState& sending = channel.sending;
-    if (operation.header.kind != wire::Kind::message)
+    if (operation.header.kind != wire::Kind::message) {
         sending.last_write = sending.acks_seen + static_cast<uint32_t>(sending.unacknowledged_count) + 1;
-    else if (operation.state == State::sending_payload)
+        direct_.on_sent(channel, operation);
+    } else if (operation.state == State::sending_payload) {
         ++sending.count_offset;
+    }
     transmitter_.on_written(channel, operation);
 }
 
@@ -298,20 +317,20 @@ WriteStep RequestWriter::start_write(Channel& channel, Operation& operation) noe
     const bool whole = atomic || (!operation.local.on_gpu() && link.sends_whole(operation.size));
     const Buffers payload =
         atomic ? Buffers(operation.operands.data(), operation.operands.size()) : (whole ? operation.local : Buffers());
-    return send_access(link, operation, payload) ? after_frame(channel, operation, whole) : WriteStep::link_full;
+    if (!send_access(link, operation, payload))
+        return WriteStep::link_full;
+    if (!whole)
+        direct_.on_sent(channel, operation);
+    return after_frame(channel, operation, whole);
 }
 
 // An RMA read, or an atomic that fetches.
 WriteStep RequestWriter::start_read(Channel& channel, Operation& operation) noexcept {
-    if (DirectReader::try_now(channel, operation)) {
-        transmitter_.complete(channel, operation);
-        return WriteStep::wrote;
-    }
     if (!send_access(*channel.link, operation, {operation.operands.data(), operation.operands.size()}))
         return WriteStep::link_full;
     operation.transferred = 0;
     Transmitter::move_to(channel, operation, State::awaiting_reply);
-    direct_reader_.on_sent(channel, operation);
+    direct_.on_sent(channel, operation);
     return WriteStep::wrote;
 }
 

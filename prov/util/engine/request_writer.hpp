@@ -1,7 +1,7 @@
 // Turns a peer's queued requests, and the rendezvous that have had their CTS, into frames and bulk data.
 #pragma once
 
-#include "prov/util/engine/direct_reader.hpp"
+#include "prov/util/engine/direct_initiator.hpp"
 #include "prov/util/engine/ipc_copier.hpp"
 
 namespace weft {
@@ -13,16 +13,18 @@ public:
         Stager& stager;
         IpcCopier& ipc;
         Transmitter& transmitter;
-        DirectReader& direct_reader;
+        DirectInitiator& direct;
     };
 
     explicit RequestWriter(const Parts& parts) noexcept
         : scheduler_(parts.scheduler), stager_(parts.stager), ipc_(parts.ipc), transmitter_(parts.transmitter),
-          direct_reader_(parts.direct_reader) {}
+          direct_(parts.direct) {}
 
     // Each writes one frame or piece of bulk data, if it can, and adds its size to `written`.
     WriteStep write_request(Channel& channel, size_t& written) noexcept;
     WriteStep write_rendezvous(Channel& channel, size_t& written) noexcept;
+    // Returns whether the first request was an access that could be carried out without its target.
+    bool bypass_full_link(Channel& channel) noexcept;
 
     // Why the request at the head of the queue has not started.
     static Retry obstacle(const Channel& channel, const Operation& operation) noexcept;
@@ -45,7 +47,7 @@ private:
     Stager& stager_;
     IpcCopier& ipc_;
     Transmitter& transmitter_;
-    DirectReader& direct_reader_;
+    DirectInitiator& direct_;
 };
 
 } // namespace weft

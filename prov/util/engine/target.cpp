@@ -212,7 +212,12 @@ WriteStep Target::write_reply(Channel& channel, size_t& written) noexcept {
             reply.error = error;
             return write_reply(channel, written);
         }
-        const size_t sent = link.send_bulk(wire::Stream::reply, bytes, reply.size, false);
+        // A count tells the program that it may change the memory.
+        const uint64_t key = reply.iov.at(reply.sent).key;
+        const Region& region = *regions_.find(key);
+        const size_t sent = reply.context == 0 && reply.iov.count() == 1 && !counts(region) && !region.memory.on_gpu()
+                                ? link.send_from_region(bytes, reply.size, key)
+                                : link.send_bulk(wire::Stream::reply, bytes, reply.size, false);
         written += sent;
         reply.sent += sent;
         if (reply.sent != reply.size)
@@ -243,18 +248,12 @@ void Target::on_read(Channel& channel, const wire::Access& access, Bytes rest) {
     if (!iov.read(rest, access.header.iov_count) || !iov.hold(access.size) ||
         channel.serving.reply_count >= wire::max_reads)
         return scheduler_.violation(channel, "it sent a malformed read, or too many");
-    // A frame that has come before, and found no memory for its reply, was claimed then.
-    const uint64_t number = channel.serving.reads_seen + 1;
-    const bool withdrawn = channel.link->traits.direct_reads && channel.serving.last_claimed != number &&
-                           !channel.link->remote_memory->claim_read(number);
-    if (!withdrawn)
-        channel.serving.last_claimed = number;
-    const HostRange range = withdrawn || access.size > limits::max_order_war_size
+    const HostRange range = access.size > limits::max_order_war_size
                                 ? HostRange()
                                 : uncounted_range(access.header.context, iov.all(), access.size, FI_REMOTE_READ);
     if (range) [[likely]] {
         reply_at_once(channel, access.size, [&](std::byte* out) { copy_bytes(out, range.data, access.size); });
-    } else if (const int error = withdrawn ? FI_ECANCELED : regions_.check(iov, FI_REMOTE_READ)) {
+    } else if (const int error = regions_.check(iov, FI_REMOTE_READ)) {
         queue_reply(channel, Reply::State::failed, 0).error = error;
     } else if (access.size > limits::max_order_war_size) {
         Reply& reply = queue_reply(channel, Reply::State::from_region, access.size);
@@ -274,7 +273,6 @@ void Target::on_read(Channel& channel, const wire::Access& access, Bytes rest) {
         if (reply_with(channel, iov, access.size, read))
             count(access.header.context, iov, access.size, {.counts_as_read = true, .reads_region = true});
     }
-    channel.serving.reads_seen = number;
     scheduler_.mark_busy(channel);
 }
 
@@ -296,18 +294,17 @@ void Target::on_atomic(Channel& channel, const wire::Atomic& request, Bytes rest
     const size_t size = code.size;
     const bool modifies = op != FI_ATOMIC_READ;
     const bool fetches = family != atomic::Kind::write;
-    const size_t operand_size = modifies ? size : 0;
     wire::RmaIov iov;
     const size_t element = atomic::datatype_size(datatype);
     if (!atomic::valid(family, datatype, op) || size > limits::atomic_size || size % element != 0 ||
         !iov.read(rest, header.iov_count) || !iov.hold(size) ||
-        rest.size() != operand_size + (family == atomic::Kind::compare ? size : 0) ||
+        rest.size() != atomic::operands_size(family, op, size) ||
         (fetches && channel.serving.reply_count >= wire::max_reads))
         return scheduler_.violation(channel, "it sent a malformed atomic, or too many");
     if (!has_credit(channel, header))
         return;
 
-    const uint64_t access = (fetches ? FI_REMOTE_READ : 0) | (modifies ? FI_REMOTE_WRITE : 0);
+    const uint64_t access = atomic::access_needed(family, op);
     if (const HostRange range = uncounted_range(header.context, iov.all(), size, access);
         range && (header.flags & wire::has_data) == 0) [[likely]] {
         const auto update = [&](std::byte* result) {
@@ -337,7 +334,7 @@ void Target::on_atomic(Channel& channel, const wire::Atomic& request, Bytes rest
         for (size_t done = 0, length = 0; done != size; done += length) {
             const RegionBytes run = regions_.memory_at(iov, done, access);
             length = std::min(run.size(), size - done);
-            const std::byte* operands = operand_size != 0 ? &rest[done] : nullptr;
+            const std::byte* operands = modifies ? &rest[done] : nullptr;
             const std::byte* compare = family == atomic::Kind::compare ? &rest[size + done] : nullptr;
             modify({run.first(length), run.location}, modifies, [&](std::byte* elements) {
                 atomic::apply(datatype, op, elements, operands, compare, result ? result + done : nullptr,

@@ -24,7 +24,7 @@ public:
     // Binds `wanted`, or a name of its choice where that leaves one, and returns it. A later call replaces the first.
     virtual Name listen(const Name& wanted) = 0;
     // Never blocks. `attempt` counts the links to this peer that were dropped in their handshake. Throws an Error, with
-    // FI_EAGAIN to be called again later.
+    // FI_EAGAIN to be called again later. Null means the same, and costs less where many dials must wait.
     virtual std::unique_ptr<Link> dial(const Name& peer, unsigned attempt) = 0;
 
     // Writes what is held, then reads the busy links. Returns whether anything happened.

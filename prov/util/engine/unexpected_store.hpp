@@ -2,6 +2,7 @@
 #pragma once
 
 #include "prov/util/engine/flow_control.hpp"
+#include "prov/util/engine/spare_blocks.hpp"
 
 namespace weft {
 
@@ -12,8 +13,9 @@ public:
     // Queues a message for matching, with room for so much of its payload.
     UnexpectedMessage& keep(const Envelope& envelope, size_t room) {
         const bool small = room <= small_payload && (room != 0 || envelope.size == 0);
-        auto* message =
-            new (small ? small_.take() : ::operator new(sizeof(UnexpectedMessage) + room)) UnexpectedMessage;
+        const MutableBytes block = small ? MutableBytes() : large_.take(sizeof(UnexpectedMessage) + room);
+        auto* message = new (small ? small_.take() : block.data()) UnexpectedMessage;
+        message->block_size = static_cast<uint32_t>(block.size());
         message->envelope = envelope;
         message->capacity = static_cast<uint32_t>(small ? small_payload : room);
         flow_.hold(*envelope.peer, room);
@@ -27,21 +29,24 @@ public:
         if (message.rendezvous_payload)
             flow_.release_rendezvous(message.envelope.size);
         flow_.release(*message.envelope.peer, 1, credit_cost(message.capacity));
-        const bool small = message.capacity == small_payload;
+        const size_t block_size = message.block_size;
         message.~UnexpectedMessage();
-        if (small)
+        if (block_size == 0)
             small_.give(&message);
         else
-            ::operator delete(&message);
+            large_.give({reinterpret_cast<std::byte*>(&message), block_size});
     }
 
+    SpareBlocks& spares() noexcept { return large_; }
+
 private:
-    // Messages with no more payload than this are recycled.
+    // Messages with no more payload than this share one size of block.
     static constexpr size_t small_payload = 32;
 
     FlowControl& flow_;
     Statistics& statistics_;
     BlockCache<sizeof(UnexpectedMessage) + small_payload> small_;
+    SpareBlocks large_;
 };
 
 } // namespace weft

@@ -1,24 +1,17 @@
 #include "prov/util/os/memory_limit.hpp"
 
+#include "prov/util/os/file.hpp"
+
 #include <algorithm>
 #include <array>
 #include <cinttypes>
 #include <climits>
-#include <cstdio>
-#include <memory>
 #include <string_view>
 #include <sys/resource.h>
 #include <unistd.h>
 
 namespace weft {
 namespace {
-
-// Memory may be short when the limit is asked for, so nothing here can throw.
-using File = std::unique_ptr<FILE, int (*)(FILE*)>;
-
-File open_file(const char* path) noexcept {
-    return {std::fopen(path, "re"), std::fclose};
-}
 
 // The least limit of a cgroup and its ancestors. In a container only the last of them may be mounted.
 uint64_t least_limit(const char* mount, std::string_view group, const char* name) noexcept {

@@ -6,9 +6,8 @@ bool RegionTable::insert(uint64_t key, const Region& region) {
     const std::scoped_lock lock(mutex_);
     if (!regions_.try_emplace(key, &region).second)
         return false;
-    if (!region.memory.on_gpu())
-        for (Mirror& mirror : mirrors_)
-            mirror.on_added(key, region);
+    for (Mirror& mirror : mirrors_)
+        show(mirror, key, region);
     return true;
 }
 
@@ -17,35 +16,58 @@ void RegionTable::remove(uint64_t key) noexcept {
     regions_.erase(key);
     for (Mirror& mirror : mirrors_)
         mirror.on_removed(key);
+    if (fork_guard_.inherited())
+        return;
+    const std::scoped_lock borrowers_lock(borrowers_mutex_);
+    for (Borrower& borrower : borrowers_)
+        if (!borrower.give_back(key))
+            List<Borrower, Borrower>::remove(borrower);
+}
+
+bool RegionTable::add_borrower(Borrower& borrower) noexcept {
+    if (fork_guard_.inherited())
+        return false;
+    const std::scoped_lock lock(borrowers_mutex_);
+    borrowers_.include(borrower);
+    return true;
+}
+
+void RegionTable::remove_borrower(Borrower& borrower) noexcept {
+    if (fork_guard_.inherited())
+        return;
+    const std::scoped_lock lock(borrowers_mutex_);
+    List<Borrower, Borrower>::exclude(borrower);
+}
+
+void RegionTable::show(Mirror& mirror, uint64_t key, const Region& region) const noexcept {
+    if (const uint64_t access = region.access & mirrored_access_; access != 0 && !region.memory.on_gpu())
+        mirror.on_added(key, region, access);
 }
 
 void RegionTable::add_mirror(Mirror& mirror) noexcept {
     const std::scoped_lock lock(mutex_);
-    if (mirrors_stopped_)
-        return;
     mirrors_.push_back(mirror);
     for (const auto& [key, region] : regions_)
-        if (!region->memory.on_gpu())
-            mirror.on_added(key, *region);
+        show(mirror, key, *region);
 }
 
 void RegionTable::remove_mirror(Mirror& mirror) noexcept {
     const std::scoped_lock lock(mutex_);
-    if (List<Mirror, Mirror>::holds(mirror))
-        drop(mirror);
-}
-
-void RegionTable::stop_mirroring() noexcept {
-    const std::scoped_lock lock(mutex_);
-    mirrors_stopped_ = true;
-    while (!mirrors_.empty())
-        drop(mirrors_.front());
-}
-
-void RegionTable::drop(Mirror& mirror) noexcept {
     List<Mirror, Mirror>::remove(mirror);
     for (const auto& [key, region] : regions_)
         mirror.on_removed(key);
+}
+
+void RegionTable::stop_mirroring(uint64_t access) noexcept {
+    const std::scoped_lock lock(mutex_);
+    if ((std::exchange(mirrored_access_, mirrored_access_ & ~access) & access) == 0)
+        return;
+    for (Mirror& mirror : mirrors_) {
+        for (const auto& [key, region] : regions_) {
+            mirror.on_removed(key);
+            show(mirror, key, *region);
+        }
+    }
 }
 
 void RegionTable::add_descriptor(const Region& region) {

@@ -61,14 +61,25 @@ struct Region {
 // may free it.
 class RegionTable {
 public:
-    // Lets peers read regions of host memory with no engine's help. It is called with the lock held.
+    // Lets peers reach regions of host memory with no engine's help. It is called with the lock held.
     class Mirror : public ListNode<Mirror> {
     public:
-        virtual void on_added(uint64_t key, const Region& region) noexcept = 0;
+        // `access` is the part of the region's that it may allow.
+        virtual void on_added(uint64_t key, const Region& region, uint64_t access) noexcept = 0;
         virtual void on_removed(uint64_t key) noexcept = 0;
 
     protected:
         ~Mirror() = default;
+    };
+
+    // Refers to the memory of some regions after its engine has let go of the lock.
+    class Borrower : public ListNode<Borrower> {
+    public:
+        // Any thread may call it. Returns whether it still refers to other regions.
+        virtual bool give_back(uint64_t key) noexcept = 0;
+
+    protected:
+        ~Borrower() = default;
     };
 
     std::shared_mutex& mutex() noexcept { return mutex_; }
@@ -80,8 +91,13 @@ public:
     // It is told of the regions that exist already, and at the end that they are all removed.
     void add_mirror(Mirror& mirror) noexcept;
     void remove_mirror(Mirror& mirror) noexcept;
-    // Remote reads are counted somewhere in the domain, so from now on they must all pass through an engine.
-    void stop_mirroring() noexcept;
+    // Such accesses are counted somewhere in the domain, so from now on they must all pass through an engine.
+    void stop_mirroring(uint64_t access) noexcept;
+
+    // Neither may be called with a lock that give_back() takes. The first needs this one's, and fails in a forked
+    // child.
+    [[nodiscard]] bool add_borrower(Borrower& borrower) noexcept;
+    void remove_borrower(Borrower& borrower) noexcept;
 
     // Needs the lock.
     const Region* find(uint64_t key) const noexcept {
@@ -99,14 +115,17 @@ public:
     Use<DeviceMr> use_device_mr(const Buffers& buffers) noexcept;
 
 private:
-    void drop(Mirror& mirror) noexcept;
+    void show(Mirror& mirror, uint64_t key, const Region& region) const noexcept;
     // Needs `descriptors_mutex_`.
     const Region* find_holder(const void* descriptor, const Buffers& buffers) const noexcept;
 
     std::shared_mutex mutex_;
     std::unordered_map<uint64_t, const Region*> regions_;
     List<Mirror, Mirror> mirrors_;
-    bool mirrors_stopped_ = false;
+    uint64_t mirrored_access_ = FI_REMOTE_READ | FI_REMOTE_WRITE;
+    std::mutex borrowers_mutex_;
+    List<Borrower, Borrower> borrowers_;
+    ForkGuard fork_guard_;
     // No other lock is taken under it.
     std::mutex descriptors_mutex_;
     std::unordered_set<const void*> descriptors_;

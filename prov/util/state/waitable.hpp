@@ -1,5 +1,6 @@
 // Progress and sleep, for queues, counters and wait sets.
-// Locks are taken in this order: a Waitable's sources, triggers, a Pollable, memory regions, a queue's entries.
+// Locks are taken in this order: a Waitable's sources, triggers, a Pollable, memory regions, their borrowers, a tcp
+// link's output, a queue's entries.
 #pragma once
 
 #include "prov/util/os/biased_mutex.hpp"
