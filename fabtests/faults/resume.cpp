@@ -2,6 +2,7 @@
 #include "fabtests/faults/traffic.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 
 namespace weft::suite {
 namespace {
@@ -72,6 +73,39 @@ void check_departed_sender(bool exits) {
     }
     meet_idle();
     n.close();
+}
+
+// The answer to a read is lost on its way. Before it is replayed, the target takes its memory back.
+void check_replayed_reply(bool counted, Callback<Node&, Window&> take_back) {
+    enter_network();
+    Node n({.caps = FI_TAGGED | FI_RMA | FI_RMA_EVENT});
+    n.round_trip();
+    fid_cntr* reads = n.counter();
+    Window window(n, 40 * kib);
+    if (counted)
+        OK(fi_mr_bind(window.region.mr, &reads->fid, FI_REMOTE_READ));
+    window.fill(1);
+    const Buffer buffer(n, window.size);
+    settle();
+    meet_idle();
+    Op op;
+    if (initiator())
+        n.read(&op, buffer, window.peer), drop_packets(true);
+    meet_idle();
+    settle();
+    if (!initiator()) {
+        CHECK_EQ(fi_cntr_read(reads), counted ? 1 : 0);
+        take_back(n, window);
+        window.blank();
+        must_reset_connections();
+    }
+    meet_idle();
+    if (initiator()) {
+        drop_packets(false);
+        success(&op);
+        buffer.verify(1);
+    }
+    meet();
 }
 
 } // namespace
@@ -173,6 +207,44 @@ CASE(promise26_a_sender_that_is_exiting_resumes, .types = rdm) {
     check_departed_sender(true);
 }
 
+CASE(promise26_a_reply_outlives_its_region, .types = rdm) {
+    check_replayed_reply(false, [](Node& /*n*/, Window& window) { window.region.mr.close(); });
+}
+
+CASE(promise26_a_reply_outlives_its_endpoint, .types = rdm) {
+    check_replayed_reply(false, [](Node& n, Window& /*window*/) { n.ep.close(); });
+}
+
+CASE(promise26_a_reply_outlives_its_count, .types = rdm) {
+    check_replayed_reply(true, [](Node& /*n*/, Window& /*window*/) {});
+}
+
+// No receipt has come for the reply, so the link still refers to it.
+CASE(promise26_a_region_is_closed_after_its_memory_has_gone, .types = rdm) {
+    require_network();
+    const Node n({.caps = FI_TAGGED | FI_RMA});
+    for (const bool has_descriptors : {true, false}) {
+        n.round_trip(16 * kib);
+        const Buffer buffer(n, 40 * kib);
+        void* memory = mmap(nullptr, buffer.size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        Region region(n, {static_cast<uint8_t*>(memory), buffer.size}, FI_REMOTE_READ);
+        const Remote remote = share(region.remote, 1);
+        if (Op op; initiator())
+            n.read(&op, buffer, remote), success(&op);
+        meet();
+        OK(munmap(memory, buffer.size));
+        rlimit usual{};
+        OK(getrlimit(RLIMIT_NOFILE, &usual));
+        set_descriptor_limit(has_descriptors ? usual.rlim_cur : 0);
+        region.mr.close();
+        set_descriptor_limit(usual.rlim_cur);
+        // An idle link gives its blocks back.
+        for (const double end = now() + 0.8; now() < end; sleep_for(0.01))
+            progress();
+    }
+    n.round_trip();
+}
+
 CASE(promise26_a_busy_peer_is_waited_for, .types = rdm) {
     set_variable("FI_PEER_TIMEOUT_MS", "400");
     enter_network();
@@ -226,6 +298,34 @@ CASE(promise26_a_send_completes_while_its_receiver_computes, .types = rdm) {
     meet_idle();
     if (!initiator())
         n.recv_pattern(40 * kib, 1);
+}
+
+// There is input at each of the sender's polls, but never a receipt.
+CASE(promise26_a_send_completes_while_its_receiver_only_injects, .types = rdm) {
+    require_network();
+    const Node n({.caps = FI_TAGGED});
+    n.round_trip(64 * kib);
+    const Buffer buffer(n, 40 * kib, 1), word(n, 8, 2);
+    settle();
+    meet_idle();
+    Op op;
+    if (initiator())
+        n.send(&op, buffer);
+    constexpr int steps = 20;
+    for (int step = 0; step != steps; ++step) {
+        if (!initiator())
+            OK(fi_tinject(n.ep, word.data, word.size, n.peer, 0));
+        meet_idle();
+        sleep_for(0.005);
+        if (initiator())
+            progress();
+        meet_idle();
+    }
+    CHECK(!initiator() || completed(&op));
+    meet_idle();
+    initiator() ? void(success(&op)) : void(n.recv_pattern(buffer.size, 1));
+    for (int step = 0; initiator() && step != steps; ++step)
+        n.recv_pattern(word.size, 2);
 }
 
 } // namespace weft::suite

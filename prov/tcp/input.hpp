@@ -168,7 +168,9 @@ bool Input<Sink>::accepts(Record record, Bytes body) noexcept {
     if (record.is_bulk()) {
         stream_ = record.stream();
         bulk_left_ = record.value;
-        receipt_due_ = in_bulk_ = record.value >= smallest_borrowed;
+        in_bulk_ = record.value >= smallest_borrowed;
+        // No completion waits for the receipt of a reply.
+        receipt_due_ = in_bulk_ && stream_ != wire::Stream::reply;
         return true;
     }
     if (record.type == record::padding)

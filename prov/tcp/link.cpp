@@ -35,7 +35,15 @@ TcpLink::~TcpLink() {
     transport_.flusher().forget(*this);
     transport_.remove(*this);
     drop_feed();
-    if (!said_goodbye_ || stage_ == Stage::ended || output_.surrendered())
+    const bool lingers = said_goodbye_ && stage_ != Stage::ended && !output_.surrendered();
+    if (has_borrowed_regions_) {
+        if (lingers) {
+            const std::scoped_lock turn(output_);
+            output_.copy_abandoned();
+        }
+        events_.region_table().remove_borrower(*this);
+    }
+    if (!lingers)
         return;
     if (is_broken())
         rails_.abort();

@@ -29,7 +29,8 @@ class TcpLink final : public Link,
                       public ListNode<StalledTag>,
                       public ListNode<SuspectTag>,
                       Reactor::Handler,
-                      Feed::Reader {
+                      Feed::Reader,
+                      RegionTable::Borrower {
 public:
     static constexpr Traits link_traits{
         .route = "tcp", .inline_limit = inline_limit, .eager_limit = 1 << 20, .commit_delivers = false};
@@ -66,7 +67,10 @@ public:
         output_.unlock();
     }
 
-    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept override;
+    size_t send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept override {
+        return send(stream, {bytes, stable}, total);
+    }
+    size_t send_from_region(Bytes bytes, size_t total, uint64_t key) noexcept override;
     bool is_long() noexcept override;
     void acknowledge(uint32_t count) noexcept override;
     void push(Urgency urgency) noexcept override;
@@ -136,6 +140,8 @@ private:
     bool is_connecting() const noexcept { return stage_ == Stage::connecting; }
     void on_ready(uint32_t events) noexcept override;
     void on_fed() noexcept override;
+    bool give_back(uint64_t key) noexcept override;
+    size_t send(wire::Stream stream, BulkSource source, size_t total) noexcept;
     void update_watches() noexcept;
     void finish_connect() noexcept;
     void announce_listener() noexcept;
@@ -184,6 +190,8 @@ private:
     // Whether the output may have borrowed payloads, and whether a send is waiting for them.
     bool borrows_ = false;
     bool awaits_receipts_ = false;
+    // Whether the link has ever been one of its domain's borrowers.
+    bool has_borrowed_regions_ = false;
     // Since the timer was last started.
     bool has_borrowed_more_ = false;
     // Why the link is broken.

@@ -121,8 +121,9 @@ void TcpLink::send_receipt() noexcept {
     std::unique_lock turn(output_);
     if (!output_.has_receipt())
         reported_ = output_.received();
+    const size_t prompt_size = borrows_ && !input_.mid_bulk() ? mutual_receipt_size : prompt_receipt_size;
     const bool urgent =
-        receipted_ - reported_ >= (std::exchange(owes_receipt_, false) ? prompt_receipt_size : urgent_receipt_size);
+        receipted_ - reported_ >= (std::exchange(owes_receipt_, false) ? prompt_size : urgent_receipt_size);
     output_.note_received(receipted_, urgent);
     turn.unlock();
     transport_.note_written(*this);

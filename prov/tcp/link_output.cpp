@@ -52,28 +52,40 @@ bool TcpLink::flush() noexcept {
     return held;
 }
 
-size_t TcpLink::send_bulk(wire::Stream stream, Bytes bytes, size_t total, bool stable) noexcept {
+size_t TcpLink::send_from_region(Bytes bytes, size_t total, uint64_t key) noexcept {
+    if (bytes.size() < smallest_borrowed || !events_.region_table().add_borrower(*this))
+        return send(wire::Stream::reply, {bytes}, total);
+    has_borrowed_regions_ = true;
+    return send(wire::Stream::reply, {.bytes = bytes, .region = key}, total);
+}
+
+bool TcpLink::give_back(uint64_t key) noexcept {
+    const std::scoped_lock turn(output_);
+    return output_.copy_region(key);
+}
+
+size_t TcpLink::send(wire::Stream stream, BulkSource source, size_t total) noexcept {
     const std::scoped_lock turn(output_);
     size_t rail = 0;
     if (output_.is_full() || (rails_.size() < 2 && blocked_ != 0))
         return 0;
     if (rails_.size() > 1) {
-        const std::optional<RailScheduler::Chunk> chunk = rails_.schedule(output_, bytes.size(), total);
+        const std::optional<RailScheduler::Chunk> chunk = rails_.schedule(output_, source.bytes.size(), total);
         if (!chunk) {
             // No event tells that a queue has shortened, unless the peer sends a receipt.
             events_.reactor().wake_by(rails_.next_schedule());
             return 0;
         }
         rail = chunk->rail;
-        bytes = bytes.first(chunk->size);
+        source.bytes = source.bytes.first(chunk->size);
     }
     transport_.note_written(*this);
     const size_t borrowed = output_.borrowed();
     // The push() that follows writes it, or merges it with the rest of a burst.
-    const bool defers = stream == wire::Stream::request && stable && rails_.size() == 1 &&
+    const bool defers = stream == wire::Stream::request && source.stable && rails_.size() == 1 &&
                         total < Output::merge_limit / 2 && output_.unwritten() < Output::merge_limit &&
                         transport_.continues_burst();
-    const size_t taken = output_.write_bulk(Record::type_of(stream), bytes, rail, stable, defers ? 1 : blocked_);
+    const size_t taken = output_.write_bulk(Record::type_of(stream), source, rail, defers ? 1 : blocked_);
     has_borrowed_more_ |= output_.borrowed() > borrowed;
     borrows_ = output_.borrowed() != 0;
     if (taken == 0)
@@ -155,7 +167,14 @@ bool TcpLink::review_borrowed() noexcept {
     const Time now = Clock::now();
     if (!receipt_timer_.is_due(now))
         return false;
+    const bool has_unread_input = receipt_timer_.heeds_input(now) && stage_ == Stage::connected &&
+                                  !List<TcpLink, StalledTag>::holds(*this) && input_.turn() < rails_.size() &&
+                                  has_input(rails_[input_.turn()].socket);
     const std::scoped_lock turn(output_);
+    if (has_unread_input) {
+        receipt_timer_.extend(now, output_.borrowed());
+        return false;
+    }
     if (!receipt_timer_.should_copy(now, output_.borrowed(), rails_.bytes_queued()))
         return false;
     const uint64_t before = departed();

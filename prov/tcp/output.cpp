@@ -15,10 +15,11 @@ constexpr size_t retained_per_rail = 4 << 20;
 constexpr size_t retained_at_most = 2 * (max_rails + 1) * retained_per_rail;
 
 // The kernel copies an idle socket's output to the start of a page, and programs' buffers start near that of one too.
-// A payload that is shifted by only its headers would then be copied at a third of the speed, at either end.
+// A payload that is shifted by only its headers would then be copied at a third of the speed, at either end. A busy
+// socket's output goes on where the last ended, so the shifts add up: a power of two would soon come round to 0.
 size_t padding_before(size_t payload) noexcept {
     const bool pads = payload > smallest_borrowed && slows_string_copy(sizeof(Record), 0);
-    return pads ? std::min<size_t>(std::bit_floor(payload) / 128, 1024) - sizeof(Record) : 0;
+    return pads ? std::min<size_t>(std::bit_floor(payload) / 128, 1024) / 8 * 7 - sizeof(Record) : 0;
 }
 
 std::byte* put_padding(std::byte* out, size_t size) noexcept {
@@ -74,13 +75,15 @@ bool Output::append_record(Record::Type type, Bytes body) noexcept {
     return true;
 }
 
-size_t Output::write_bulk(Record::Type type, Bytes bytes, size_t rail, bool stable, RailMask skipped) noexcept {
+size_t Output::write_bulk(Record::Type type, const BulkSource& source, size_t rail, RailMask skipped) noexcept {
     if (is_full())
         return 0;
     const size_t room = std::clamp(limit() - retention_.size(), Retention::largest_block, max_bulk_record);
     // A copy is made after the write, of what is then left. Without retention that is seldom much.
-    bytes = bytes.first(std::min(bytes.size(), stable || !retains_ ? room : std::min(room, Retention::largest_copy)));
-    const bool borrows = stable && bytes.size() >= smallest_borrowed;
+    const bool lasts = source.stable || source.region;
+    const Bytes bytes = source.bytes.first(
+        std::min(source.bytes.size(), lasts || !retains_ ? room : std::min(room, Retention::largest_copy)));
+    const bool borrows = lasts && bytes.size() >= smallest_borrowed;
     Retention::Block copy = borrows ? Retention::Block() : retention_.take_block(bytes.size());
     append_trailers();
     const size_t padding = rails_ == 1 ? padding_before(bytes.size()) : 0;
@@ -93,7 +96,10 @@ size_t Output::write_bulk(Record::Type type, Bytes bytes, size_t rail, bool stab
         out = put(out, Record{.type = record::stripe, .value = static_cast<uint32_t>(rail)});
     put(out, Record{.type = type, .value = static_cast<uint32_t>(bytes.size())});
     append(padding + (rail != 0 ? 2 : 1) * sizeof(Record));
-    retention_.borrow(bytes, rail);
+    if (borrows && source.region)
+        retention_.refer(bytes, rail, *source.region);
+    else
+        retention_.borrow(bytes, rail);
     position_.store(position() + bytes.size(), std::memory_order_relaxed);
     write_rails(skipped);
     if (!borrows)

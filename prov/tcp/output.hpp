@@ -1,5 +1,5 @@
 // The sending half of a link: it puts records into a Retention, and writes that to the rails' sockets. The link's
-// thread and the Flusher take turns through one word.
+// thread, the Flusher and a thread that closes a region take turns through one word.
 #pragma once
 
 #include "prov/tcp/retention.hpp"
@@ -12,6 +12,15 @@ namespace weft::tcp {
 
 // A set of rails, with a bit for each.
 using RailMask = uint32_t;
+
+// Bulk data, and how long it stays valid. With neither of the last two, that is only for one call.
+struct BulkSource {
+    Bytes bytes;
+    // Until it has departed.
+    bool stable = false;
+    // Until copy_region() of this key.
+    std::optional<uint64_t> region;
+};
 
 class Output : public ListNode<> {
 public:
@@ -56,9 +65,9 @@ public:
 
     // Returns false if it is_full() or there is no memory.
     bool append_record(Record::Type type, Bytes body) noexcept;
-    // Appends a record with the start of `bytes`, and writes to the rails outside `skipped`. Returns how many it took.
-    // Unless `stable`, it no longer refers to them afterwards.
-    size_t write_bulk(Record::Type type, Bytes bytes, size_t rail, bool stable, RailMask skipped) noexcept;
+    // Appends a record with the start of the source, and writes to the rails outside `skipped`. Returns how many bytes
+    // it took.
+    size_t write_bulk(Record::Type type, const BulkSource& source, size_t rail, RailMask skipped) noexcept;
     void acknowledge(uint32_t count) noexcept { acknowledgement_ = count; }
     void say_goodbye() noexcept { goodbye_ = true; }
     // A receipt will precede the next record. An urgent one also leaves alone.
@@ -93,6 +102,7 @@ public:
     bool copy_written() noexcept { return copy_before(retention_.written()); }
     bool copy_all() noexcept { return copy_before(position()); }
     void copy_abandoned() noexcept { retention_.copy_abandoned(); }
+    bool copy_region(uint64_t key) noexcept { return retention_.copy_region(key); }
     void shrink() noexcept { retention_.shrink(); }
     // Gives up the stream. Nothing departs afterwards.
     Retention surrender() noexcept;

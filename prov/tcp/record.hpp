@@ -32,11 +32,14 @@ inline constexpr Record::Type padding = private_type(5);
 // Copying a payload of this size costs less than the system call that merging saves.
 inline constexpr size_t inline_limit = 16 << 10;
 inline constexpr size_t max_frame = inline_limit + 256;
-// The sender may keep a bulk payload of this size by reference, so its receipt must precede anything that the
-// receiver's engine says about it.
+// The sender may keep a bulk payload of this size by reference. Unless it is a reply, its receipt must then precede
+// anything that the receiver's engine says about it.
 inline constexpr size_t smallest_borrowed = 32 << 10;
 // The receipt leaves at once if it covers this much. For less, a system call at each end costs more than a copy.
 inline constexpr size_t prompt_receipt_size = 512 << 10;
+// The same where the receiver awaits a receipt too. Each end might otherwise hold back the data that would carry the
+// other's.
+inline constexpr size_t mutual_receipt_size = 96 << 10;
 inline constexpr size_t max_rails = 8;
 
 static_assert(max_frame >= wire::max_frame);

@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -25,8 +26,12 @@ Retention::Block allocate(size_t size) noexcept {
 bool copy_if_mapped(std::byte* to, Bytes from) noexcept {
     std::array<int, 2> ends{};
     if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) {
-        copy_bytes(to, from.data(), from.size());
-        return true;
+        // With no descriptor to spare, msync(2) at least tells of a page that is not mapped.
+        const size_t skew = reinterpret_cast<uintptr_t>(from.data()) % static_cast<size_t>(getpagesize());
+        const bool mapped = msync(const_cast<std::byte*>(from.data()) - skew, skew + from.size(), MS_ASYNC) == 0;
+        if (mapped)
+            copy_bytes(to, from.data(), from.size());
+        return mapped;
     }
     const auto close_end = [](const int* end) { close(*end); };
     const std::unique_ptr<const int, decltype(close_end)> out(&ends.front()), in(&ends.back());
@@ -82,7 +87,7 @@ bool Retention::make_room(size_t size) noexcept {
     if (!segments_.reserve(1) || !full_blocks_.reserve(1))
         return false;
     // A block holds all that is usually unconfirmed, so that two take turns.
-    const size_t wanted = std::bit_ceil(std::max(this->size() - borrowed_ + size, block_.capacity));
+    const size_t wanted = std::bit_ceil(std::max(this->size() - borrowed_ - in_regions_ + size, block_.capacity));
     Block block = take_block(std::clamp(wanted, smallest_block, largest_block));
     if (!block.bytes)
         return false;
@@ -98,7 +103,7 @@ void Retention::seal() noexcept {
     if (bytes.empty())
         return;
     const bool continues = sealed_ != 0 && !segments_.empty() && !segments_.back().borrowed &&
-                           !segments_.back().copy.bytes && segments_.back().data &&
+                           !segments_.back().region && !segments_.back().copy.bytes && segments_.back().data &&
                            segments_.back().data + segments_.back().size == bytes.data();
     sealed_ = tail_;
     if (!continues)
@@ -111,7 +116,7 @@ void Retention::seal() noexcept {
 }
 
 void Retention::add(Bytes bytes, size_t rail, bool borrowed) noexcept {
-    segments_.push() = {sealed_end_, bytes.data(), bytes.size(), 0, static_cast<uint8_t>(rail), borrowed, {}};
+    segments_.push() = {sealed_end_, bytes.data(), bytes.size(), 0, static_cast<uint8_t>(rail), borrowed, {}, {}};
     sealed_end_ += bytes.size();
     unwritten_[rail] += bytes.size();
     all_unwritten_ += bytes.size();
@@ -123,11 +128,20 @@ void Retention::borrow(Bytes bytes, size_t rail) noexcept {
     borrowed_ += bytes.size();
 }
 
+void Retention::refer(Bytes bytes, size_t rail, uint64_t key) noexcept {
+    seal();
+    add(bytes, rail, false);
+    segments_.back().region = key;
+    in_regions_ += bytes.size();
+}
+
 void Retention::adopt(Segment& segment, Block block) noexcept {
     segment.data = block.bytes.get();
     segment.copy = std::move(block);
     if (std::exchange(segment.borrowed, false))
         borrowed_ -= segment.size;
+    if (std::exchange(segment.region, std::nullopt))
+        in_regions_ -= segment.size;
 }
 
 void Retention::copy_into(Segment& segment, Block block) noexcept {
@@ -153,13 +167,23 @@ bool Retention::copy_borrowed(uint64_t position) noexcept {
     return true;
 }
 
+void Retention::rescue(Segment& segment) noexcept {
+    Block block = allocate(segment.size);
+    const bool copied = block.bytes && copy_if_mapped(block.bytes.get(), {segment.data, segment.size});
+    adopt(segment, copied ? std::move(block) : Block());
+}
+
 void Retention::copy_abandoned() noexcept {
-    while (owned_end() != end()) {
-        Segment& first = segment(first_borrowed_);
-        Block block = allocate(first.size);
-        const bool copied = block.bytes && copy_if_mapped(block.bytes.get(), {first.data, first.size});
-        adopt(first, copied ? std::move(block) : Block());
-    }
+    for (size_t i = 0; i != segments_.size(); ++i)
+        if (segments_[i].borrowed || segments_[i].region)
+            rescue(segments_[i]);
+}
+
+bool Retention::copy_region(uint64_t key) noexcept {
+    for (size_t i = 0; in_regions_ != 0 && i != segments_.size(); ++i)
+        if (segments_[i].region == key)
+            rescue(segments_[i]);
+    return in_regions_ != 0;
 }
 
 size_t Retention::gather(size_t rail, std::span<iovec> pieces) noexcept {
@@ -210,6 +234,7 @@ void Retention::confirm(uint64_t position) noexcept {
         Segment& first = segments_.front();
         const size_t part = std::min<uint64_t>(first.size, position - first.start);
         borrowed_ -= first.borrowed ? part : 0;
+        in_regions_ -= first.region ? part : 0;
         first.start += part;
         first.data += first.data ? part : 0;
         first.size -= part;
@@ -250,6 +275,8 @@ void Retention::shrink() noexcept {
     if (!segments_.reserve(1))
         return;
     for (size_t i = 0; i != segments_.size(); ++i) {
+        if (segments_[i].region || !segments_[i].data)
+            continue;
         Block block = allocate(segments_[i].size);
         if (!block.bytes)
             return;

@@ -1,10 +1,12 @@
 // A link's outgoing stream, from the last position that the peer has confirmed to the end. Records lie in blocks that
-// are reused. Bulk payloads are borrowed from the program until they are confirmed or copied.
+// are reused. Bulk payloads are borrowed from the program until they are confirmed or copied. Replies
+// refer to their regions in the same way, but no completion waits for them.
 #pragma once
 
 #include "prov/tcp/record.hpp"
 #include "prov/util/base/fifo.hpp"
 
+#include <optional>
 #include <vector>
 
 namespace weft::tcp {
@@ -42,6 +44,8 @@ public:
     // Returns false if there is no memory for the next borrow().
     bool prepare_to_borrow() noexcept { return segments_.reserve(3); }
     void borrow(Bytes bytes, size_t rail) noexcept;
+    // The same for bytes of the region with this key. They don't count as borrowed.
+    void refer(Bytes bytes, size_t rail, uint64_t key) noexcept;
     // It is empty if there is no memory.
     Block take_block(size_t size) noexcept;
     // Copies what is left of the last borrowed payload into a block of at least its size.
@@ -50,6 +54,8 @@ public:
     bool copy_borrowed(uint64_t position) noexcept;
     // Copies all, at close or exit, when the program may have unmapped a payload. Writing that then fails with EFAULT.
     void copy_abandoned() noexcept;
+    // The same for the bytes of one region. Returns whether it refers to any others.
+    bool copy_region(uint64_t key) noexcept;
 
     // Points `pieces` at what a rail must carry next, and returns how many it has used.
     size_t gather(size_t rail, std::span<iovec> pieces) noexcept;
@@ -74,6 +80,8 @@ private:
         size_t written = 0;
         uint8_t rail = 0;
         bool borrowed = false;
+        // The key of the region that `data` points into.
+        std::optional<uint64_t> region;
         // Empty unless the segment has memory of its own.
         Block copy;
     };
@@ -91,6 +99,7 @@ private:
     void add(Bytes bytes, size_t rail, bool borrowed) noexcept;
     void copy_into(Segment& segment, Block block) noexcept;
     void adopt(Segment& segment, Block block) noexcept;
+    void rescue(Segment& segment) noexcept;
     void recycle(Block block) noexcept;
 
     // While there is a block, `segments_` has room for its unsealed bytes.
@@ -106,6 +115,7 @@ private:
     size_t first_unwritten_ = 0;
     size_t first_borrowed_ = 0;
     size_t borrowed_ = 0;
+    size_t in_regions_ = 0;
     size_t all_unwritten_ = 0;
     std::array<size_t, max_rails> unwritten_{};
     Fifo<FullBlock> full_blocks_;

@@ -80,7 +80,7 @@ public:
         std::vector<std::byte> payload(bytes.begin(), bytes.end());
         const bool stable = random_.percent(75);
         const size_t rail = rails_.empty() ? 0 : random_.below(rails_.size());
-        const size_t taken = output_.write_bulk(Record::Type::request, payload, rail, stable, stalled_rails());
+        const size_t taken = output_.write_bulk(Record::Type::request, {payload, stable}, rail, stalled_rails());
         CHECK(taken != 0 || output_.is_full());
         if (taken == 0)
             return;
@@ -88,6 +88,26 @@ public:
         lent_.push_back({std::move(payload), output_.position(), ++payloads_sent_});
         if (!stable)
             std::ranges::fill(lent_.back().bytes, std::byte());
+    }
+
+    void send_from_region() {
+        const Bytes bytes = random_slice(random_, 1 + random_.below(random_.one_of<size_t>({70000, largest_payload})));
+        const uint64_t key = random_.below(regions_.size());
+        const std::vector<std::byte>& memory = regions_[key].emplace_back(bytes.begin(), bytes.end());
+        const size_t rail = rails_.empty() ? 0 : random_.below(rails_.size());
+        const size_t borrowed = output_.borrowed();
+        const size_t taken = output_.write_bulk(Record::Type::reply, {memory, false, key}, rail, stalled_rails());
+        CHECK(output_.borrowed() == borrowed);
+        if (taken != 0)
+            peer_.expected_.push_back({bytes.first(taken), true});
+    }
+
+    void close_region() {
+        const uint64_t key = random_.below(regions_.size());
+        output_.copy_region(key);
+        for (std::vector<std::byte>& memory : regions_[key])
+            std::ranges::fill(memory, std::byte());
+        regions_[key].clear();
     }
 
     void write(bool every_rail) {
@@ -141,14 +161,15 @@ public:
             .first(random_.one_of<size_t>({0, 3000, destination_.size(), destination_.size()}));
     }
 
-    bool on_bulk(wire::Stream /*stream*/, Bytes bytes) {
+    bool on_bulk(wire::Stream stream, Bytes bytes) {
         CHECK(!expected_.empty() && expected_.front().is_bulk);
         Bytes& left = expected_.front().bytes;
         CHECK(bytes.size() <= left.size() && std::memcmp(bytes.data(), left.data(), bytes.size()) == 0);
         left = left.subspan(bytes.size());
         if (left.empty()) {
             expected_.pop_front();
-            output_.acknowledge(++payloads_received_);
+            if (stream == wire::Stream::request)
+                output_.acknowledge(++payloads_received_);
         }
         return true;
     }
@@ -192,6 +213,8 @@ private:
     Input<End> input_;
     std::deque<Expected> expected_;
     std::deque<Lent> lent_;
+    // By key.
+    std::array<std::vector<std::vector<std::byte>>, 3> regions_;
     uint64_t departed_ = 0;
     uint32_t payloads_sent_ = 0;
     uint32_t payloads_received_ = 0;
@@ -235,6 +258,10 @@ void run(uint64_t seed) {
             end.send_frame();
         } else if (choice < 38) {
             end.send_bulk();
+        } else if (choice < 42) {
+            end.send_from_region();
+        } else if (choice < 44) {
+            end.close_region();
         } else if (choice < 55) {
             end.write(false);
         } else if (choice < 60) {
@@ -262,7 +289,7 @@ void check_bounds() {
     const std::vector<std::byte> frame(max_frame);
     while (output.append_record(Record::Type::frame, frame))
         CHECK(output.position() < 9 << 20);
-    CHECK(output.is_full() && output.write_bulk(Record::Type::request, frame, 0, true, 0) == 0);
+    CHECK(output.is_full() && output.write_bulk(Record::Type::request, {frame, true}, 0, 0) == 0);
     CHECK(!output.on_receipt(1) && !output.rewind(1));
 }
 
