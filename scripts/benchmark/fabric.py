@@ -52,6 +52,8 @@ PATTERNS = (
     "shm/stream/64k/cold",
     "shm/stream/1m/cold",
     "shm/stream/8k/both",
+    "shm/stream/64k/both",
+    "shm/stream/64k/window=1/fresh/offset=16/both",
     "shm/stream/1m/both",
     "shm/stream/1m/busy=1000",
     "shm/latency/8/thread-safe",
@@ -61,6 +63,9 @@ PATTERNS = (
     "tcp/latency/256k/offset=16",
     "tcp/latency/256k/offset=64",
     "tcp/stream/4m/window=4",
+    "tcp/stream/64k/both",
+    "tcp/stream/32k/window=1/fresh/offset=16/both",
+    "tcp/stream/32k/window=4/fresh/offset=16/both",
     "tcp/read/1m",
 )
 
