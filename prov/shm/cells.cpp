@@ -102,7 +102,8 @@ void CellChain::reclaim() noexcept {
         return;
     // The acquire keeps the next writes to a cell after the reader's last reads.
     const uint32_t consumed = copier_.read_count(*consumed_);
-    while (count_ != 0 && static_cast<int32_t>(consumed - held_[first_].last_position) > 0)
+    // Positions wrap around, and a cell may have been held for any time. An unread one is at most a ring ahead.
+    while (count_ != 0 && held_[first_].last_position - consumed > ring_slots)
         give_back_first();
 }
 
