@@ -5,19 +5,15 @@
 #include <array>
 #include <optional>
 
-#include <linux/capability.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 
 namespace weft::suite {
 namespace {
 
-// For this thread, and any that it starts. Root would be exempt.
+// Root would be exempt.
 void limit_descriptors_in_flight(rlim_t limit) {
     set_descriptor_limit(limit);
-    __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-    const std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
-    OK(syscall(SYS_capset, &header, none.data()));
+    drop_capabilities();
 }
 
 // While it lives, the kernel passes no descriptor.

@@ -11,6 +11,8 @@
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/shm.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #if defined(__x86_64__) && __has_include(<sys/rseq.h>)
@@ -532,6 +534,36 @@ CASE(promise14_atomics_on_private_memory_wait_for_their_target, .types = rdm) {
         success(&op);
     meet();
     CHECK_EQ(uint64_t{window.word()}, initiator() ? 1 : 3);
+}
+
+// The kernel shows a System V segment as a file beside the memfds, with its id for an inode.
+CASE(promise14_a_system_v_segment_is_not_taken_for_a_memfd, .types = rdm) {
+    require_shared_memory();
+    enter_private_host();
+    const Descriptor other(memfd_create("other", MFD_CLOEXEC));
+    struct stat status {};
+    CHECK(ftruncate(other, getpagesize()) == 0 && fstat(other, &status) == 0);
+    if (unshare(CLONE_NEWIPC) != 0 || !write_file("/proc/sys/kernel/shm_next_id", std::to_string(status.st_ino)))
+        skip("this host does not let a process choose a segment's id");
+    const int segment = shmget(IPC_PRIVATE, 8, 0600);
+    CHECK_EQ(segment, status.st_ino);
+    const Span memory{static_cast<uint8_t*>(shmat(segment, nullptr, 0)), 8};
+    drop_capabilities();
+
+    const DirectPair n(all_accesses);
+    const Region region(n, memory);
+    const Remote remote = share(region.remote, 1);
+    const Buffer operand(n, 8);
+    operand.word() = 2;
+    target_leaves();
+    Op op;
+    if (initiator())
+        POST(n.try_atomic(&op, {.operand = operand}, remote)), expect_to_wait(op);
+    meet_idle();
+    if (initiator())
+        success(&op);
+    meet();
+    CHECK_EQ(uint64_t{memory.word()}, initiator() ? 0 : 2);
 }
 
 CASE(promise14_an_atomic_leaves_the_record_locks_of_its_process, .types = rdm) {

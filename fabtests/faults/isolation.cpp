@@ -6,6 +6,7 @@
 #include <cstddef>
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -58,6 +59,12 @@ void unshare_network() {
 void shell(const std::string& command) {
     if (std::system(("PATH=$PATH:/usr/sbin:/sbin; " + command).c_str()) != 0)
         skip("this host cannot run: " + command);
+}
+
+void drop_capabilities() {
+    __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+    const std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
+    OK(syscall(SYS_capset, &header, none.data()));
 }
 
 void enter_private_host() {

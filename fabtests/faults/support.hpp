@@ -63,6 +63,8 @@ struct Usage {
 
 // Runs a shell command, and skips the case if it fails.
 void shell(const std::string& command);
+// For this thread, and any that it starts.
+void drop_capabilities();
 // All ranks move to one new host: a network with only loopback, and empty /dev/shm and /tmp.
 void enter_private_host();
 // Ranks 0 and 1 move to a host each, joined by a virtual cable.

@@ -42,6 +42,9 @@ std::string find_file(const std::string& process, const Area& area) {
     for (const std::string& path : {process + entry.data(), process + "/root" + std::string(area.path)})
         if (is_the_file(path))
             return path;
+    // A System V segment is never open, and shows its id for an inode, which may be that of some memfd.
+    if (area.path.starts_with("/SYSV"))
+        return {};
     const std::unique_ptr<DIR, int (*)(DIR*)> descriptors(opendir((process + "/fd").c_str()), closedir);
     // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has this stream
     for (const dirent* descriptor = nullptr; descriptors && (descriptor = readdir(descriptors.get()));)
