@@ -90,6 +90,16 @@ CASE(counter_arithmetic, .types = any_type, .ranks = 1) {
     check_count(counter, most ? most : 101, 50);
 }
 
+CASE(counter_wait_ends_at_an_error_after_a_reset, .types = any_type, .ranks = 1) {
+    Node n({.stage = Stage::domain});
+    fid_cntr* counter = n.counter(0, {.wait_obj = FI_WAIT_UNSPEC});
+    OK(fi_cntr_adderr(counter, 1));
+    check_count(counter, 0, 1);
+    OK(fi_cntr_seterr(counter, 0));
+    OK(fi_cntr_adderr(counter, 1));
+    RETURNS(fi_cntr_wait(counter, 1, 1000), -FI_EAVAIL);
+}
+
 // Completions are suppressed and the queue is never read, so the counters alone must drive the endpoint.
 MESSAGE_CASE(counters, .types = any_type) {
     fid_cntr *sends = nullptr, *receives = nullptr;

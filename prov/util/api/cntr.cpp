@@ -5,7 +5,7 @@
 namespace weft {
 namespace {
 
-template <void (Counter::*Change)(uint64_t) noexcept>
+template <auto Change>
 int change(fid_cntr* handle, uint64_t value) noexcept {
     Cntr& counter = object_of<Cntr>(handle);
     (counter.*Change)(value);
@@ -21,7 +21,7 @@ constexpr fi_ops_cntr cntr_ops{
     .set = change<&Counter::set>,
     .wait = Method<&Cntr::wait_for>::call,
     .adderr = change<&Counter::add_errors>,
-    .seterr = change<&Counter::set_errors>,
+    .seterr = change<&Cntr::reset_errors>,
 };
 
 } // namespace
@@ -52,6 +52,11 @@ uint64_t Cntr::read() noexcept {
 uint64_t Cntr::read_errors() noexcept {
     progress();
     return errors_read_ = errors();
+}
+
+void Cntr::reset_errors(uint64_t errors) noexcept {
+    errors_read_ = std::min(errors_read_.load(), errors);
+    set_errors(errors);
 }
 
 int Cntr::wait_for(uint64_t threshold, int timeout_ms) {

@@ -15,6 +15,7 @@ public:
     int control(int command, void* argument);
     uint64_t read() noexcept;
     uint64_t read_errors() noexcept;
+    void reset_errors(uint64_t errors) noexcept;
     int wait_for(uint64_t threshold, int timeout_ms);
 
 private:
