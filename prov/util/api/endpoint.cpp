@@ -55,11 +55,15 @@ public:
         tagged = model.tagged;
         rma = model.rma;
         atomic = model.atomic;
+        const std::scoped_lock lock(original_->aliases_mutex_);
         path_ = model.path_;
         original_->aliases_.push_back(this);
     }
 
-    ~Alias() override { std::erase(original_->aliases_, this); }
+    ~Alias() override {
+        const std::scoped_lock lock(original_->aliases_mutex_);
+        std::erase(original_->aliases_, this);
+    }
 
     Endpoint& original() noexcept override { return *original_; }
     int bind(::fid& other, uint64_t flags) override { return original_->bind(other, flags); }
@@ -91,6 +95,7 @@ void Endpoint::refuse_state(const char* complaint) const {
 }
 
 void Endpoint::set_path(const DataPath& path) noexcept {
+    const std::scoped_lock lock(aliases_mutex_);
     path_ = path;
     path_.host_descriptor_limit = domain().host_descriptor_limit();
     for (Endpoint* alias : aliases_)

@@ -158,6 +158,7 @@ private:
     int p2p_mode_ = FI_HMEM_P2P_ENABLED;
     // The options of size_limit() that the program has lowered.
     std::map<int, size_t> chosen_sizes_;
+    std::mutex aliases_mutex_;
     std::vector<Endpoint*> aliases_;
     std::vector<Waitable::Attachment> attachments_;
     Pollable* source_ = nullptr;
