@@ -43,13 +43,8 @@ bool CmaCopier::wants_fetch(size_t total) const noexcept {
     return wants_kernel_copy(total, far_two_way ? far_two_way_break_even : one_way_break_even);
 }
 
-// A receive may complete only if its FIN fits in the ring now, since this program may never call again.
-bool CmaCopier::has_room_for_fins() noexcept {
-    return link_.has_free_slots(3 * PeerMemory::max_pieces);
-}
-
 bool CmaCopier::may_finish_read() noexcept {
-    return has_room_for_fins() && link_.peer_still_has_link();
+    return link_.peer_still_has_link();
 }
 
 // A process can't open its own exports.
@@ -149,8 +144,7 @@ void CmaCopier::run_fetches() noexcept {
     }
 
     const Time start = Clock::now();
-    const bool done =
-        has_room_for_fins() && peer_memory_.read({batch.data(), count}, true) && link_.peer_still_has_link();
+    const bool done = peer_memory_.read({batch.data(), count}, true) && may_finish_read();
     if (done)
         report_fetch(largest_copy - room, Clock::now() - start);
     for (; !done && !fetches_.empty(); fetches_.pop())
@@ -169,7 +163,7 @@ void CmaCopier::report_fetch(size_t size, Clock::duration copying) noexcept {
 
 bool CmaCopier::fetch_now(const fi_rma_iov& from, MutableBytes to) noexcept {
     const Piece piece{from.addr, to.data(), to.size()};
-    return transport_.uses_cma() && peer_memory_.read({&piece, 1}, true) && link_.peer_still_has_link() &&
+    return transport_.uses_cma() && link_.has_slot() && peer_memory_.read({&piece, 1}, true) && may_finish_read() &&
            !link_.has_frame();
 }
 

@@ -68,7 +68,6 @@ private:
     bool wants_fetch(size_t total) const noexcept;
     void note_long_send() noexcept;
     bool must_spare_cells() const noexcept;
-    bool has_room_for_fins() noexcept;
     void report_fetch(size_t size, Clock::duration copying) noexcept;
     HandoverResult await_take_over(uint32_t stamp, size_t size) noexcept;
 

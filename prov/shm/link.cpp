@@ -138,10 +138,6 @@ bool ShmLink::find_slots() noexcept {
     return false;
 }
 
-bool ShmLink::has_free_slots(uint32_t count) noexcept {
-    return out_.written() - theirs_->consumed.load(std::memory_order_relaxed) <= ring_slots - count && has_slot();
-}
-
 bool ShmLink::peer_still_has_link() const noexcept {
     full_fence();
     return (theirs_->state.load(std::memory_order_relaxed) & (closed | gone)) == 0;

@@ -99,7 +99,11 @@ public:
         return static_cast<uint32_t>(in_[read_ % ring_slots].word.load(std::memory_order_relaxed)) == read_ + 1;
     }
 
-    bool has_free_slots(uint32_t count) noexcept;
+    [[gnu::always_inline]] bool has_slot() noexcept {
+        return (out_.has_known_room() && (theirs_->state.load(std::memory_order_relaxed) & closed) == 0) ||
+               find_slots();
+    }
+
     // It is a fence. A peer that has dropped the link may have reused its buffers.
     bool peer_still_has_link() const noexcept;
     Grants& peer_grants() const noexcept { return peer_bell_->grants; }
@@ -114,11 +118,6 @@ public:
     bool hot = false;
 
 private:
-    [[gnu::always_inline]] bool has_slot() noexcept {
-        return (out_.has_known_room() && (theirs_->state.load(std::memory_order_relaxed) & closed) == 0) ||
-               find_slots();
-    }
-
     void publish_cell(Content content, size_t size, wire::Stream stream = {}) noexcept {
         const Place place{reserved_offset_, control_->cells.copier().streams(size), static_cast<uint16_t>(stream)};
         out_.write(content, size, [&](std::byte* out) { put(out, place); });

@@ -150,6 +150,53 @@ Test(credit, a_payload_pulled_early_can_be_stolen_into_a_short_receive) {
     cr_expect(errors(a) == Errors{0});
 }
 
+Test(credit, any_of_several_payloads_pulled_early_can_be_stolen) {
+    for (const uint64_t first : {0, 1}) {
+        Network network(1);
+        network.weather.register_send = network.weather.fetch_now = 100;
+        Node a(0, 2), b(1, 2);
+        connect(a, 1, b);
+        send(a, 1, buffer.size(), 0), send(a, 1, buffer.size(), 1);
+        while (!b.arm())
+            continue;
+        // The sender is busy, and answers no CTS.
+        for (const uint64_t tag : {first, 1 - first}) {
+            receive(b, 0, tag);
+            run_until_idle({&b});
+            cr_expect(errors(b) == Errors{0});
+        }
+        run_until_idle({&a, &b});
+        cr_expect(errors(a) == Errors(2));
+    }
+}
+
+// Its program may close or compute once it has the completion.
+Test(links, a_fetched_receive_completes_only_once_its_fin_has_room) {
+    for (const bool sender_dies : {false, true}) {
+        Network network(1);
+        network.weather.register_send = network.weather.fetch = 100;
+        Node a(0, 2);
+        std::optional<Node> b(std::in_place, 1, 2);
+        connect(a, 1, *b);
+        send(a, 1, buffer.size());
+        network.weather.capacity = 1;
+        send(*b, 0, 1);
+        receive(*b, 0);
+        run_until_idle({&*b});
+        cr_assert(errors(*b) == Errors{0});
+        if (sender_dies)
+            a.transport().kill();
+        else
+            std::ranges::move(a.poll(), std::back_inserter(a.outcomes));
+        network.weather.capacity = sender_dies ? 1 : SIZE_MAX;
+        run_until_idle({&*b});
+        cr_assert(errors(*b) == Errors{0});
+        b.reset();
+        run_until_idle({&a});
+        cr_expect(sender_dies || errors(a) == Errors{0});
+    }
+}
+
 Test(links, first_messages_arrive_once_without_their_senders_help) {
     for (const char* key : {"", "key"}) {
         for (uint64_t seed = 0; seed < 8; ++seed) {
@@ -197,6 +244,53 @@ Test(links, a_first_message_succeeds_though_its_receiver_has_since_closed) {
     b.reset();
     run_until_idle({&a});
     cr_expect(errors(a) == Errors{0});
+}
+
+// A stall between the welcome and the confirmation has the message sent again, in part or in full.
+Test(links, a_first_send_that_was_repeated_needs_no_further_poll_by_its_receiver) {
+    for (const size_t size : {1, 8000}) {
+        for (uint64_t seed = 0; seed < 64; ++seed) {
+            Network network(seed);
+            Node a(0, 2), b(1, 2);
+            send(a, 1, size, 0, FI_DELIVERY_COMPLETE);
+            receive(b, 0);
+            run_until_idle({&b});
+            cr_assert(errors(b) == Errors{0});
+            network.weather = {.stall = 50, .split = 50, .capacity = seed % 2 != 0 ? 100 : SIZE_MAX};
+            run_until_idle({&a});
+            cr_assert(errors(a) == Errors{0}, "seed %lu, size %zu", seed, size);
+            receive(b, 0);
+            run_until_idle({&a, &b});
+            cr_assert(errors(a).empty() && errors(b).empty());
+        }
+    }
+}
+
+Test(links, a_first_send_completes_before_an_answer_on_a_crossed_dial) {
+    int answers = 0;
+    for (const char* key : {"", "key"}) {
+        for (uint64_t seed = 0; seed < 32; ++seed) {
+            Network network(seed);
+            Node a(0, 2, {.key = key}), b(1, 2, {.key = key});
+            receive(a, 1), receive(a, 1, 1), receive(b, 0);
+            // The poll in the second send must not accept the first dial.
+            network.weather.stall = 100;
+            send(a, 1, 1, 0, FI_DELIVERY_COMPLETE), send(b, 0, 1);
+            network.weather.stall = 0;
+            a.transport().links.front().paused = true;
+            if (seed % 2 != 0)
+                run_until_idle({&a});
+            run_until_idle({&b});
+            send(b, 0, 2, 1);
+            run_until_idle({&a});
+            const auto answer = std::ranges::find(a.outcomes, 1, &Outcome::tag);
+            if (answer == a.outcomes.end())
+                continue;
+            ++answers;
+            cr_assert(std::ranges::find(a.outcomes, FI_SEND | FI_TAGGED, &Outcome::flags) < answer, "seed %lu", seed);
+        }
+    }
+    cr_assert_gt(answers, 16);
 }
 
 Test(credit, grows_until_a_long_link_needs_no_rendezvous) {

@@ -43,7 +43,8 @@ const char* Channel::find_broken_invariant() noexcept {
     if (count_in(receiving.eager, Payload::State::eager) > 1 ||
         count_in(receiving.rendezvous, Payload::State::rendezvous) == SIZE_MAX ||
         count_in(receiving.fetching, Payload::State::fetching) == SIZE_MAX ||
-        count_in(receiving.importing, Payload::State::importing) == SIZE_MAX)
+        count_in(receiving.importing, Payload::State::importing) == SIZE_MAX ||
+        count_in(receiving.read, Payload::State::read) == SIZE_MAX)
         return "a payload is on the wrong list";
     size_t requests = 0;
     for (const Operation& operation : peer->requests)

@@ -123,6 +123,8 @@ struct Payload : ListNode<> {
         rendezvous,
         fetching,
         importing,
+        // One of the last two has ended, and its FIN has yet to be committed.
+        read,
     };
     // Its bytes are dropped.
     using Nowhere = std::monostate;
@@ -140,6 +142,8 @@ struct Payload : ListNode<> {
     uint64_t size = 0;
     uint64_t done = 0;
     uint64_t rts_id = 0;
+    // How many of the channel's control frames come before its FIN.
+    size_t fin_position = 0;
     Time announced_at;
     // The sender's buffers, if it has registered them.
     std::unique_ptr<wire::RmaIov> source;
@@ -167,14 +171,17 @@ struct ReceiveState {
     List<Payload> rendezvous;
     List<Payload> fetching;
     List<Payload> importing;
+    List<Payload> read;
     // For the first of `importing`.
     bool awaits_export = false;
+    // False only if none of `rendezvous` could be read from its sender's buffers into a receive.
+    bool has_fetchable = false;
     // When rendezvous data was first seen to have stopped.
     Time stalled_since;
     // All the credit for messages that has been lent, less what went to CQ data and duplicates.
     uint64_t messages_granted = 0;
 
-    std::array<List<Payload>*, 4> lists() noexcept { return {&eager, &rendezvous, &fetching, &importing}; }
+    std::array<List<Payload>*, 5> lists() noexcept { return {&eager, &rendezvous, &fetching, &importing, &read}; }
 
     // As SendState::messages_sent().
     uint64_t messages_received() const noexcept { return count_offset - message_loan.remaining; }

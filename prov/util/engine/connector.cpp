@@ -35,14 +35,14 @@ bool is_unheard(const Handshake& dial) noexcept {
 }
 
 // Whether the peer's own dial has made this one needless. Until the winner has said that it holds ours, that may have
-// reached another endpoint of the same name, whose welcome and messages are on their way. And until the early messages
-// have gone again, their confirmation may be all that a winner which has closed leaves of them.
+// reached another endpoint of the same name, whose welcome and messages are on their way. And the confirmation of an
+// early message may be all that a winner which computes or has closed leaves of it.
 bool is_superseded(const Handshake& dial) noexcept {
-    const Peer& peer = *dial.peer;
+    Peer& peer = *dial.peer;
     if (!peer.chosen())
         return false;
-    return is_unheard(dial) || (dial.state() == Handshake::State::held && rival_of(dial) &&
-                                (peer.requests.empty() || peer.requests.front().early_number == 0));
+    return is_unheard(dial) ||
+           (dial.state() == Handshake::State::held && rival_of(dial) && !EarlyMessages::are_outstanding(peer));
 }
 
 // One that give_up_crossed_dial() had to keep, and now needn't.
@@ -154,6 +154,7 @@ void Connector::on_connected(Handshake& handshake) noexcept {
     if (handshake.state() != Handshake::State::connecting || handshake.error() != 0)
         return;
     handshake.send_hello(flow_.first_loan(*handshake.peer));
+    EarlyMessages::relay_acks(handshake);
     early_.send(handshake);
 }
 

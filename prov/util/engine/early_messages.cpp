@@ -21,14 +21,41 @@ bool may_go_early(const Operation& operation) noexcept {
            (operation.flags & (FI_FENCE | FI_MATCH_COMPLETE)) == 0;
 }
 
+bool takes_early_frames(const Handshake& handshake) noexcept {
+    return handshake.error() == 0 && handshake.state() != Handshake::State::connecting &&
+           handshake.link().traits.takes_early_messages;
+}
+
+// Without the confirmation the message is merely sent again.
+void send_ack(Handshake& handshake, const wire::Control& ack) noexcept {
+    if (takes_early_frames(handshake) && send_control(handshake.link(), ack))
+        handshake.link().push(Urgency::now);
+}
+
+wire::Control relayed(wire::Control ack) noexcept {
+    ack.header.flags = wire::repeated;
+    return ack;
+}
+
 } // namespace
+
+void EarlyMessages::relay_acks(Handshake& dial) noexcept {
+    for (const Handshake& other : dial.peer->handshakes)
+        if (other.last_early_ack)
+            send_ack(dial, relayed(*other.last_early_ack));
+}
+
+// They come first on any list.
+bool EarlyMessages::are_outstanding(Peer& peer) noexcept {
+    const auto has_one = [](const List<Operation>* list) { return !list->empty() && list->front().early_number != 0; };
+    return has_one(&peer.requests) || (peer.chosen() && std::ranges::any_of(peer.chosen()->sending.lists(), has_one));
+}
 
 void EarlyMessages::send(Handshake& handshake) noexcept {
     Peer& peer = *handshake.peer;
     Link& link = handshake.link();
     // Nothing may overtake what an earlier channel has carried.
-    if (handshake.error() != 0 || handshake.state() == Handshake::State::connecting ||
-        !link.traits.takes_early_messages || peer.unconfirmed || !peer.channels.empty() || last_number_ == UINT32_MAX)
+    if (!takes_early_frames(handshake) || peer.unconfirmed || !peer.channels.empty() || last_number_ == UINT32_MAX)
         return;
     const uint32_t before = handshake.last_early_number;
     for (Operation& operation : peer.requests) {
@@ -97,9 +124,15 @@ bool EarlyMessages::on_message(Handshake& handshake, Bytes frame) {
     std::optional<wire::Control> ack;
     if (!receive(*handshake.peer, handshake.peer_incarnation() ^ handshake.alias(), handshake.early, frame, ack))
         return false;
-    // Without the acknowledgement the message is merely sent again.
-    if (ack && send_control(handshake.link(), *ack))
-        handshake.link().push(Urgency::now);
+    if (!ack)
+        return true;
+    handshake.last_early_ack = ack;
+    send_ack(handshake, *ack);
+    // After crossed dials, the answer may take one of these links.
+    if (Handshake* dial = handshake.peer->dial; dial && dial != &handshake)
+        send_ack(*dial, relayed(*ack));
+    for (Channel& channel : handshake.peer->channels)
+        queue_ack(channel, relayed(*ack));
     return true;
 }
 
@@ -107,15 +140,23 @@ bool EarlyMessages::on_message(Channel& channel, Bytes frame) {
     std::optional<wire::Control> ack;
     if (!receive(*channel.peer, channel.sender_id(), channel.early, frame, ack))
         return false;
-    if (ack && channel.controls.queue.size() < max_bytes / least_cost)
-        scheduler_.control(channel, *ack);
+    if (ack)
+        queue_ack(channel, *ack);
     return true;
+}
+
+void EarlyMessages::queue_ack(Channel& channel, const wire::Control& ack) noexcept {
+    if (channel.controls.queue.size() < max_bytes / least_cost)
+        scheduler_.control(channel, ack);
 }
 
 bool EarlyMessages::on_ack(Peer& peer, const EarlyKeys& keys, const wire::Control& ack) noexcept {
     const auto number = static_cast<uint32_t>(ack.first);
-    if (ack.second != keys.key.tag(keys.sending, number))
-        return false;
+    // One that is relayed has the tag of this side's dial, which may have ended since.
+    const bool is_relayed = (ack.header.flags & wire::repeated) != 0;
+    const EarlyKeys& own = is_relayed && peer.dial ? peer.dial->early : keys;
+    if (ack.second != own.key.tag(own.sending, number))
+        return is_relayed;
     peer.met_early |= peer.channels.empty();
     transmitter_.on_early_ack(peer, number);
     return true;

@@ -1,6 +1,6 @@
 // Lets a first send reach its peer with no further call by the sender, whose next poll the handshake needs. A sealed
 // copy follows the hello, or the challenge, at once. The send stays queued: it completes when the peer confirms that
-// copy, or else goes again in the usual way once there is a channel, and the receiver's DuplicateFilter drops whichever
+// copy. If a channel comes first it goes again in the usual way, and the receiver's DuplicateFilter drops whichever
 // comes second.
 #pragma once
 
@@ -18,6 +18,11 @@ public:
     // Sends copies of the messages at the head of the peer's queue that this link has not yet carried.
     void send(Handshake& handshake) noexcept;
 
+    // An answer must not overtake the confirmation of what it answers, so a dial repeats those of the peer's own dials.
+    static void relay_acks(Handshake& dial) noexcept;
+    // Whether a send of which a copy has gone early is still on its way.
+    static bool are_outstanding(Peer& peer) noexcept;
+
     // It is about to be destroyed, or to become a channel.
     static void on_handshake_ended(const Handshake& handshake) noexcept;
     // Follows the end of a handshake that has failed.
@@ -31,6 +36,7 @@ public:
 private:
     // Also gives the acknowledgement to send, if any.
     bool receive(Peer& peer, uint64_t sender_id, EarlyKeys& keys, Bytes frame, std::optional<wire::Control>& ack);
+    void queue_ack(Channel& channel, const wire::Control& ack) noexcept;
 
     Scheduler& scheduler_;
     Transmitter& transmitter_;

@@ -83,6 +83,7 @@ public:
     uint32_t last_early_number = 0;
     size_t early_bytes = 0;
     EarlyKeys early;
+    std::optional<wire::Control> last_early_ack;
 
 private:
     Event on_hello(Bytes frame);

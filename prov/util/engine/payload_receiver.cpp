@@ -30,10 +30,7 @@ void end_receive(Payload& payload, const Failure* failure = nullptr) noexcept {
     payload.target = Payload::Nowhere();
     const Envelope envelope = receive->envelope;
     envelope.peer->in_table();
-    if (failure)
-        envelope.rx->match_queues->end(*receive, envelope, failure);
-    else
-        envelope.rx->match_queues->finish(*receive, envelope);
+    envelope.rx->match_queues->end(*receive, envelope, failure);
 }
 
 } // namespace
@@ -66,6 +63,8 @@ void PayloadReceiver::move_to(Payload& payload, State state) noexcept {
         awaiting_match_.push_back(payload);
     } else if (state == State::importing) {
         payload.channel->receiving.importing.push_back(payload);
+    } else if (state == State::read) {
+        payload.channel->receiving.read.push_back(payload);
     } else {
         ReceiveState& receiving = payload.channel->receiving;
         (state == State::fetching ? receiving.fetching : receiving.rendezvous).push_back(payload);
@@ -112,13 +111,15 @@ void PayloadReceiver::redirect(Payload& payload, Receive* receive) noexcept {
     if (payload.is_unanswered()) {
         answer(payload);
         Scheduler::send_controls_now(channel);
-    } else if (may_fetch_instead(channel)) {
+    } else if (payload.state == State::rendezvous && may_fetch_now(payload)) {
+        channel.receiving.has_fetchable = true;
         scheduler_.mark_busy(channel);
     }
 }
 
 void PayloadReceiver::send_cts(Payload& payload) noexcept {
     move_to(payload, State::rendezvous);
+    payload.channel->receiving.has_fetchable |= may_fetch_now(payload);
     scheduler_.control(*payload.channel, wire::Kind::cts, payload.rts_id, payload.size);
 }
 
@@ -149,9 +150,22 @@ void PayloadReceiver::on_exported(Channel& channel, bool succeeded) noexcept {
 void PayloadReceiver::end_read(Payload& payload, bool succeeded) noexcept {
     if (!succeeded)
         return send_cts(payload);
-    send_fin(payload);
-    unlist(payload);
-    payloads_.free(payload);
+    Channel& channel = *payload.channel;
+    payload.fin_position = channel.controls.queue.popped() + channel.controls.queue.size();
+    scheduler_.control(channel, wire::Kind::fin, payload.rts_id);
+    move_to(payload, State::read);
+}
+
+bool PayloadReceiver::finish_reads(Channel& channel) noexcept {
+    const size_t committed = channel.has_failed() ? SIZE_MAX : channel.controls.queue.popped();
+    bool any = false;
+    for (List<Payload>& read = channel.receiving.read; !read.empty() && read.front().fin_position < committed;) {
+        Payload& payload = read.pop_front();
+        end_receive(payload);
+        payloads_.free(payload);
+        any = true;
+    }
+    return any;
 }
 
 MutableBytes PayloadReceiver::rx_buffer(Channel& channel, wire::Stream stream) noexcept {
@@ -261,9 +275,10 @@ void PayloadReceiver::on_budget_grown() noexcept {
             move_to(payload, State::awaiting_room);
 }
 
-bool PayloadReceiver::may_fetch_instead(const Channel& channel) noexcept {
-    const List<Payload>& list = channel.receiving.rendezvous;
-    return !list.empty() && may_fetch_now(list.back());
+// While control frames wait for room, it is the peer's next poll that ends a sleep.
+Time PayloadReceiver::next_fetch(const Channel& channel) noexcept {
+    const bool waits = may_fetch_instead(channel) && channel.controls.queue.empty();
+    return waits ? channel.receiving.stalled_since + stall : Time::max();
 }
 
 // The payload keeps its place in the stream, with no target, until the sender aborts or finishes it.
@@ -294,10 +309,12 @@ bool PayloadReceiver::fetch_if_stalled(Channel& channel) noexcept {
         send_fin(payload);
         return true;
     }
+    channel.receiving.has_fetchable = false;
     return false;
 }
 
 void PayloadReceiver::abandon(Channel& channel, const Failure& failure) noexcept {
+    finish_reads(channel);
     for (List<Payload>* list : channel.receiving.lists())
         while (!list->empty())
             fail(list->front(), failure);

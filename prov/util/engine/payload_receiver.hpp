@@ -26,6 +26,9 @@ public:
     void on_bulk(Channel& channel, wire::Stream stream, Bytes bytes) noexcept;
     void on_aborted(Channel& channel, wire::Stream stream, bool copy_failed) noexcept;
     void on_fetched(Channel& channel, bool succeeded) noexcept;
+    // Completes the receives that were read from their senders' buffers, once their FINs need no further call by the
+    // program. Returns whether there were any.
+    bool finish_reads(Channel& channel) noexcept;
 
     // Whether the IpcCopier has work on this channel that waits for nobody. If so, import() does some.
     static bool may_import(const Channel& channel) noexcept {
@@ -41,10 +44,14 @@ public:
     uint64_t waiting_bytes() const noexcept;
     void on_budget_grown() noexcept;
 
-    // Whether a receive waits for a sender whose buffers could be read instead.
-    static bool may_fetch_instead(const Channel& channel) noexcept;
+    // Whether a receive may be waiting for a sender whose buffers could be read instead.
+    static bool may_fetch_instead(const Channel& channel) noexcept {
+        return channel.receiving.has_fetchable && !channel.receiving.rendezvous.empty();
+    }
     // Does so if the sender is not answering its CTS. Returns whether it has finished a receive.
     bool fetch_if_stalled(Channel& channel) noexcept;
+    // When that is due.
+    static Time next_fetch(const Channel& channel) noexcept;
 
     // Ends all that was coming on a channel.
     void abandon(Channel& channel, const Failure& failure) noexcept;

@@ -42,7 +42,7 @@ public:
     // Starts to read a peer's send into all of `to`. Each read that starts gets an on_fetched(), in order.
     virtual bool fetch(const wire::RmaIov& from, const Buffers& to) noexcept = 0;
     // Reads part of a send at once, because the peer is too busy to answer its CTS. It fails if anything has come from
-    // the peer meanwhile, since the peer may then have finished and reused the memory.
+    // the peer meanwhile, since the peer may then have finished and reused the memory, or if a FIN would have no room.
     virtual bool fetch_now(const fi_rma_iov& /*from*/, MutableBytes /*to*/) noexcept { return false; }
 
     // Whether the peer is another process of this host. If so, the link carries one export at a time in each direction,
@@ -50,7 +50,7 @@ public:
     virtual bool passes_exports() const noexcept { return false; }
     virtual void send_export(const IpcExport& /*exported*/) {}
     virtual IpcExport take_export() { return {}; }
-    // Asked after reading a peer's send: whether the peer still had it all that time, and a FIN can leave at once.
+    // Asked after reading a peer's send: whether the peer still had it all that time.
     virtual bool may_finish_read() noexcept { return false; }
 
     // Whether the peer has granted RMA by the device. If not, this asks the peer.

@@ -234,6 +234,9 @@ WriteStep RequestWriter::start_message(Channel& channel, Operation& operation) {
         transmitter_.complete(channel, operation, &failure);
         return WriteStep::wrote;
     }
+    // The confirmation of its early message may complete it at any point.
+    if (operation.early_number != 0) [[unlikely]]
+        transmitter_.keep_copy(operation);
     if (sending.credit.messages == 0)
         return wait_for_credit(channel);
     if (wants_ack(operation.flags, link.traits))

@@ -42,6 +42,12 @@ void report(const Operation& operation, const Failure* failure) noexcept {
         operation.tx->report(operation.flags, operation.context, operation.size, operation.counter.get(), failure);
 }
 
+void report_once(Operation& operation, const Failure* failure) noexcept {
+    report(operation, failure);
+    operation.tx = nullptr;
+    operation.counter = {};
+}
+
 void unlist(Channel& channel, Operation& operation) noexcept {
     if (operation.is_request())
         return channel.peer->remove_request(operation);
@@ -94,7 +100,8 @@ void Transmitter::keep_copy(Operation& operation) {
         operation.copy = allocate_bytes(operation.operands.size());
         copy_bytes(operation.copy.get(), operation.operands.data(), operation.operands.size());
         operation.operands = {operation.copy.get(), operation.operands.size()};
-    } else if ((operation.flags & FI_INJECT) != 0 && operation.header.kind != wire::Kind::read) {
+    } else if (((operation.flags & FI_INJECT) != 0 && operation.header.kind != wire::Kind::read) ||
+               operation.early_number != 0) {
         copy_payload(operation);
     }
 }
@@ -209,9 +216,7 @@ void Transmitter::complete(Channel& channel, Operation& operation, const Failure
 }
 
 void Transmitter::report_early(Operation& operation, const Failure* failure) noexcept {
-    report(operation, failure);
-    operation.tx = nullptr;
-    operation.counter = {};
+    report_once(operation, failure);
     operation.local = {};
 }
 
@@ -292,12 +297,23 @@ void Transmitter::on_fin(Channel& channel, uint64_t id) noexcept {
 }
 
 void Transmitter::on_early_ack(Peer& peer, uint32_t number) noexcept {
-    for (Operation& operation : peer.requests) {
-        if (operation.state != State::queued || operation.early_number == 0 || operation.early_number > number)
-            break;
-        scheduler_.count_early(peer, {.sent_messages = 1, .sent_bytes = operation.size});
-        complete_request(peer, operation, nullptr);
-    }
+    const auto confirm = [&](List<Operation>& list) {
+        for (Operation& operation : list) {
+            if (operation.early_number == 0 || operation.early_number > number)
+                break;
+            if (operation.state == State::queued) {
+                scheduler_.count_early(peer, {.sent_messages = 1, .sent_bytes = operation.size});
+                complete_request(peer, operation, nullptr);
+            } else {
+                // It is being sent again, and goes on from its own copy.
+                report_once(operation, nullptr);
+            }
+        }
+    };
+    for (Channel& channel : peer.channels)
+        for (List<Operation>* list : channel.sending.lists())
+            confirm(*list);
+    confirm(peer.requests);
     if (peer.primary)
         scheduler_.mark_busy(*peer.primary);
 }

@@ -12,7 +12,7 @@ public:
 
     // Puts a request at the end of its peer's queue. It may still refer to memory that the caller will reuse.
     Operation& enqueue(Peer& peer, TxContext& tx, const Request& request);
-    // Copies that memory.
+    // Copies that memory, or the payload of an early message.
     void keep_copy(Operation& operation);
     // Takes a queued request back, unreported.
     void withdraw(Peer& peer, Operation& operation) noexcept;
@@ -47,7 +47,7 @@ public:
     void on_rejected(Channel& channel, uint32_t number, int error) noexcept;
     void on_cts(Channel& channel, uint64_t id, uint64_t size) noexcept;
     void on_fin(Channel& channel, uint64_t id) noexcept;
-    // The peer has the early copies of the queued messages up to this number.
+    // The peer has the early copies of the messages up to this number.
     void on_early_ack(Peer& peer, uint32_t number) noexcept;
     void on_accessed(Channel& channel) noexcept;
     // They go back to the head of the queue, and the target's engine will say what is wrong.

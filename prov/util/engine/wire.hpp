@@ -75,7 +75,7 @@ enum Flag : uint8_t {
     by_choice = 16,
     // An RTS whose sender would rather have its memory read than get a CTS.
     prefers_fetch = 32,
-    // A copy went as an early_message, whose number is in Header::extra.
+    // A copy went as an early_message, whose number is in Header::extra. On an early_ack: it is for another link.
     repeated = 64,
     // An RTS for what would have been sent eagerly with more credit.
     lacked_credit = 128,
