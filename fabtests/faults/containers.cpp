@@ -140,6 +140,46 @@ CASE(promise20_inherited_endpoint_says_why_it_fails, .types = any_type) {
     n.round_trip();
 }
 
+// A queue's descriptor can't watch both the parent's endpoints and the child's.
+CASE(promise20_inherited_wait_descriptor_says_why_it_fails, .types = rdm, .ranks = 1) {
+    Node n({.stage = Stage::domain});
+    fid_cq *taken = n.queue({.wait_obj = FI_WAIT_FD}), *untaken = n.queue({.wait_obj = FI_WAIT_FD});
+    int descriptor = -1;
+    OK(fi_control(&taken->fid, FI_GETWAIT, &descriptor));
+    Child child([&] {
+        RETURNS(fi_control(&untaken->fid, FI_GETWAIT, &descriptor), -FI_EOPBADSTATE);
+        Fid<fid_av> av;
+        Fid<fid_ep> ep;
+        fi_av_attr attr{};
+        OK(fi_av_open(n.domain, &attr, av.out(), nullptr));
+        OK(fi_endpoint(n.domain, n.info, ep.out(), nullptr));
+        OK(fi_ep_bind(ep, &av->fid, 0));
+        const int bound = fi_ep_bind(ep, &taken->fid, FI_TRANSMIT | FI_RECV);
+        RETURNS(bound != 0 ? bound : fi_enable(ep), -FI_EOPBADSTATE);
+    });
+    CHECK_EQ(child.wait(), 0);
+    CHECK(contains(log_so_far(), "before the fork"));
+}
+
+CASE(promise20_child_has_automatic_progress_in_an_inherited_domain, .types = rdm, .ranks = 1) {
+    Node n({.stage = Stage::enabled, .hints = [](fi_info& hints) { hints.domain_attr->progress = FI_PROGRESS_AUTO; }});
+    Child child([&] {
+        Node sender({.stage = Stage::enabled});
+        Fid<fid_cq> unread;
+        Fid<fid_ep> ep;
+        fi_cq_attr attr{};
+        OK(fi_cq_open(n.domain, &attr, unread.out(), nullptr));
+        OK(fi_endpoint(n.domain, n.info, ep.out(), nullptr));
+        OK(fi_ep_bind(ep, &n.av->fid, 0));
+        OK(fi_ep_bind(ep, &unread->fid, FI_TRANSMIT | FI_RECV));
+        OK(fi_enable(ep));
+        n.collect = false;
+        sender.peer = sender.insert(name_of(&ep->fid));
+        sender.send_pattern(8, 1, {.flags = FI_DELIVERY_COMPLETE});
+    });
+    CHECK_EQ(child.wait(), 0);
+}
+
 CASE(promise20_death_is_noticed_while_a_child_lingers, .types = rdm) {
     const Node n({.caps = FI_MSG | FI_DIRECTED_RECV});
     exercise(n);

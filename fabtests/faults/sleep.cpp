@@ -2,6 +2,7 @@
 #include "fabtests/faults/support.hpp"
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <ctime>
 #include <sys/mman.h>
@@ -133,6 +134,56 @@ CASE(promise21_blocked_sender_uses_no_processor) {
     for (size_t i = 0; i < batch.size(); ++i)
         n.await_one(in_sread);
     batch.buffers.back().verify(batch.size() - 1);
+}
+
+// A sender that spins while the network carries its message would use all of the time.
+CASE(promise21_sender_sleeps_on_a_slow_network, .types = rdm) {
+    enter_two_hosts();
+    require_network();
+    shell("tc qdisc add dev cable root tbf rate 200mbit burst 32k latency 100ms");
+    Sleeper n;
+    const Buffer buffer(n, 32 * mib, 1);
+    Op op;
+    meet_idle();
+    const double start = now(), used_before = cpu_seconds(getpid());
+    initiator() ? n.send(&op, buffer) : n.recv(&op, buffer);
+    n.await_one(in_sread);
+    const double share = (cpu_seconds(getpid()) - used_before) / (now() - start);
+    note("it used %.0f%% of a core", share * 100);
+    CHECK(!initiator() || share < 0.3);
+}
+
+// Of more than four endpoints the idle ones are watched in another way, so a close changes what a sleeper must watch.
+CASE(promise21_sleeper_outlasts_the_close_of_an_idle_endpoint, .types = connectionless) {
+    Node n({.wait = FI_WAIT_UNSPEC, .threading = FI_THREAD_SAFE});
+    n.round_trip();
+    std::array<Fid<fid_ep>, 4> idle;
+    for (Fid<fid_ep>& endpoint : idle) {
+        n.open_endpoint(endpoint);
+        OK(fi_enable(endpoint));
+    }
+    if (initiator()) {
+        meet();
+        return n.send_pattern(8, 1);
+    }
+    const Buffer buffer(n, 8);
+    Op op;
+    n.recv(&op, buffer);
+    n.collect = false;
+    in_threads(2, [&](int thread) {
+        fi_cq_tagged_entry entry{};
+        if (thread == 1) {
+            // Long enough for every timer to have run out.
+            for (const double end = now() + 1.5; now() < end;)
+                RETURNS(fi_cq_sread(n.cq, &entry, 1, nullptr, 20), -FI_EAGAIN);
+            RETURNS(fi_cq_sread(n.cq, &entry, 1, nullptr, -1), 1);
+        } else {
+            sleep_for(2);
+            idle.back().close();
+            meet_idle();
+        }
+    });
+    buffer.verify(1);
 }
 
 // A page fault holds the sender in the middle of its call, while its receiver goes from polling to sleeping.

@@ -92,6 +92,7 @@ public:
     bool retry() noexcept;
     bool flush() noexcept;
     bool review_borrowed() noexcept;
+    Time next_review() const noexcept { return receipt_timer_.deadline(); }
     // The program has polled.
     void note_poll() noexcept;
     // Returns whether the link needs another check.

@@ -73,7 +73,7 @@ size_t TcpLink::send(wire::Stream stream, BulkSource source, size_t total) noexc
         const std::optional<RailScheduler::Chunk> chunk = rails_.schedule(output_, source.bytes.size(), total);
         if (!chunk) {
             // No event tells that a queue has shortened, unless the peer sends a receipt.
-            events_.reactor().wake_by(rails_.next_schedule());
+            events_.reactor().wake_at(rails_.next_schedule());
             return 0;
         }
         rail = chunk->rail;
@@ -165,7 +165,7 @@ void TcpLink::await_receipts() noexcept {
 
 bool TcpLink::review_borrowed() noexcept {
     const Time now = Clock::now();
-    if (!receipt_timer_.is_due(now))
+    if (now < next_review())
         return false;
     const bool has_unread_input = receipt_timer_.heeds_input(now) && stage_ == Stage::connected &&
                                   !List<TcpLink, StalledTag>::holds(*this) && input_.turn() < rails_.size() &&

@@ -35,7 +35,7 @@ public:
     }
 
     bool is_late() const noexcept { return late_; }
-    bool is_due(Time now) const noexcept { return now >= deadline_; }
+    Time deadline() const noexcept { return deadline_; }
 
     // For a timer that is due. `queued` is what the kernel has yet to deliver.
     bool should_copy(Time now, size_t borrowed, size_t queued) noexcept {

@@ -168,13 +168,14 @@ Time TcpTransport::next_deadline() noexcept {
     Time deadline = std::min(joins_.next_deadline(), suspects_.empty() ? Time::max() : next_check_);
     for (const Reconnector& reconnector : reconnecting_)
         deadline = std::min(deadline, reconnector.next_deadline());
-    return borrowers_.empty() ? deadline : coarse_now();
+    return deadline;
 }
 
 bool TcpTransport::arm() noexcept {
     pacer_.reset();
-    if (const Time deadline = next_deadline(); deadline != Time::max())
-        events_.reactor().wake_by(deadline);
+    events_.reactor().wake_by(next_deadline());
+    for (const TcpLink& link : borrowers_)
+        events_.reactor().wake_at(link.next_review());
     return (!uring_ || uring_->arm()) && held_.empty() && stalled_.empty();
 }
 

@@ -1,10 +1,13 @@
-// The parts that need no engine: budgets, the address table and the source of an RTS.
+// The parts that need no engine: budgets, the tables of addresses and regions, and the source of an RTS.
 #include "prov/util/engine/credit.hpp"
+#include "prov/util/engine/region_access.hpp"
 #include "prov/util/state/address_table.hpp"
 #include "tests/engine/host.hpp"
 
 #include <criterion/criterion.h>
 #include <map>
+#include <sys/wait.h>
+#include <unistd.h>
 
 using namespace weft;
 using namespace weft::test;
@@ -12,6 +15,29 @@ using namespace weft::test;
 TestSuite(budget, .timeout = 60);
 TestSuite(address_table, .timeout = 60);
 TestSuite(rts_source, .timeout = 60);
+TestSuite(regions, .timeout = 60);
+
+Test(regions, can_be_closed_in_a_child_that_was_forked_during_an_access) {
+    RegionTable table;
+    const Region region;
+    cr_assert(table.insert(1, region));
+    const std::string key;
+    RegionAccess access(table, key);
+    pid_t child = 0;
+    {
+        const RegionAccess::Scope scope(access);
+        cr_assert_eq(access.find(1), &region);
+        if ((child = fork()) == 0) {
+            alarm(20);
+            table.remove(1);
+        }
+    }
+    if (child == 0)
+        _exit(table.insert(1, region) ? 0 : 1);
+    int status = -1;
+    cr_assert_eq(waitpid(child, &status, 0), child);
+    cr_expect_eq(status, 0);
+}
 
 Test(rts_source, comes_back_whole_unless_it_is_cut_short) {
     Random random(1);

@@ -91,8 +91,8 @@ std::string auth_key_of(const fi_info& info) {
 
 Waitable* Domain::progress_thread() {
     const std::scoped_lock lock(thread_mutex_);
-    if (automatic_progress_ && !thread_)
-        thread_ = std::make_unique<ProgressThread>();
+    if (automatic_progress_ && (!thread_ || thread_->is_inherited()))
+        ProgressThread::stop(std::exchange(thread_, std::make_unique<ProgressThread>()));
     return thread_.get();
 }
 

@@ -52,7 +52,7 @@ private:
     ssize_t take(uint32_t* type, void* buffer, size_t size, uint64_t flags) noexcept;
 
     Use<Fabric> fabric_;
-    std::mutex mutex_;
+    ResetOnFork<std::mutex> mutex_;
     std::deque<Event> events_;
     bool overrun_ = false;
     std::string last_detail_;

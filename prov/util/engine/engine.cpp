@@ -236,6 +236,8 @@ bool Engine::serve(Channel& channel, bool idle) noexcept {
     }
     const bool credit_deferred = !channel.controls.queue.empty();
     const ChannelWriter::Backlog backlog = writer_.flush(channel, Urgency::now, worked);
+    if (!channel.receiving.read.empty())
+        worked |= receiver_.payloads().finish_reads(channel);
     if (backlog != ChannelWriter::Backlog::none || credit_deferred || PayloadReceiver::may_fetch_instead(channel) ||
         PayloadReceiver::may_import(channel))
         scheduler_.busy().include(channel);
@@ -249,20 +251,20 @@ bool Engine::prepare_to_sleep() noexcept {
     flow_.release_read();
     PayloadReceiver& payloads = receiver_.payloads();
     bool has_work = drive() || payloads.buffer_unmatched(Time::max()) || direct_.take_over();
-    Time deadline =
-        std::min({connector_.next_deadline(), flow_.next_deadline(payloads.waiting_bytes()),
-                  link_release_.next_deadline(), direct_.next_deadline(), receiver_.spare_blocks().next_deadline()});
+    Time deadline = direct_.next_deadline();
     for (const Channel& channel : scheduler_.busy()) {
         has_work |= channel.has_failed();
-        if (PayloadReceiver::may_fetch_instead(channel))
-            deadline = coarse_now();
+        deadline = std::min(deadline, PayloadReceiver::next_fetch(channel));
     }
     if (has_work || scheduler_.has_tasks()) {
         scheduler_.set_armed(was_armed);
         scheduler_.wake_sleepers();
         return false;
     }
-    reactor().wake_by(std::min(deadline, publisher_.before_sleep()));
+    reactor().wake_at(deadline);
+    reactor().wake_by(
+        std::min({connector_.next_deadline(), flow_.next_deadline(payloads.waiting_bytes()),
+                  link_release_.next_deadline(), receiver_.spare_blocks().next_deadline(), publisher_.before_sleep()}));
     scheduler_.set_armed(true);
     throttle_.look_next_time();
     if (base_transport().arm() && scheduler_.is_armed())
@@ -275,6 +277,9 @@ bool Engine::prepare_to_sleep() noexcept {
 void Engine::close(TxContext& tx) noexcept {
     tx = {};
     peers_.for_each([&](Peer& peer) { transmitter_.drop_queued(peer, tx); });
+    // In a forked child the links are the parent's, and a thread that has gone may hold their locks.
+    if (fork_guard_.inherited())
+        return;
     for (Channel& channel : scheduler_.channels()) {
         if (!Transmitter::disown(channel, tx))
             scheduler_.fail(channel, FI_ECONNABORTED, "a transmit context was closed in the middle of a transfer");

@@ -58,7 +58,7 @@ public:
     };
 
     // `key` is the endpoint's authorization key, and must outlive this.
-    RegionAccess(RegionTable& regions, const std::string& key) noexcept
+    RegionAccess(RegionTable& regions, const std::string& key)
         : held_(regions.mutex(), std::defer_lock), regions_(regions), key_(key) {}
 
     // Null if this endpoint serves no region with that key.
@@ -131,6 +131,12 @@ private:
         held_.unlock();
     }
 
+    // The table's lock has been reset.
+    void on_fork() noexcept {
+        held_ = std::shared_lock(*held_.release(), std::defer_lock);
+        finisher_ = nullptr;
+    }
+
     std::shared_lock<std::shared_mutex> held_;
     Finisher* finisher_ = nullptr;
     uint64_t last_key_ = 0;
@@ -138,6 +144,7 @@ private:
     RegionTable& regions_;
     const std::string& key_;
     unsigned scopes_ = 0;
+    ForkHandler fork_handler_{[](void* self) noexcept { static_cast<RegionAccess*>(self)->on_fork(); }, this};
 };
 
 } // namespace weft

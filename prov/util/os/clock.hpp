@@ -9,7 +9,10 @@ using Clock = std::chrono::steady_clock;
 using Time = Clock::time_point;
 using std::chrono::milliseconds;
 
-// Clock's time at the kernel's last tick, up to 10 ms ago. It costs a quarter as much to read.
+// How far coarse_now() may be behind.
+inline constexpr milliseconds coarse_lag(10);
+
+// Clock's time at the kernel's last tick. It costs a quarter as much to read.
 inline Time coarse_now() noexcept {
     timespec now;
     clock_gettime(CLOCK_MONOTONIC_COARSE, &now);

@@ -62,6 +62,13 @@ private:
     void* object_;
 };
 
+// A forked child finds it unlocked, since the thread that may have held it has gone.
+template <class Mutex>
+class ResetOnFork : public Mutex {
+    ForkHandler handler_{[](void* mutex) noexcept { std::construct_at(static_cast<Mutex*>(mutex)); },
+                         static_cast<Mutex*>(this)};
+};
+
 inline constexpr const char* inherited_endpoint =
     "this process is a forked child, and can't use an endpoint that was opened before the fork";
 

@@ -17,7 +17,7 @@ public:
     public:
         // `descriptor` is ready whenever a handler is, or has the number -1. Only a new number can make this throw.
         virtual void on_descriptor_changed(const pollfd& descriptor) = 0;
-        virtual void wake_by(Time deadline) noexcept = 0;
+        virtual void wake_at(Time deadline) noexcept = 0;
 
     protected:
         ~Owner() = default;
@@ -62,8 +62,13 @@ public:
     void keep_epoll();
     // Runs the handlers that are ready, without blocking. Returns whether there were any.
     bool dispatch() noexcept;
-    // Has a sleeper woken once coarse_now() has reached `deadline`, or sooner.
-    void wake_by(Time deadline) noexcept { owner_.wake_by(deadline); }
+    // Has a sleeper woken once Clock has reached `deadline`, or sooner.
+    void wake_at(Time deadline) noexcept { owner_.wake_at(deadline); }
+    // The same for coarse_now().
+    void wake_by(Time deadline) noexcept {
+        if (deadline != Time::max())
+            wake_at(deadline + coarse_lag);
+    }
 
 private:
     void open_epoll();

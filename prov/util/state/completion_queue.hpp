@@ -145,6 +145,7 @@ private:
     std::deque<std::string> details_;
     // What err_data points at when the caller brings no buffer.
     std::array<char, limits::max_err_data> last_detail_{};
+    ForkHandler fork_handler_{[](void* mutex) noexcept { static_cast<OptionalMutex*>(mutex)->reset(); }, &mutex_};
 };
 
 } // namespace weft

@@ -48,7 +48,7 @@ private:
     void drop_empty_queues() noexcept;
 
     std::atomic<bool> due_{false};
-    std::mutex mutex_;
+    ResetOnFork<std::mutex> mutex_;
     std::map<const Counter*, Queue> queues_;
 };
 

@@ -31,7 +31,7 @@ Time Pollable::check_deadline(Time now) noexcept {
     return Time::max();
 }
 
-void Pollable::wake_by(Time deadline) noexcept {
+void Pollable::wake_at(Time deadline) noexcept {
     if (deadline >= deadline_.load())
         return;
     const std::scoped_lock lock(watchers_mutex_);

@@ -57,7 +57,7 @@ protected:
 
 private:
     void on_descriptor_changed(const pollfd& descriptor) final;
-    void wake_by(Time deadline) noexcept final;
+    void wake_at(Time deadline) noexcept final;
     void on_fork() noexcept;
 
     OptionalMutex mutex_;

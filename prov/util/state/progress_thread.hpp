@@ -18,7 +18,7 @@ public:
         if (!thread)
             return;
         // A forked child has no thread to join, and a std::thread can't be destroyed unjoined.
-        if (thread->fork_guard_.inherited())
+        if (thread->is_inherited())
             return static_cast<void>(thread.release());
         thread->stopping_ = true;
         thread->wake();
@@ -35,7 +35,6 @@ private:
     }
 
     std::atomic<bool> stopping_{false};
-    ForkGuard fork_guard_;
     std::thread thread_;
 };
 

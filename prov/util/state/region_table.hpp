@@ -119,7 +119,7 @@ private:
     // Needs `descriptors_mutex_`.
     const Region* find_holder(const void* descriptor, const Buffers& buffers) const noexcept;
 
-    std::shared_mutex mutex_;
+    ResetOnFork<std::shared_mutex> mutex_;
     std::unordered_map<uint64_t, const Region*> regions_;
     List<Mirror, Mirror> mirrors_;
     uint64_t mirrored_access_ = FI_REMOTE_READ | FI_REMOTE_WRITE;

@@ -21,12 +21,6 @@ constexpr microseconds idle_time(400);
 // How often review() should run. Its system call takes about a twentieth of this.
 constexpr microseconds review_period(4);
 constexpr int longest_stride = 1024;
-// How far coarse_now() may be behind.
-constexpr milliseconds coarse_lag(10);
-
-Time with_lag(Time deadline) noexcept {
-    return deadline == Time::max() ? deadline : deadline + coarse_lag;
-}
 
 void add_to_epoll(const Fd& epoll, const pollfd& descriptor, void* member) {
     epoll_event event{static_cast<uint16_t>(descriptor.events), {.ptr = member}};
@@ -101,6 +95,8 @@ void SourceSet::remove(Pollable& source) noexcept {
         List<Member, WokenTag>::remove(member);
     members_.erase(&source);
     choose_polled();
+    // That may have taken the others out of the epoll set on which a thread sleeps.
+    owner_.on_source_woken();
 }
 
 bool SourceSet::has_few() const noexcept {
@@ -168,7 +164,7 @@ void SourceSet::review() noexcept {
     reviewed_in_tick_ = coarse_now();
     if (forked_)
         return;
-    check_deadlines();
+    check_deadlines(now);
     unpark_ready();
     const auto shares = static_cast<int64_t>(std::max<size_t>(active_.size(), 1));
     std::erase_if(active_, [&](Member* member) {
@@ -223,8 +219,7 @@ void SourceSet::unpark_ready() noexcept {
             unpark(*static_cast<Member*>(event.data.ptr));
 }
 
-void SourceSet::check_deadlines() noexcept {
-    const Time now = coarse_now();
+void SourceSet::check_deadlines(Time now) noexcept {
     if (now < deadline_.load())
         return;
     {
@@ -235,10 +230,10 @@ void SourceSet::check_deadlines() noexcept {
     Time next = Time::max();
     for (auto& [source, member] : members_)
         next = std::min(next, member.source.check_deadline(now));
-    wake_by(next);
+    wake_at(next);
 }
 
-void SourceSet::wake_by(Time deadline) noexcept {
+void SourceSet::wake_at(Time deadline) noexcept {
     std::unique_lock lock(mutex_);
     if (deadline >= deadline_.load())
         return;
@@ -259,7 +254,7 @@ bool SourceSet::arm(Wait* wait) {
     if (!wait)
         return true;
     const std::scoped_lock lock(mutex_);
-    wait->deadline = std::min(wait->deadline, with_lag(deadline_));
+    wait->deadline = std::min(wait->deadline, deadline_.load());
     if (epoll_ && !forked_)
         wait->descriptors.push_back({epoll_.get(), POLLIN, 0});
     for (const Member* member : active_) {
@@ -300,7 +295,7 @@ void SourceSet::watch(Member& member) {
 // Setting a timer also makes it unreadable.
 void SourceSet::set_timer() const noexcept {
     const Time deadline = deadline_;
-    const std::chrono::nanoseconds at = (deadline == Time::max() ? Time() : with_lag(deadline)).time_since_epoch();
+    const std::chrono::nanoseconds at = (deadline == Time::max() ? Time() : deadline).time_since_epoch();
     const itimerspec setting{{}, {at.count() / std::nano::den, at.count() % std::nano::den}};
     if (timer_)
         timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);

@@ -50,7 +50,7 @@ public:
     bool update_standby() noexcept;
 
     // Comes before arm(), and before the owner starts to listen for on_source_woken().
-    void check_deadlines() noexcept;
+    void check_deadlines(Time now) noexcept;
     // Returns false if a source has work. Otherwise it adds to `wait`, unless that is null.
     bool arm(Wait* wait);
     // For the program to sleep on. It is readable when `bell` is, or a source has work.
@@ -65,7 +65,7 @@ private:
         Member(SourceSet& owner, Pollable& pollable) noexcept : set(owner), source(pollable) {}
 
         void on_woken() noexcept override;
-        void on_deadline(Time deadline) noexcept override { set.wake_by(deadline); }
+        void on_deadline(Time deadline) noexcept override { set.wake_at(deadline); }
         void on_descriptor_changed(const pollfd& changed) override;
 
         SourceSet& set;
@@ -91,7 +91,7 @@ private:
     bool park(Member& member) noexcept;
     void unpark(Member& member) noexcept;
     void unpark_ready() noexcept;
-    void wake_by(Time deadline) noexcept;
+    void wake_at(Time deadline) noexcept;
     // These need the mutex.
     void open_epoll();
     void watch(Member& member);

@@ -2,6 +2,7 @@
 
 #include "prov/util/base/error.hpp"
 #include "prov/util/os/signal_watch.hpp"
+#include "src/log.hpp"
 
 #include <algorithm>
 #include <optional>
@@ -66,7 +67,18 @@ void Waitable::progress_locked() noexcept {
     sources_.poll();
 }
 
+void Waitable::require_own_descriptor() const {
+    constexpr const char* complaint = "this process is a forked child, and can't use the wait descriptor of an object "
+                                      "that was opened before the fork";
+    if (!is_inherited())
+        return;
+    notice(nullptr, FI_LOG_EP_CTRL, "%s", complaint);
+    refuse(FI_EOPBADSTATE, complaint);
+}
+
 void Waitable::attach(Pollable& source) {
+    if (descriptor_taken_)
+        require_own_descriptor();
     const std::scoped_lock lock(sources_mutex_);
     sources_.add(source);
 }
@@ -84,9 +96,10 @@ void Waitable::ring() noexcept {
 // The caller must test its condition after this, not before.
 bool Waitable::arm(SourceSet::Wait* wait) {
     const std::unique_lock lock = sources_mutex_.lock_unbiased();
-    sources_.check_deadlines();
-    eventfd_t rings = 0;
-    eventfd_read(bell_.get(), &rings);
+    sources_.check_deadlines(Clock::now());
+    // fi_trywait must not take the wake-up of a thread that is asleep in wait().
+    if (eventfd_t rings = 0; wait || !sleeping_)
+        eventfd_read(bell_.get(), &rings);
     armed_ = true;
     return sources_.arm(wait);
 }
@@ -169,7 +182,7 @@ bool Waitable::spin(Time deadline, const std::function<bool()>& done) {
 
 void Waitable::sleep(Time deadline, const std::function<bool()>& done, SignalWatch& signals) {
     std::unique_lock lock(turn_mutex_);
-    if (std::exchange(sleeping_, true)) {
+    if (sleeping_.exchange(true)) {
         const uint32_t turn = turn_;
         ++other_waiters_;
         lock.unlock();
@@ -214,6 +227,7 @@ int Waitable::control(int command, void* argument) {
         return 0;
     }
     require(can_sleep(), FI_ENODATA, "the object was opened without a wait descriptor");
+    require_own_descriptor();
     const std::unique_lock lock = sources_mutex_.lock_unbiased();
     const int descriptor = sources_.descriptor(bell_);
     descriptor_taken_ = true;

@@ -56,6 +56,7 @@ public:
     fi_wait_obj kind() const noexcept { return kind_; }
     bool can_sleep() const noexcept { return static_cast<bool>(bell_); }
     bool has_wait_set() const noexcept { return static_cast<bool>(set_); }
+    bool is_inherited() const noexcept { return fork_guard_.inherited(); }
     // fi_trywait: 0 if the program may now sleep on the descriptor.
     int try_wait() noexcept;
     // Makes progress until `done` holds, and returns 0. Otherwise -FI_ETIMEDOUT after `timeout_ms`, which is endless if
@@ -87,6 +88,7 @@ protected:
 
 private:
     void on_source_woken() noexcept final { ring(); }
+    void require_own_descriptor() const;
     void attach(Pollable& source);
     void detach(Pollable& source) noexcept;
     void progress_locked() noexcept;
@@ -115,11 +117,12 @@ private:
 
     // One waiter sleeps in the kernel. The others wait for it to finish its turn, then look again.
     std::mutex turn_mutex_;
-    bool sleeping_ = false;
+    std::atomic<bool> sleeping_{false};
     unsigned other_waiters_ = 0;
     std::atomic<uint32_t> turn_{0};
     SourceSet::Wait wait_;
     std::vector<Waitable*> members_;
+    ForkGuard fork_guard_;
     ForkHandler fork_handler_{[](void* self) noexcept { static_cast<Waitable*>(self)->on_fork(); }, this};
 };
 
