@@ -87,6 +87,11 @@ CASE(promise23_requests_outlive_their_listener, .types = connected) {
 
 // With a key the dialler must answer a challenge, which it can't while its program is busy.
 CASE(promise07_busy_dialler_still_connects, .types = connected) {
+    // As on a real network, its first socket has yet to finish closing when it dials again.
+    enter_two_hosts();
+    shell(text("nft 'add table inet t; add chain inet t c { type filter hook input priority 0; }; "
+               "add rule inet t c tcp flags %s drop'",
+               initiator() ? "rst" : "fin"));
     set_variable("FI_AUTH_KEY", "a shared key");
     set_variable("FI_PEER_TIMEOUT_MS", "200");
     Node n({.stage = Stage::domain});

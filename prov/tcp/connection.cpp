@@ -74,6 +74,9 @@ private:
 
     void open_socket() {
         socket_watch_.stop();
+        // The new socket has the same two ports, which an orderly close would keep for a round trip.
+        if (exchange_)
+            set_abortive(exchange_->socket(), true);
         exchange_.reset();
         Fd socket = make_socket(peer_.family());
         // Without this, each connection would use up a port for all destinations.
