@@ -110,6 +110,31 @@ CASE(promise09_removed_peers_are_freed, .types = rdm, .time_limits = 2) {
     CHECK(log_so_far().empty());
 }
 
+CASE(promise09_removed_peers_that_only_wrote_are_freed, .types = rdm) {
+    constexpr size_t count = 10;
+    Node n({.caps = FI_MSG | FI_RMA});
+    const Crowd crowd(n, count);
+    const Window window(n, 8);
+    n.round_trip();
+    const Usage before;
+    std::vector<fi_addr_t> addresses;
+    for (size_t i = 0; initiator() && i != count; ++i)
+        addresses.push_back(n.insert(crowd.names[i]));
+    for (const double end = now() + 0.05; now() < end;)
+        progress();
+    meet();
+    for (const Fid<fid_ep>& endpoint : crowd.endpoints) {
+        Op op;
+        n.write(&op, window, window.peer, {.via = endpoint});
+        success(&op);
+    }
+    meet();
+    if (initiator()) {
+        OK(fi_av_remove(n.av, addresses.data(), count, 0));
+        before.await_return(256 * kib);
+    }
+}
+
 CASE(promise07_more_callers_than_the_backlog_holds, .types = rdm) {
     constexpr size_t count = 12;
     prepare_small_backlog();

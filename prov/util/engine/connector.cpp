@@ -279,6 +279,8 @@ void Connector::open(Channel& channel, const Credit& loan) noexcept {
     peer.route = channel.route = route_of(*channel.link);
     scheduler_.add(channel);
     flow_.record_loan(channel, loan);
+    // So that its removal is noticed, even if it never sends a message.
+    peer.in_table();
     peer.met_early = false;
     peer.dropped_dials = 0;
     peer.dial_error = 0;
