@@ -194,6 +194,27 @@ CASE(fence_send_after_write) {
     check_send_after_write(Node({.caps = FI_RMA | FI_MSG | FI_FENCE}), FI_FENCE | FI_DELIVERY_COMPLETE);
 }
 
+// The read fills the operand of an atomic that is fenced, and of one that is only behind that.
+CASE(fence_atomic_after_read) {
+    const Node n({.caps = FI_RMA | FI_ATOMIC | FI_FENCE});
+    const Window window(n, 24);
+    const Buffer operand(n, 8);
+    for (size_t i = 0; i != 3; ++i)
+        window.word(i) = i == 0 ? 42 : 0;
+    operand.word() = 1;
+    meet();
+    if (initiator()) {
+        Op ops[3];
+        n.read(&ops[0], operand, window.peer);
+        POST(n.try_atomic(&ops[1], {.operand = operand}, window.peer.at(8), {.flags = FI_FENCE}));
+        POST(n.try_atomic(&ops[2], {.operand = operand}, window.peer.at(16), {.flags = FI_DELIVERY_COMPLETE}));
+        for (const Op& op : ops)
+            success(&op);
+    }
+    meet();
+    CHECK(initiator() || (window.word(1) == 42 && window.word(2) == 42));
+}
+
 // A send that cannot complete until it is matched holds back the fenced send, and the plain one after that.
 CASE(fence_holds_later_operations) {
     const Node n({.caps = FI_TAGGED | FI_FENCE});

@@ -7,12 +7,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-bool is_request_payload(Content content, Bytes payload) noexcept {
-    constexpr auto request = static_cast<uint64_t>(wire::Stream::request);
+bool carries(wire::Stream stream, Content content, Bytes payload) noexcept {
     if (Source source{}; content == Content::handover)
-        return take(payload, source) && source.stream == request;
+        return take(payload, source) && source.stream == static_cast<uint64_t>(stream);
     Place place{};
-    return content == Content::bulk && take(payload, place) && place.stream == request;
+    return content == Content::bulk && take(payload, place) && place.stream == static_cast<uint64_t>(stream);
 }
 
 } // namespace
@@ -73,7 +72,10 @@ Withdrawer::Pending Withdrawer::find_pending(uint32_t end) const noexcept {
             const auto kind = static_cast<wire::Kind>(frame.front());
             if (kind != wire::Kind::reply && !wire::is_control(kind))
                 pending = {pending.count + 1, position, position + 1};
-        } else if (is_request_payload(content, slot.payload)) {
+        } else if (carries(wire::Stream::rendezvous, content, slot.payload)) {
+            // Its send may have completed, which lets a fenced access start.
+            return {.count = 2};
+        } else if (carries(wire::Stream::request, content, slot.payload)) {
             pending = {std::max(pending.count, 1U), pending.frame, position + 1};
         } else if (content == Content::continuation && pending.count != 0 && pending.end == position) {
             ++pending.end;

@@ -163,6 +163,8 @@ struct Operation : ListNode<> { // NOLINT(*-member-init)
     bool copy_failed = false;
     // fi_cancel came after its early message had gone. If it fails while queued, it does so with FI_ECANCELED.
     bool cancelled = false;
+    // It has FI_FENCE, or was queued behind that. An earlier read may then have yet to fill its buffers.
+    bool fenced = false;
     // For a write with CQ data: the sending_id of the channel whose device has put its payload in place.
     std::optional<uint64_t> placed_by;
     // Not 0 if a copy has gone as an early message.
@@ -193,6 +195,8 @@ struct Operation : ListNode<> { // NOLINT(*-member-init)
     wire::RmaIov remote;
     // An atomic's operands and compare values.
     Bytes operands;
+    // Where the program has those, until a fenced atomic starts.
+    std::unique_ptr<std::array<Buffers, 2>> operand_buffers;
     // Holds whatever had to be copied.
     OwnedBytes copy;
     std::unique_ptr<SendRegistration> registration;

@@ -128,8 +128,10 @@ WriteStep RequestWriter::write_request(Channel& channel, size_t& written) noexce
         else if (spent)
             --channel.sending.messages_granted;
         return step;
-    } catch (const std::bad_alloc&) {
-        const Failure failure{log_exception(scheduler_.provider(), FI_LOG_EP_DATA), "out of memory"};
+    } catch (const std::exception&) {
+        log_exception(scheduler_.provider(), FI_LOG_EP_DATA);
+        const CopyFailure cause = CopyFailure::current();
+        const Failure failure = cause.describe();
         transmitter_.complete(channel, operation, &failure);
         return WriteStep::wrote;
     }
@@ -138,6 +140,8 @@ WriteStep RequestWriter::write_request(Channel& channel, size_t& written) noexce
 WriteStep RequestWriter::start(Channel& channel, Operation& operation) {
     if (awaits_completions(channel.sending, operation))
         return WriteStep::idle;
+    if (operation.operand_buffers) [[unlikely]]
+        transmitter_.gather_operands_again(operation);
     if (const std::optional<WriteStep> step =
             channel.link->traits.device_rma ? start_on_device(channel, operation) : std::nullopt)
         return *step;
@@ -162,7 +166,7 @@ bool RequestWriter::bypass_full_link(Channel& channel) noexcept {
     if (peer.primary != &channel || peer.requests.empty())
         return false;
     Operation& operation = peer.requests.front();
-    if (operation.state != State::queued || operation.header.kind == wire::Kind::message ||
+    if (operation.state != State::queued || operation.header.kind == wire::Kind::message || operation.operand_buffers ||
         awaits_completions(channel.sending, operation) || !direct_.try_blocked(channel, operation))
         return false;
     channel.sending.count_access(operation.size, false);

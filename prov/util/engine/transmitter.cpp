@@ -74,13 +74,18 @@ Operation& Transmitter::enqueue(Peer& peer, TxContext& tx, const Request& reques
     operation.size = request.size();
     operation.local = request.local;
     operation.remote = request.remote;
+    operation.fenced = (request.flags & FI_FENCE) != 0 || (!peer.requests.empty() && peer.requests.back().fenced);
+    const bool reads_late = operation.fenced && (request.flags & FI_INJECT) == 0;
     if (request.kind == wire::Kind::atomic) {
         operation.header.extra = request.code.on_wire(operation.size);
+        if (reads_late)
+            operation.operand_buffers =
+                std::make_unique<std::array<Buffers, 2>>(std::array{request.operands, request.compare});
         operation.operands = {operands_.data(),
                               stager_.gather(request.compare, stager_.gather(request.operands, operands_.data()))};
     } else if (request.local.on_gpu() && request.kind != wire::Kind::read) [[unlikely]] {
-        // A short payload goes on as one in host memory. Behind a fence, an earlier read may have yet to fill it.
-        if (operation.size <= limits::inject_size && (request.flags & (FI_INJECT | FI_FENCE)) != FI_FENCE)
+        // A short payload goes on as one in host memory.
+        if (operation.size <= limits::inject_size && !reads_late)
             copy_payload(operation);
         else
             operation.staged_as = stager_.new_transfer();
@@ -104,6 +109,12 @@ void Transmitter::keep_copy(Operation& operation) {
                operation.early_number != 0) {
         copy_payload(operation);
     }
+}
+
+void Transmitter::gather_operands_again(Operation& operation) {
+    const auto& [operands, compare] = *operation.operand_buffers;
+    stager_.gather(compare, stager_.gather(operands, operation.copy ? operation.copy.get() : operands_.data()));
+    operation.operand_buffers.reset();
 }
 
 void Transmitter::copy_payload(Operation& operation) {

@@ -14,6 +14,8 @@ public:
     Operation& enqueue(Peer& peer, TxContext& tx, const Request& request);
     // Copies that memory, or the payload of an early message.
     void keep_copy(Operation& operation);
+    // For a fenced atomic that may now start.
+    void gather_operands_again(Operation& operation);
     // Takes a queued request back, unreported.
     void withdraw(Peer& peer, Operation& operation) noexcept;
     // Only a request of which nothing has been sent can be cancelled.
