@@ -197,6 +197,25 @@ CASE(cm_shutdown, .types = connected) {
     }
 }
 
+// A program that reposts each receive, and watches only its completion queue, learns of the end in this way.
+CASE(cm_receive_after_the_end_is_cancelled, .types = connected) {
+    Node n;
+    if (initiator()) {
+        n.send_pattern(100, 1, {.flags = FI_TRANSMIT_COMPLETE});
+        OK(fi_shutdown(n.ep, 0));
+        return;
+    }
+    const Buffer buffer(n, 100);
+    Op op;
+    n.recv(&op, buffer);
+    received(&op, buffer, 1);
+    expect(n, FI_SHUTDOWN, &n.ep->fid);
+    n.recv(&op, buffer);
+    failure(&op, FI_ECANCELED);
+    POST(fi_recv(n.ep, buffer.data, buffer.size, buffer.desc, FI_ADDR_UNSPEC, &op));
+    failure(&op, FI_ECANCELED);
+}
+
 CASE(cm_close_shows_as_shutdown, .types = connected) {
     Node n({.wait = FI_WAIT_UNSPEC});
     n.round_trip();

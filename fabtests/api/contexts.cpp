@@ -242,6 +242,23 @@ CASE(context_shared_receives_go_in_posting_order, .types = any_type) {
     }
 }
 
+CASE(context_shared_receives_of_a_closed_endpoint_are_dropped, .types = connectionless) {
+    Sharing n(FI_MSG, false, true);
+    const Buffer dropped(n, 100);
+    Op op;
+    if (!initiator() && n.try_recv(&op, dropped, {.via = n.endpoints[0]}) == 0)
+        n.endpoints[0].close();
+    const Buffer buffer(n, 100);
+    if (!initiator())
+        n.recv(&op, buffer, {.via = n.srx});
+    meet();
+    if (initiator())
+        n.send_pattern(100, 1, {.addr = n.peers[1], .via = n.endpoints[1]});
+    else
+        received(&op, buffer, 1);
+    dropped.verify_blank();
+}
+
 MESSAGE_CASE(scalable_endpoint, .types = rdm) {
     Scalable n(kind);
     // All the receives are posted first, so a message that reaches the wrong context lands in the wrong buffer.

@@ -279,6 +279,18 @@ CASE(counter_bound_after_enabling, .types = any_type) {
     check_count(receives, initiator() ? 0 : 2);
 }
 
+CASE(counter_bound_after_a_receive_was_posted, .types = any_type) {
+    Node n;
+    const Buffer buffer(n, 8);
+    Op op;
+    n.recv(&op, buffer);
+    fid_cntr* receives = n.counter(FI_RECV);
+    meet();
+    n.send_pattern(8, 1);
+    received(&op, buffer, 1);
+    check_count(receives, 1);
+}
+
 CASE(counter_default_flags, .types = rdm, .ranks = 1) {
     Node n({.stage = Stage::domain});
     fid_cntr* counter = n.counter();

@@ -175,7 +175,12 @@ void Connection::on_peer_gone(Peer& /*peer*/, const Failure& /*failure*/) noexce
 // Messages that have come stay, for later receives. A shared context's receives are also for other endpoints.
 void Connection::end() noexcept {
     state_ = State::ended;
-    if (!shares_receives())
+    path().rx->ended = !shares_receives();
+    on_posted();
+}
+
+void Connection::on_posted() noexcept {
+    if (path().rx->ended)
         path().rx->match_queues->fail_all({FI_ECANCELED, "the connection has ended"});
 }
 

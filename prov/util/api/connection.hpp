@@ -51,6 +51,7 @@ private:
     DataPath start() final;
     bool is_connection() const noexcept final { return true; }
     int transmit_error() const noexcept final;
+    void on_posted() noexcept final;
     void on_peer_gone(Peer& peer, const Failure& failure) noexcept final;
     void aim_at(const Name& peer);
     void prepare();

@@ -99,6 +99,7 @@ void SharedReceive::admit(RxContext& member, const DataPath& addresses) {
 }
 
 void SharedReceive::leave(RxContext& member) noexcept {
+    match_queues_.drop_receives(&member);
     std::erase(members_, &member);
     choose_queue();
 }

@@ -129,7 +129,7 @@ void Endpoint::apply_bindings(DataPath& path) const noexcept {
     if (path.rx) {
         bindings_.fill(*path.rx);
         path.direct_receive_limit = 0;
-        if (may_be_direct && path.rx->reports_plainly(FI_COMPLETION))
+        if (may_be_direct && !is_connection() && path.rx->reports_plainly(FI_COMPLETION))
             path.direct_receive_limit = domain().mr_backend() ? limits::always_copied_size + 1 : SIZE_MAX;
         path.needed_receive_flags = path.rx->selective ? FI_COMPLETION : 0;
     }
@@ -177,6 +177,8 @@ void Endpoint::bind_late(::fid& other, uint64_t flags) {
     const std::scoped_lock lock(*path_.mutex);
     DataPath path = path_;
     apply_bindings(path);
+    if (path.rx && path.rx->receives)
+        path.rx->match_queues->make_none_plain();
     // Only an endpoint without a lock has direct paths, so no other thread is reading this one.
     if (path.direct_send_limit != path_.direct_send_limit || path.direct_receive_limit != path_.direct_receive_limit)
         set_path(path);

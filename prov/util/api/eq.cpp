@@ -76,10 +76,9 @@ void Eq::forget(const ::fid& source) noexcept {
     std::erase_if(events_, [&](const Event& event) { return event.source == &source; });
 }
 
-bool Eq::holds_request(const ::fid& handle) noexcept {
+bool Eq::withdraw_request(const ::fid& handle) noexcept {
     const std::scoped_lock lock(mutex_);
-    return std::ranges::any_of(events_,
-                               [&](const Event& event) { return event.info && event.info->handle == &handle; });
+    return std::erase_if(events_, [&](const Event& event) { return event.info && event.info->handle == &handle; }) != 0;
 }
 
 ssize_t Eq::take(uint32_t* type, void* buffer, size_t size, uint64_t flags) noexcept {

@@ -26,8 +26,8 @@ public:
     void push_error(::fid& source, void* context, int error, std::string_view detail) noexcept;
     // Drops the events of an object that is closing.
     void forget(const ::fid& source) noexcept;
-    // Whether the FI_CONNREQ with this handle is still unread.
-    bool holds_request(const ::fid& handle) noexcept;
+    // Drops the FI_CONNREQ with this handle. Returns false if it has been read.
+    bool withdraw_request(const ::fid& handle) noexcept;
 
     ssize_t read(uint32_t* type, void* buffer, size_t size, uint64_t flags);
     ssize_t wait_and_read(uint32_t* type, void* buffer, size_t size, int timeout_ms, uint64_t flags);

@@ -45,8 +45,8 @@ template <uint64_t Kind>
     if (const DataPath& path = endpoint.path();
         path.rx && path.is_host(desc) && !(desc && endpoint.domain().resolves_descriptors(size))) {
         path.mutex->lock();
-        const bool posted = try_post(endpoint, buffer, size, {tag, ignore, source}, Kind, context,
-                                     path.rx->reports_plainly(endpoint.receive_flags()));
+        const bool posted = !path.rx->ended && try_post(endpoint, buffer, size, {tag, ignore, source}, Kind, context,
+                                                        path.rx->reports_plainly(endpoint.receive_flags()));
         path.mutex->unlock();
         if (posted) {
             endpoint.domain().triggers().run();

@@ -95,7 +95,7 @@ public:
         const std::vector<Entry> left = std::exchange(requests_, {});
         lock.unlock();
         for (const Entry& entry : left) {
-            if (entry.info || events->holds_request(entry.request->fid)) {
+            if (entry.info || events->withdraw_request(entry.request->fid)) {
                 entry.request->reject({});
             } else if (!entry.request->claimed_) {
                 guarded(fabric.provider(), FI_LOG_EP_CTRL, [&] {

@@ -224,10 +224,18 @@ void MatchQueues::fail_all(const Failure& failure) noexcept {
             fail_posted(receive, failure);
 }
 
-void MatchQueues::drop_receives() noexcept {
+void MatchQueues::make_none_plain() noexcept {
+    for (Queues& queue : queues_)
+        for (Receive& receive : queue.posted.all())
+            receive.plain = false;
+}
+
+void MatchQueues::drop_receives(const RxContext* only) noexcept {
     RxContext nowhere;
     for (Queues& queue : queues_) {
         for (Receive& receive : queue.posted.all()) {
+            if (only && receive.rx != only)
+                continue;
             receive.rx = &nowhere;
             receive.counter = {};
             fail_posted(receive, {FI_ECANCELED, {}});

@@ -33,6 +33,8 @@ struct RxContext {
     bool shared = false;
     bool selective = false;
     bool source_errors = false;
+    // Its connection has ended, so a receive that finds no message is cancelled.
+    bool ended = false;
 
     // Whether a receive with these flags, posted here, would be plain.
     bool reports_plainly(uint64_t flags) const noexcept {
@@ -89,7 +91,10 @@ public:
     bool cancel(void* context) noexcept;
     void fail_directed(fi_addr_t source, const Failure& failure) noexcept;
     void fail_all(const Failure& failure) noexcept;
-    void drop_receives() noexcept;
+    // All, or those that were posted through one context.
+    void drop_receives(const RxContext* only = nullptr) noexcept;
+    // For a context that has been given a counter.
+    void make_none_plain() noexcept;
     // Drops the unexpected messages that came through an receive context.
     void purge(const RxContext& rx) noexcept;
 
