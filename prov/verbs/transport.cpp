@@ -120,7 +120,7 @@ void VerbsTransport::tick(Time now) noexcept {
 
 bool VerbsTransport::arm() noexcept {
     if (can_accept())
-        events_.reactor().wake_at(Clock::now());
+        events_.reactor().wake_by(coarse_now());
     return streams_->arm();
 }
 

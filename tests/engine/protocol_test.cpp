@@ -171,14 +171,14 @@ Test(credit, any_of_several_payloads_pulled_early_can_be_stolen) {
 }
 
 // Its program may close or compute once it has the completion.
-Test(links, a_fetched_receive_completes_only_once_its_fin_has_room) {
-    for (const bool sender_dies : {false, true}) {
+Test(links, a_receive_completes_only_once_its_fin_has_room) {
+    for (const auto& [size, sender_dies] : {std::pair(buffer.size(), false), {buffer.size(), true}, {0, false}}) {
         Network network(1);
         network.weather.register_send = network.weather.fetch = 100;
         Node a(0, 2);
         std::optional<Node> b(std::in_place, 1, 2);
         connect(a, 1, *b);
-        send(a, 1, buffer.size());
+        send(a, 1, size, 0, FI_MATCH_COMPLETE);
         network.weather.capacity = 1;
         send(*b, 0, 1);
         receive(*b, 0);
@@ -264,6 +264,46 @@ Test(links, a_first_send_that_was_repeated_needs_no_further_poll_by_its_receiver
             cr_assert(errors(a).empty() && errors(b).empty());
         }
     }
+}
+
+// The loser's early messages lag behind the winner's channel, on which some have gone again as an RTS.
+Test(links, a_first_send_is_not_confirmed_while_only_its_rts_has_come) {
+    constexpr size_t count = 8, size = 8 << 10;
+    int losses = 0;
+    for (uint64_t seed = 0; seed < 16; ++seed) {
+        Network network(seed);
+        std::optional<Node> a(std::in_place, 0, 2);
+        Node b(1, 2, {.unexpected_bytes = 40000});
+        network.weather.stall = 100;
+        send(b, 0, 1);
+        MemoryLink& winner = b.transport().links.front();
+        send(*a, 1, 1);
+        network.weather.stall = 0;
+        run_until_idle({&b});
+        network.weather.stall = 100;
+        for (size_t i = 0; i != count - 1; ++i)
+            send(*a, 1, size);
+        network.weather.stall = 0;
+        MemoryLink& loser = b.transport().links.back();
+        if (&loser == &winner || loser.established())
+            continue;
+        ++losses;
+        loser.paused = true;
+        run_until_idle({&*a});
+        b.poll();
+        loser.paused = false;
+        b.poll();
+        std::ranges::move(a->poll(), std::back_inserter(a->outcomes));
+        const auto succeeded = std::ranges::count(errors(*a), 0);
+        a.reset();
+        run_until_idle({&b});
+        b.outcomes.clear();
+        for (size_t i = 0; i != count; ++i)
+            receive(b, 0);
+        run_until_idle({&b});
+        cr_assert_geq(std::ranges::count(errors(b), 0), succeeded, "seed %lu", seed);
+    }
+    cr_assert_gt(losses, 2);
 }
 
 Test(links, a_first_send_completes_before_an_answer_on_a_crossed_dial) {

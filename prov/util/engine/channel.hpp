@@ -123,7 +123,7 @@ struct Payload : ListNode<> {
         rendezvous,
         fetching,
         importing,
-        // One of the last two has ended, and its FIN has yet to be committed.
+        // All that is wanted of it has been read, and its FIN has yet to be committed.
         read,
     };
     // Its bytes are dropped.

@@ -16,11 +16,15 @@ public:
 
         void note(uint32_t number, bool early) noexcept {
             awaits_repeat = early || (awaits_repeat && number < highest);
+            if (!early && number > highest)
+                last_repeat = number;
             highest = std::max(highest, number);
         }
 
         uint32_t highest = 0;
         bool awaits_repeat = false;
+        // The highest number that a repeat has brought first. Only its announcement may have come.
+        uint32_t last_repeat = 0;
     };
 
     // It is valid until the next call.

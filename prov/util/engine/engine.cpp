@@ -149,7 +149,8 @@ bool Engine::cancel(const TxContext& tx, void* context) noexcept {
 
 void Engine::flush(Channel& channel, Urgency urgency) noexcept {
     bool worked = false;
-    if (!channel.has_failed() && writer_.flush(channel, urgency, worked) != ChannelWriter::Backlog::none)
+    if (!channel.has_failed() &&
+        (writer_.flush(channel, urgency, worked) != ChannelWriter::Backlog::none || !channel.receiving.read.empty()))
         scheduler_.mark_busy(channel);
     else if (worked && !scheduler_.observers().empty())
         scheduler_.wake_sleepers();

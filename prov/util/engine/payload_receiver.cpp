@@ -82,8 +82,7 @@ void PayloadReceiver::answer(Payload& payload) noexcept {
     unlist(payload);
     payload.size = receive ? std::min<uint64_t>(payload.size, receive->buffers.size()) : 0;
     if (payload.size == 0) {
-        send_fin(payload);
-        payloads_.free(payload);
+        end_read(payload, true);
     } else if (payload.ipc && ipc_.accepts(*channel.link, receive->buffers)) {
         move_to(payload, State::importing);
         scheduler_.mark_busy(channel);
@@ -121,11 +120,6 @@ void PayloadReceiver::send_cts(Payload& payload) noexcept {
     move_to(payload, State::rendezvous);
     payload.channel->receiving.has_fetchable |= may_fetch_now(payload);
     scheduler_.control(*payload.channel, wire::Kind::cts, payload.rts_id, payload.size);
-}
-
-void PayloadReceiver::send_fin(Payload& payload) noexcept {
-    scheduler_.control(*payload.channel, wire::Kind::fin, payload.rts_id);
-    end_receive(payload);
 }
 
 void PayloadReceiver::on_fetched(Channel& channel, bool succeeded) noexcept {
@@ -306,7 +300,8 @@ bool PayloadReceiver::fetch_if_stalled(Channel& channel) noexcept {
             }
             at += size;
         }
-        send_fin(payload);
+        scheduler_.control(channel, wire::Kind::fin, payload.rts_id);
+        end_receive(payload);
         return true;
     }
     channel.receiving.has_fetchable = false;

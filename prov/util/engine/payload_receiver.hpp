@@ -65,7 +65,6 @@ private:
     void move_to(Payload& payload, Payload::State state) noexcept;
     void unlist(Payload& payload) noexcept;
     void send_cts(Payload& payload) noexcept;
-    void send_fin(Payload& payload) noexcept;
     // A read of the sender's memory has ended.
     void end_read(Payload& payload, bool succeeded) noexcept;
     bool buffer_early(Payload& payload) noexcept;

@@ -140,6 +140,8 @@ void Receiver::on_rts(Channel& channel, const wire::Rts& rts, Bytes rest) {
 bool Receiver::on_early_message(Peer& peer, uint64_t sender_id, uint32_t number, const wire::Message& message,
                                 Bytes payload) {
     DuplicateFilter::Entry& entry = duplicates_.of(sender_id);
+    if (entry.last_repeat >= number)
+        return false;
     if (entry.has_seen(number))
         return true;
     if (!flow_.has_room_for_early(peer, payload.size()))

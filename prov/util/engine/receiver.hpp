@@ -56,7 +56,8 @@ public:
     void on_message(Channel& channel, const wire::Message& message, Bytes payload);
     void on_long_message(Channel& channel, const wire::LongMessage& message);
     void on_rts(Channel& channel, const wire::Rts& rts, Bytes rest);
-    // Returns whether the message has been delivered, now or before. It is not if the budget has no room.
+    // Returns whether the message has been delivered as an early one, now or before. It is not if the budget has no
+    // room, or its repeat has come first.
     bool on_early_message(Peer& peer, uint64_t sender_id, uint32_t number, const wire::Message& message, Bytes payload);
     // Tells the user, and fails the receives that are directed at the peer.
     void on_peer_lost(Peer& peer, const Failure& failure) noexcept;

@@ -2,6 +2,7 @@
 // their own copies of what they use, for as long as generation() stays the same.
 #pragma once
 
+#include "prov/util/os/fd.hpp"
 #include "prov/util/state/addressing.hpp"
 
 #include <atomic>
@@ -68,7 +69,7 @@ private:
     std::atomic<uint64_t> generation_{1};
     // Every address below this is in use.
     std::atomic<size_t> dense_size_{0};
-    mutable std::mutex mutex_;
+    mutable ResetOnFork<std::mutex> mutex_;
     size_t stride_;
     bool ids_unset_;
     std::vector<char> names_;

@@ -127,7 +127,7 @@ private:
     List<Borrower, Borrower> borrowers_;
     ForkGuard fork_guard_;
     // No other lock is taken under it.
-    std::mutex descriptors_mutex_;
+    ResetOnFork<std::mutex> descriptors_mutex_;
     std::unordered_set<const void*> descriptors_;
 };
 
