@@ -149,6 +149,14 @@ CASE(memlock_evicts_and_then_copies, .types = rdm) {
     CHECK(!initiator() || log_so_far().find("ulimit -l") != std::string::npos);
 }
 
+CASE(memlock_evicts_for_a_new_link, .types = rdm) {
+    const Node n, other;
+    n.round_trip();
+    transfer(n, map(16 * large), 1);
+    faults.most_registered_for_a_ring = tap.registered_bytes - large;
+    other.round_trip();
+}
+
 CASE(memlock_too_low_for_an_endpoint, .types = rdm, .ranks = 1) {
     limit_locked_memory(64 * kib);
     const Node n({.stage = Stage::bound});

@@ -76,6 +76,37 @@ CASE(linger_delivers_after_a_close_and_an_exit, .types = rdm) {
     check_exit(true);
 }
 
+// Nothing polls between the injects, so they hold all of the endpoint's packets when it closes.
+CASE(linger_says_goodbye_with_every_packet_in_flight, .types = rdm) {
+    constexpr size_t peers = 32, each = 16;
+    Node n;
+    std::vector<Fid<fid_ep>> endpoints(initiator() ? 0 : peers);
+    std::vector<fi_addr_t> addresses;
+    for (size_t i = 0; i != peers; ++i) {
+        if (!initiator()) {
+            n.open_endpoint(endpoints[i]);
+            OK(fi_enable(endpoints[i]));
+        }
+        addresses.push_back(n.insert(gather(initiator() ? "" : name_of(&endpoints[i]->fid))[1]));
+        if (initiator())
+            n.send_pattern(8, 1, {.addr = addresses.back(), .flags = FI_DELIVERY_COMPLETE});
+        else
+            n.recv_pattern(8, 1, {.via = endpoints[i]});
+    }
+    settle();
+    const Buffer buffer(n, kib, 2);
+    for (size_t i = 0; initiator() && i != peers * each; ++i)
+        POST(fi_inject(n.ep, buffer.data, buffer.size, addresses[i % peers]));
+    if (initiator())
+        n.close();
+    for (size_t i = 0; !initiator() && i != peers * each; ++i)
+        n.recv_pattern(kib, 2, {.via = endpoints[i % peers]});
+    UNTIL(tap.live_queue_pairs == 0);
+    CHECK(log_so_far().empty());
+    endpoints.clear();
+    n.close();
+}
+
 // The receiver never comes back.
 CASE(linger_ends_at_the_timeout_and_says_so, .types = rdm, .ranks = 1) {
     set_variable("FI_PEER_TIMEOUT_MS", "4000");

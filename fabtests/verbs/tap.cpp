@@ -267,6 +267,10 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
         errno = EINVAL;
         return nullptr;
     }
+    if (faults.most_registered_for_a_ring != 0 && tap.registered_bytes > faults.most_registered_for_a_ring) {
+        errno = ENOMEM;
+        return nullptr;
+    }
     tap.inline_size = size;
     ibv_qp* pair = next(ibv_create_qp, __func__)(pd, qp_init_attr);
     size = std::min(size, profile().max_inline);

@@ -56,6 +56,8 @@ struct Faults {
     unsigned receives_left;
     // If not 0, the queue pair of the post that brings it to 0 breaks, with no event.
     unsigned posts_until_break;
+    // If not 0, a link's queue pair gets no memory while more is registered, as where its ring counts as locked.
+    size_t most_registered_for_a_ring;
     // What older kernels lack.
     bool no_write_protection;
     bool no_copy_on_fork;

@@ -59,9 +59,9 @@ public:
 
     // Empty, with errno set, if the buffer can't be registered even with all idle entries evicted.
     Pin pin(Registrar& registrar, Bytes buffer, unsigned access) noexcept;
-    // Calls `attempt` to register `size` bytes for the caller to keep, evicting as pin() does.
+    // Calls `attempt` to make something that locks about `size` bytes, for the caller to keep, evicting as pin() does.
     template <class Attempt>
-    ibv_mr* evicting(size_t size, Attempt attempt) noexcept {
+    auto evicting(size_t size, Attempt attempt) noexcept {
         const auto held = lock();
         return register_or_evict(size, attempt);
     }
@@ -97,11 +97,11 @@ private:
     Entry* make(Registrar& registrar, const Range& range, unsigned access, bool keep);
 
     template <class Attempt>
-    ibv_mr* register_or_evict(size_t size, Attempt attempt) noexcept {
-        ibv_mr* region = attempt();
-        while (!region && evict(size))
-            region = attempt();
-        return region;
+    auto register_or_evict(size_t size, Attempt attempt) noexcept {
+        auto made = attempt();
+        while (!made && evict(size))
+            made = attempt();
+        return made;
     }
 
     // After a failed registration. Returns whether another try may do better.

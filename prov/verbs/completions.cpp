@@ -6,8 +6,9 @@ namespace weft::verbs {
 
 Completions::Completions(Device& device, size_t size)
     : device_(device), channel_(created(ibv.create_comp_channel(device.context()), "create a completion channel")),
-      queue_(created(ibv.create_cq(device.context(), static_cast<int>(size), nullptr, channel_.get(), 0),
-                     "create a completion queue")),
+      queue_(device.create_queue(
+          "create a completion queue",
+          [&] { return ibv.create_cq(device.context(), static_cast<int>(size), nullptr, channel_.get(), 0); })),
       wakeups_(watchable(channel_->fd)), device_events_(watchable(device.context()->async_fd)) {}
 
 void Completions::join(Reactor& reactor) {

@@ -117,8 +117,7 @@ uint32_t Device::try_queue_pair() const {
 void Device::create_queue_pair(rdma_cm_id& id, ibv_qp_init_attr& wanted) const {
     // The call insists that the identifier and the domain have the same context.
     id.verbs = context();
-    if (cm.create_qp(&id, domain(), &wanted) != 0)
-        throw_verbs_errno("create a queue pair");
+    create_queue("create a queue pair", [&] { return cm.create_qp(&id, domain(), &wanted) == 0 ? id.qp : nullptr; });
 }
 
 ibv_qp_state state_of(ibv_qp& pair) noexcept {

@@ -42,6 +42,12 @@ public:
     int numa_node() const noexcept { return numa_node_; }
     ibv_port_attr port(uint8_t number) const;
 
+    // Calls `attempt` to make a queue, or throws. Real adapters count its ring against RLIMIT_MEMLOCK.
+    template <class Attempt>
+    auto* create_queue(const char* action, Attempt attempt) const {
+        constexpr size_t usual_ring_size = 256 << 10;
+        return created(cache_->evicting(usual_ring_size, attempt), action);
+    }
     void create_queue_pair(rdma_cm_id& id, ibv_qp_init_attr& wanted) const;
 
     // On iWARP, the answer to a read arrives as a write.

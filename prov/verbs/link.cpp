@@ -46,6 +46,12 @@ void VerbsLink::detach() noexcept {
     stream_->detach();
 }
 
+void VerbsLink::stop_transfers() noexcept {
+    rma_.reset();
+    if (stream_->exposes_buffers())
+        stream_->stop_queue_pairs();
+}
+
 void VerbsLink::stop_awaiting_hello() noexcept {
     if (std::exchange(awaits_hello_, false))
         transport_.on_hello_settled();

@@ -59,6 +59,7 @@ public:
         return rma_->start(remote, local, read);
     }
     void flush_write() noexcept override { rma_->flush_write(); }
+    void stop_transfers() noexcept override;
 
     // For DeviceRma. Its records may be dropped, because they are sent again when needed.
     void send_if_room(Record::Type type, Bytes body) noexcept;

@@ -15,7 +15,6 @@ constexpr unsigned largest_window = 128;
 constexpr unsigned pool_of_small_windows = 2048;
 // For a full window when memory is short.
 constexpr unsigned shortest_full_window = 4;
-constexpr size_t max_outgoing = 512;
 // Not every driver reports IBV_EVENT_QP_LAST_WQE_REACHED.
 constexpr milliseconds wait_for_last_receive(10000);
 constexpr size_t batch = ReceiveQueue::batch;
@@ -26,7 +25,7 @@ LinkGroup::LinkGroup(std::shared_ptr<Device> device, size_t links, bool small_wi
     : device_(std::move(device)), small_windows_(small_windows && device_->has_srq() && !device_->is_iwarp()),
       full_window_(static_cast<unsigned>(settings::verbs_rx_size.get())), size_(fit(links)), pool_left_(size_.pool),
       flush_word_(*device_, 3, device_->read_target_access() | IBV_ACCESS_REMOTE_READ),
-      outgoing_(*device_, packet_size, max_outgoing),
+      outgoing_(*device_, packet_size, max_in_flight + reserved_packets),
       completions_(*device_, size_.receives + size_.links * requests_per_link()) {
     if (device_->has_srq())
         shared_.emplace(*device_, size_.receives).create_srq(*device_);

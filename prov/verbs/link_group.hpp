@@ -73,6 +73,10 @@ public:
 
     // Null if all are in flight.
     Packet* take_packet() noexcept {
+        return outgoing_.total() - outgoing_.spare() < max_in_flight ? take_urgent_packet() : nullptr;
+    }
+    // For handshakes and bare packets, which can't wait behind other links' data.
+    Packet* take_urgent_packet() noexcept {
         return outgoing_.spare() != 0 || outgoing_.try_grow(1) ? &outgoing_.take() : nullptr;
     }
 
@@ -86,6 +90,9 @@ public:
     ibv_sge exit_flush_buffer() const noexcept { return flush_byte(2); }
 
 private:
+    static constexpr size_t max_in_flight = 512;
+    static constexpr size_t reserved_packets = 128;
+
     struct Size {
         size_t links;
         size_t receives;

@@ -90,7 +90,7 @@ void Rail::on_answer(const ConnectInfo& peer) {
     // An FI_EP_MSG request had no room for the ConnectInfo, so it is the first packet. That packet spends no credit:
     // the lease includes a receive for it.
     if (cm_.has_listener()) {
-        Packet* packet = group_->take_packet();
+        Packet* packet = group_->take_urgent_packet();
         require(packet, FI_ENOMEM, "out of registered memory");
         packet->size = static_cast<uint32_t>(put(packet->data, connect_info()) - packet->data);
         sends_->send(*packet);
@@ -145,7 +145,7 @@ bool Rail::open_packet() noexcept {
     if (!is_open() || credits_ == 0 || sends_->room() <= kept_requests || (retention_ && !retention_->reserve()) ||
         !book_answer())
         return false;
-    open_ = group_->take_packet();
+    open_ = stream_.is_established() ? group_->take_packet() : group_->take_urgent_packet();
     if (!open_)
         return false;
     open_->size = sizeof(PacketHeader);
@@ -194,7 +194,7 @@ void Rail::send(Packet& packet, uint8_t flags, unsigned credits) noexcept {
 }
 
 bool Rail::send_bare(uint8_t flags, unsigned credits) noexcept {
-    Packet* packet = group_->take_packet();
+    Packet* packet = group_->take_urgent_packet();
     if (!packet)
         return false;
     packet->size = sizeof(PacketHeader);
@@ -253,11 +253,16 @@ void Rail::on_failed(ibv_wc_status status, uint64_t /*number*/) noexcept {
 void Rail::stop() noexcept {
     if (!group_)
         return;
-    // If this fails, the queue pair has gone with its device.
-    ibv_qp_attr stopped{.qp_state = IBV_QPS_ERR};
     if (retention_)
-        ibv.modify_qp(cm_.id().qp, &stopped, IBV_QP_STATE);
+        stop_queue_pair();
     group_->reap_all();
+}
+
+// If this fails, the queue pair has gone with its device.
+void Rail::stop_queue_pair() noexcept {
+    ibv_qp_attr stopped{.qp_state = IBV_QPS_ERR};
+    if (group_ && !fork_guard_.inherited())
+        ibv.modify_qp(cm_.id().qp, &stopped, IBV_QP_STATE);
 }
 
 bool Rail::read_packets() noexcept {
@@ -381,23 +386,30 @@ void Rail::say_goodbye() noexcept {
     if (!is_open())
         return;
     seal();
+    send_goodbye();
+    cm_.set_state(State::closing);
+}
+
+// Its credits tell the peer what has been read, even if the adapter's own acknowledgement is lost.
+void Rail::send_goodbye() noexcept {
     sends_->signal();
-    send_bare(PacketHeader::goodbye, 0);
+    goodbye_due_ = !send_bare(PacketHeader::goodbye, credits_owed_);
     // On iWARP a send completes before it has arrived, so is_drained() needs a read behind it.
-    if (group_->device().is_iwarp())
+    if (!goodbye_due_ && group_->device().is_iwarp())
         read_flush_word();
     sends_->post();
-    cm_.set_state(State::closing);
 }
 
 bool Rail::is_drained() noexcept {
     if (!group_)
         return true;
     group_->reap_all();
+    if (goodbye_due_ && cm_.error() == 0)
+        send_goodbye();
     if (sends_->error() != 0)
         cm_.end(FI_EIO, "the device refused a work request");
     if (sends_->completed() == sends_->issued())
-        return true;
+        return !goodbye_due_ || cm_.error() != 0;
     if (cm_.error() == 0 && !sends_->ends_signalled() && sends_->room() != 0)
         read_flush_word();
     return false;

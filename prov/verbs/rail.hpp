@@ -74,6 +74,8 @@ public:
     void skip(uint64_t packets) noexcept { duplicates_ = packets; }
     // For a rail that has ended: takes in the last of its completions, after which the device acknowledges no more.
     void stop() noexcept;
+    // The device touches no buffer for this rail afterwards.
+    void stop_queue_pair() noexcept;
     // For an FI_EP_MSG connection that has yet to be reported. It may destroy the stream.
     void report_to_listener() noexcept;
 
@@ -96,6 +98,7 @@ private:
     bool open_packet() noexcept;
     bool book_answer() noexcept;
     bool send_bare(uint8_t flags, unsigned credits) noexcept;
+    void send_goodbye() noexcept;
     void send(Packet& packet, uint8_t flags, unsigned credits) noexcept;
     int8_t take_resize() noexcept;
     void give_up_credits() noexcept;
@@ -134,6 +137,8 @@ private:
     // To be announced in the open packet.
     unsigned credits_given_up_ = 0;
     bool has_sent_ = false;
+    // There was no packet for it.
+    bool goodbye_due_ = false;
     // The last request with records or a new acknowledgement.
     uint64_t last_needed_ = 0;
     Arrivals arrivals_;

@@ -4,7 +4,8 @@ namespace weft::verbs {
 
 void ReceiveQueue::create_srq(const Device& device) {
     ibv_srq_init_attr wanted{.attr = {.max_wr = static_cast<uint32_t>(capacity_), .max_sge = 1}};
-    srq_.reset(created(ibv.create_srq(device.domain(), &wanted), "create a shared receive queue"));
+    srq_.reset(
+        device.create_queue("create a shared receive queue", [&] { return ibv.create_srq(device.domain(), &wanted); }));
 }
 
 void ReceiveQueue::attach(ibv_qp& pair) noexcept {

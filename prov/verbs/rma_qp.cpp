@@ -16,7 +16,8 @@ Owned<ibv_qp> create_pair(LinkGroup& group, unsigned depth) {
                             .recv_cq = group.completions().get(),
                             .cap = {SendQueue::depth_on(device, depth), 1, 1, 1, device.max_inline()},
                             .qp_type = IBV_QPT_RC};
-    return Owned<ibv_qp>(created(ibv.create_qp(device.domain(), &wanted), "create a queue pair for RMA"));
+    return Owned<ibv_qp>(
+        device.create_queue("create a queue pair for RMA", [&] { return ibv.create_qp(device.domain(), &wanted); }));
 }
 
 void connect_pair(ibv_qp& pair, rdma_cm_id& link, QpAddress other, unsigned access) {

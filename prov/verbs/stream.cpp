@@ -357,6 +357,12 @@ void Stream::say_goodbye() noexcept {
         writer_->say_goodbye();
 }
 
+void Stream::stop_queue_pairs() noexcept {
+    for (const std::unique_ptr<Rail>& rail : rails_)
+        if (rail)
+            rail->stop_queue_pair();
+}
+
 bool Stream::is_drained() noexcept {
     if (drained_ || (writer_ && writer_->is_drained()))
         return drained_ = true;

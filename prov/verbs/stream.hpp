@@ -36,6 +36,7 @@ public:
     const SockAddr& peer() const noexcept { return peer_; }
     // Until then, a stream ends with its first rail.
     void on_established() noexcept { established_ = true; }
+    bool is_established() const noexcept { return established_; }
     void acknowledge(uint32_t count) noexcept {
         acks_ = count;
         if (writer_)
@@ -68,6 +69,7 @@ public:
     // For closing.
     bool said_goodbye() const noexcept { return said_goodbye_; }
     bool exposes_buffers() const noexcept { return striper_.exposes_buffers(); }
+    void stop_queue_pairs() noexcept;
     // Follows detach(). Returns whether all that was sent has arrived, or never will.
     bool is_drained() noexcept;
 

@@ -16,7 +16,10 @@ void ChannelCloser::tear_down(Channel& channel) noexcept {
     const bool released = channel.release != 0;
     const uint64_t incarnation = channel.incarnation;
 
+    // Another thread may reuse a buffer as soon as its failure has been reported.
     parts_.stager.finish();
+    if (RemoteMemory* device = channel.link->remote_memory)
+        device->stop_transfers();
     parts_.scheduler.remove(channel);
     List<Channel, QueriedTag>::exclude(channel);
     List<Channel, AccessingTag>::exclude(channel);
