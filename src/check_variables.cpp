@@ -6,10 +6,15 @@
 #include "src/settings.hpp"
 #include "src/text.hpp"
 
+#include <algorithm>
+#include <array>
 #include <unistd.h>
 
 namespace weft {
 namespace {
+
+// libfabric has these, so they are no misspellings of the settings that they resemble.
+constexpr std::array<std::string_view, 2> lookalikes{"FI_VERBS_TX_SIZE", "FI_SM2_DISABLE_CMA"};
 
 void check_name(std::string_view name, const char* source) {
     text::Nearest nearest(name);
@@ -21,7 +26,7 @@ void check_name(std::string_view name, const char* source) {
         if (text::same(name, std::string_view(setting->name()).substr(3)))
             return complain("%s: no variable %.*s; did you mean %s?", source, WEFT_SV(name), setting->name());
     }
-    if (!nearest.best().empty())
+    if (!nearest.best().empty() && std::ranges::count(lookalikes, name) == 0)
         complain("%s: no variable %.*s; did you mean %.*s?", source, WEFT_SV(name), WEFT_SV(nearest.best()));
     else if (!text::starts_with(name, "FI_"))
         complain("%s: no variable %.*s; names start with FI_", source, WEFT_SV(name));

@@ -64,6 +64,11 @@ public:
         // The loader's message starts with the name of the file that it can't find: ours, or one that ours needs.
         if (const auto plugin = open(file, false); plugin && !std::string_view(plugin->error()).starts_with(file))
             skip(*plugin);
+        // Settings ignore letter case, and file names don't.
+        std::string lower(name);
+        std::ranges::transform(name, lower.begin(), text::lower);
+        if (lower != name)
+            search_for(lower);
     }
 
     void finish(ProviderList& list, std::vector<std::unique_ptr<Plugin>>& owner) {

@@ -51,8 +51,9 @@ def test_none_is_opened_for_builtin_providers(mock):
     assert (done.stdout.count("opened mock"), done.stdout.count("cleaned up mock")) == (1, 1)
 
 
-def test_a_named_plugin_is_found_on_the_loaders_path(mock):
-    assert providers(LD_LIBRARY_PATH=mock.parent, FI_PROVIDER="mock") == ["mock"]
+@pytest.mark.parametrize("name", ["mock", "MOCK"])
+def test_a_named_plugin_is_found_on_the_loaders_path(mock, name):
+    assert providers(LD_LIBRARY_PATH=mock.parent, FI_PROVIDER=name) == ["mock"]
 
 
 def test_signal_changes_are_undone(mock):

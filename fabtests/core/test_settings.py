@@ -60,6 +60,7 @@ def test_a_file_that_cannot_be_read_is_named(conf):
 def test_a_misspelt_variable_is_named():
     assert "no variable FI_PROVDER; did you mean FI_PROVIDER?" in fi_info(FI_PROVDER="tcp").stderr
     assert fi_info(FI_UNIVERSE_SIZE=4, FI_HMEM="system", FI_PSM3_UUID=1).stderr == ""
+    assert fi_info(FI_VERBS_TX_SIZE=1, FI_SM2_DISABLE_CMA=1).stderr == ""
 
 
 @pytest.mark.parametrize(
