@@ -83,8 +83,12 @@ int open_wrapped(Wrapper& parent, T** opened, auto open) noexcept {
         return status;
     auto* inner = reinterpret_cast<fid*>(*opened);
     *opened = reinterpret_cast<T*>(Wrapper::create(parent.family, inner, class_of<T> ? class_of<T> : inner->fclass));
-    if (*opened)
+    if (*opened) {
+        // An alias, and a context with no attributes, have the default flags of their endpoint.
+        Wrapper::of(*opened).sends_triggered = parent.sends_triggered;
+        Wrapper::of(*opened).receives_triggered = parent.receives_triggered;
         return 0;
+    }
     fi_close(inner);
     return -FI_ENOMEM;
 }
@@ -93,11 +97,13 @@ int open_wrapped(Wrapper& parent, T** opened, auto open) noexcept {
 inline void remember(Wrapper&, auto) noexcept {}
 
 inline void remember(Wrapper& opened, fi_tx_attr* attr) noexcept {
-    opened.sends_triggered = attr && (attr->op_flags & FI_TRIGGER);
+    if (attr)
+        opened.sends_triggered = (attr->op_flags & FI_TRIGGER) != 0;
 }
 
 inline void remember(Wrapper& opened, fi_rx_attr* attr) noexcept {
-    opened.receives_triggered = attr && (attr->op_flags & FI_TRIGGER);
+    if (attr)
+        opened.receives_triggered = (attr->op_flags & FI_TRIGGER) != 0;
 }
 
 inline void remember(Wrapper& opened, fi_info* info) noexcept {

@@ -54,12 +54,8 @@ const char* control_signature(size_t fclass, int command) noexcept {
 int open_alias(Wrapper& original, struct fi_alias& request) noexcept {
     const int status =
         open_wrapped(original, request.fid, [&] { return call_inner(original, &fi_ops::control, FI_ALIAS, &request); });
-    if (status == 0 && request.fid && *request.fid) {
-        Wrapper& alias = Wrapper::of(*request.fid);
-        alias.sends_triggered = original.sends_triggered;
-        alias.receives_triggered = original.receives_triggered;
-        alias.set_default_flags(request.flags);
-    }
+    if (status == 0 && request.fid && *request.fid)
+        Wrapper::of(*request.fid).set_default_flags(request.flags);
     return status;
 }
 
