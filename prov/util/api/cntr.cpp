@@ -13,15 +13,22 @@ int change(fid_cntr* handle, uint64_t value) noexcept {
     return 0;
 }
 
+// Another thread may have moved the counter, and have yet to look at the work that waits for it.
+template <auto Change>
+int reset(fid_cntr* handle, uint64_t value) noexcept {
+    object_of<Cntr>(handle).domain().triggers().finish_due();
+    return change<Change>(handle, value);
+}
+
 constexpr fi_ops_cntr cntr_ops{
     .size = sizeof(fi_ops_cntr),
     .read = [](fid_cntr* counter) noexcept { return object_of<Cntr>(counter).read(); },
     .readerr = [](fid_cntr* counter) noexcept { return object_of<Cntr>(counter).read_errors(); },
     .add = change<&Counter::add>,
-    .set = change<&Counter::set>,
+    .set = reset<&Counter::set>,
     .wait = Method<&Cntr::wait_for>::call,
     .adderr = change<&Counter::add_errors>,
-    .seterr = change<&Cntr::reset_errors>,
+    .seterr = reset<&Cntr::reset_errors>,
 };
 
 } // namespace

@@ -12,6 +12,12 @@ public:
     Cntr(Domain& domain, const fi_cntr_attr& attr, void* context);
     ~Cntr() override { domain().progress_set().remove_counter(*this); }
 
+    // Work that has moved it uses it until that has returned.
+    bool in_use() noexcept {
+        domain().triggers().finish_due();
+        return Counter::in_use();
+    }
+
     int control(int command, void* argument);
     uint64_t read() noexcept;
     uint64_t read_errors() noexcept;

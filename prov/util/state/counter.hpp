@@ -28,6 +28,12 @@ public:
             run_due();
     }
 
+    // Returns once all work whose threshold has been reached has run, in this thread or another.
+    void finish_due() noexcept {
+        mark_due();
+        run_due();
+    }
+
     bool due() const noexcept { return due_.load(std::memory_order_relaxed); }
     void mark_due() noexcept { due_ = true; }
 
