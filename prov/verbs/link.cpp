@@ -37,6 +37,10 @@ VerbsLink::~VerbsLink() {
         transport_.streams().keep(std::move(stream_));
         return;
     }
+    await_last_frame();
+}
+
+void VerbsLink::await_last_frame() noexcept {
     for (const Time deadline = Clock::now() + wait_for_last_frame; !stream_->is_drained() && Clock::now() < deadline;)
         std::this_thread::yield();
 }
@@ -47,9 +51,11 @@ void VerbsLink::detach() noexcept {
 }
 
 void VerbsLink::stop_transfers() noexcept {
-    rma_.reset();
-    if (stream_->exposes_buffers())
-        stream_->stop_queue_pairs();
+    detach();
+    if (fork_guard_.inherited() || !stream_->exposes_buffers())
+        return;
+    await_last_frame();
+    stream_->stop_queue_pairs();
 }
 
 void VerbsLink::stop_awaiting_hello() noexcept {

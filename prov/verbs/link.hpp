@@ -95,6 +95,7 @@ private:
     }
 
     bool has_device_rma() noexcept;
+    void await_last_frame() noexcept;
     void stop_awaiting_hello() noexcept;
 
     std::unique_ptr<Stream> stream_;

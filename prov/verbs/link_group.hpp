@@ -73,7 +73,9 @@ public:
 
     // Null if all are in flight.
     Packet* take_packet() noexcept {
-        return outgoing_.total() - outgoing_.spare() < max_in_flight ? take_urgent_packet() : nullptr;
+        const bool may_take = outgoing_.total() - outgoing_.spare() < max_in_flight &&
+                              (outgoing_.spare() > kept_spare || outgoing_.try_grow(1));
+        return may_take ? &outgoing_.take() : nullptr;
     }
     // For handshakes and bare packets, which can't wait behind other links' data.
     Packet* take_urgent_packet() noexcept {
@@ -91,7 +93,9 @@ public:
 
 private:
     static constexpr size_t max_in_flight = 512;
+    // For urgent packets: how far the pool may grow beyond that, and what is left if memory keeps it from growing.
     static constexpr size_t reserved_packets = 128;
+    static constexpr size_t kept_spare = 2;
 
     struct Size {
         size_t links;

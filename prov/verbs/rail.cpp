@@ -100,7 +100,7 @@ void Rail::on_answer(const ConnectInfo& peer) {
     stream_.activate();
     // The acceptor sends nothing until a packet has come. On the first rail that is the engine's hello.
     if (cm_.is_second_rail()) {
-        require(open_packet(), FI_ENOMEM, "out of registered memory");
+        require(open_packet(true), FI_ENOMEM, "out of registered memory");
         flush();
     } else if (!cm_.has_listener()) {
         stream_.on_connected();
@@ -140,12 +140,12 @@ bool Rail::book_answer() noexcept {
     return true;
 }
 
-bool Rail::open_packet() noexcept {
+bool Rail::open_packet(bool urgent) noexcept {
     seal();
     if (!is_open() || credits_ == 0 || sends_->room() <= kept_requests || (retention_ && !retention_->reserve()) ||
         !book_answer())
         return false;
-    open_ = stream_.is_established() ? group_->take_packet() : group_->take_urgent_packet();
+    open_ = urgent || !stream_.is_established() ? group_->take_urgent_packet() : group_->take_packet();
     if (!open_)
         return false;
     open_->size = sizeof(PacketHeader);
@@ -261,7 +261,7 @@ void Rail::stop() noexcept {
 // If this fails, the queue pair has gone with its device.
 void Rail::stop_queue_pair() noexcept {
     ibv_qp_attr stopped{.qp_state = IBV_QPS_ERR};
-    if (group_ && !fork_guard_.inherited())
+    if (group_)
         ibv.modify_qp(cm_.id().qp, &stopped, IBV_QP_STATE);
 }
 

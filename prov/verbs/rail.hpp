@@ -95,7 +95,7 @@ private:
     static constexpr unsigned kept_requests = 6;
 
     void open() noexcept;
-    bool open_packet() noexcept;
+    bool open_packet(bool urgent = false) noexcept;
     bool book_answer() noexcept;
     bool send_bare(uint8_t flags, unsigned credits) noexcept;
     void send_goodbye() noexcept;
