@@ -290,6 +290,29 @@ MESSAGE_CASE(scalable_endpoint, .types = rdm) {
     RETURNS(fi_close(&n.ep->fid), -FI_EBUSY);
 }
 
+// The close ends the link. Earlier bursts have taught it to hold output back for the next poll.
+CASE(scalable_context_closed_in_a_transfer_loses_no_inject, .types = rdm) {
+    constexpr int burst = 16, rounds = 200;
+    Scalable n(FI_MSG);
+    const Buffer buffer(n, 8, n.inject_memory());
+    buffer.fill(1);
+    Op op;
+    for (int round = 1; round <= rounds; ++round) {
+        if (initiator() && round == rounds)
+            n.send(&op, buffer, {.addr = n.route(0, 1).addr, .flags = FI_MATCH_COMPLETE, .via = n.tx[0]});
+        for (int i = 0; i != burst; ++i) {
+            if (initiator())
+                POST(fi_inject(n.tx[0], buffer.data, buffer.size, n.route(0, 0).addr));
+            else
+                n.recv_pattern(8, 1, {.via = n.rx[0]});
+        }
+        if (round != rounds)
+            initiator() ? void(n.recv_pattern(8, 2, {.via = n.rx[0]})) : n.send_pattern(8, 2, n.route(0, 0));
+    }
+    if (initiator())
+        n.tx[0].close();
+}
+
 CASE(scalable_context_reports_its_attributes, .types = rdm) {
     Scalable n(FI_MSG);
     fi_tx_attr tx{};

@@ -122,6 +122,83 @@ CASE(promise05_injects_outlive_an_abrupt_exit) {
     n.close();
 }
 
+// The receiver's last act is to receive. The second send restarts the wait for the first one's receipt.
+CASE(promise05_a_received_send_succeeds_though_its_receiver_exits) {
+    Node n({.caps = FI_TAGGED});
+    n.round_trip(64 * kib);
+    const Buffer buffer(n, 64 * kib, 1);
+    const pid_t receiver = share(getpid(), 1);
+    Op first, second;
+    if (!initiator()) {
+        n.recv_pattern(buffer.size, 1);
+        expect_death();
+        _exit(0);
+    }
+    n.send(&first, buffer);
+    for (const double end = now() + 0.2; now() < end && kill(receiver, 0) == 0;)
+        sleep_for(0.001);
+    const bool posted = n.try_send(&second, buffer) == 0;
+    success(&first);
+    if (posted)
+        outcome(&second);
+    n.close();
+}
+
+// The initiator doesn't poll, so the replies fill the link.
+CASE(promise05_counted_reads_outlive_their_targets_close) {
+    constexpr size_t count = 100;
+    fid_cntr* served = nullptr;
+    Node n({.caps = FI_MSG | FI_RMA | FI_RMA_EVENT,
+            .prepare = [&](Node& node) { served = node.counter(FI_REMOTE_READ); }});
+    n.round_trip();
+    Batch batch(n, std::vector<size_t>(count, 4 * kib), Batch::blank);
+    Window window(n, 4 * kib);
+    for (size_t i = 0; initiator() && i != count; ++i)
+        n.read(&batch.ops[i], batch.buffers[i], window.peer);
+    meet_idle();
+    if (initiator()) {
+        sleep_for(0.1);
+        batch.all_succeed();
+    } else {
+        UNTIL(fi_cntr_read(served) == count);
+        n.ep.close();
+    }
+}
+
+CASE(promise05_a_discarded_send_completes_while_its_receiver_computes) {
+    const Node n({.caps = FI_TAGGED});
+    n.round_trip();
+    const Buffer buffer(n, 32 * mib);
+    Op op;
+    if (initiator())
+        n.send(&op, buffer);
+    meet_idle();
+    if (!initiator()) {
+        // Long enough for it to ask for the payload of a message that nothing matches.
+        for (const double end = now() + 0.1; now() < end;)
+            progress();
+        n.peek(&op, {.flags = FI_DISCARD});
+    }
+    meet_idle();
+    if (initiator())
+        success(&op);
+    meet_idle();
+    n.round_trip();
+}
+
+CASE(promise05_first_sends_succeed_though_their_receiver_closes, .types = rdm) {
+    Node n;
+    Batch batch(n, std::vector<size_t>(64, 8), initiator() ? Batch::patterns : Batch::blank);
+    initiator() ? batch.send_all() : batch.recv_all();
+    meet_idle();
+    if (initiator()) {
+        sleep_for(0.2);
+        return batch.all_succeed();
+    }
+    batch.all_received();
+    n.ep.close();
+}
+
 // The program has streamed before, which earned its link the right to hold output, and has since computed.
 CASE(promise05_burst_leaves_before_the_sender_computes) {
     const Node n({.caps = FI_TAGGED});

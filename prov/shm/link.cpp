@@ -430,8 +430,12 @@ bool ShmLink::apply_acknowledgement(uint64_t latest) noexcept {
 bool ShmLink::inspect() noexcept {
     // Whatever the peer wrote before it left is visible by now.
     const bool said_goodbye = (theirs_->state.load(std::memory_order_acquire) & closed) != 0;
+    const bool has_left = said_goodbye || hung_up_;
     const bool worked = introduced() && drain_from(read_);
-    if ((!said_goodbye && !hung_up_) || (introduced() && has_input()))
+    // A handshake that could not write to it ends with this poll, and its confirmations would be lost.
+    for (uint32_t drains = 1; has_left && worked && drains != ring_slots / slots_per_drain; ++drains)
+        drain_from(read_);
+    if (!has_left || (introduced() && has_input()))
         return worked;
     if (said_goodbye)
         events_.on_down(*this, FI_ESHUTDOWN, "it has closed its endpoint");

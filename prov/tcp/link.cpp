@@ -35,7 +35,7 @@ TcpLink::~TcpLink() {
     transport_.flusher().forget(*this);
     transport_.remove(*this);
     drop_feed();
-    const bool lingers = said_goodbye_ && stage_ != Stage::ended && !output_.surrendered();
+    const bool lingers = may_linger_ && stage_ != Stage::ended && !output_.surrendered();
     if (has_borrowed_regions_) {
         if (lingers) {
             const std::scoped_lock turn(output_);

@@ -82,6 +82,7 @@ public:
     }
     bool release_buffers() noexcept override;
     void say_goodbye() noexcept override;
+    void keep_delivering() noexcept override { may_linger_ = !is_connecting(); }
 
     // For the transport. These return whether anything has happened.
     bool read(bool ask_first = false) noexcept;
@@ -108,7 +109,7 @@ public:
     // For the Reconnector.
     RailSet& rails() noexcept { return rails_; }
     uint64_t received() const noexcept { return input_.position(); }
-    bool has_ended() const noexcept { return stage_ == Stage::ended || said_goodbye_ || output_.surrendered(); }
+    bool has_ended() const noexcept { return stage_ == Stage::ended || may_linger_ || output_.surrendered(); }
     // Reads what has come, which may end the link, and resets all its connections.
     void disconnect() noexcept;
     // Between disconnect() and attach(). Returns false if the peer's position is impossible.
@@ -187,7 +188,8 @@ private:
     uint64_t checked_position_ = 0;
     bool owes_receipt_ = false;
     bool streaming_ = false;
-    bool said_goodbye_ = false;
+    // This side is ending the link, and its output must still arrive.
+    bool may_linger_ = false;
     // Whether the output may have borrowed payloads, and whether a send is waiting for them.
     bool borrows_ = false;
     bool awaits_receipts_ = false;

@@ -203,6 +203,9 @@ void TcpLink::on_socket_ended(int error) noexcept {
         transport_.retry_soon(*this);
         events_.wake_sleepers();
     } else if (error == 0 || error == EPIPE || error == ECONNRESET || error == ECONNABORTED) {
+        // The peer may have exited with its last receipt unsent, so sends that wait only for that complete.
+        if (const std::scoped_lock turn(output_); output_.borrowed() != 0)
+            output_.copy_written();
         end(FI_ECONNRESET, peer_died);
     } else {
         end(error, fi_strerror(error));

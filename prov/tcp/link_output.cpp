@@ -212,7 +212,7 @@ bool TcpLink::release_buffers() noexcept {
 void TcpLink::say_goodbye() noexcept {
     if (is_connecting())
         return;
-    said_goodbye_ = true;
+    may_linger_ = true;
     const std::scoped_lock turn(output_);
     output_.say_goodbye();
     output_.write();

@@ -187,6 +187,13 @@ struct ReceiveState {
     uint64_t messages_received() const noexcept { return count_offset - message_loan.remaining; }
 };
 
+// Which of the target's counters an access moves.
+struct AccessEffect {
+    bool counts_as_read;
+    bool reads_region;
+    bool writes_region;
+};
+
 // The answer to a peer's read or fetching atomic, while it waits for room on the link.
 struct Reply : ListNode<> {
     enum class State : uint8_t { copied, from_region, failed };
@@ -200,6 +207,8 @@ struct Reply : ListNode<> {
     uint64_t staged_as = 0;
     wire::RmaIov iov;
     OwnedBytes copy;
+    // For a copied one whose access has yet to be counted.
+    std::optional<AccessEffect> effect;
 };
 
 // The peer's RMA and atomics. It is Target's.

@@ -275,6 +275,12 @@ bool Engine::prepare_to_sleep() noexcept {
     return false;
 }
 
+void Engine::abort(Channel& channel, const char* cause) noexcept {
+    if (!channel.has_failed())
+        channel.link->keep_delivering();
+    scheduler_.fail(channel, FI_ECONNABORTED, cause);
+}
+
 void Engine::close(TxContext& tx) noexcept {
     tx = {};
     peers_.for_each([&](Peer& peer) { transmitter_.drop_queued(peer, tx); });
@@ -283,7 +289,7 @@ void Engine::close(TxContext& tx) noexcept {
         return;
     for (Channel& channel : scheduler_.channels()) {
         if (!Transmitter::disown(channel, tx))
-            scheduler_.fail(channel, FI_ECONNABORTED, "a transmit context was closed in the middle of a transfer");
+            abort(channel, "a transmit context was closed in the middle of a transfer");
         scheduler_.resume_requests(channel);
     }
     closer_.tear_down_failed();
@@ -293,9 +299,11 @@ void Engine::close(RxContext& rx) noexcept {
     rx = {rx.match_queues, rx.owner};
     rx.match_queues->drop_receives();
     flow_.release_read();
+    if (fork_guard_.inherited())
+        return;
     for (Channel& channel : scheduler_.channels())
         if (PayloadReceiver::lands_in(channel, rx))
-            scheduler_.fail(channel, FI_ECONNABORTED, "a receive context was closed in the middle of a transfer");
+            abort(channel, "a receive context was closed in the middle of a transfer");
     closer_.tear_down_failed();
 }
 

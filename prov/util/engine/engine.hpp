@@ -119,6 +119,7 @@ private:
     void flush(Channel& channel, Urgency urgency) noexcept;
     bool flush_channels(bool worked) noexcept;
     bool serve(Channel& channel, bool idle) noexcept;
+    void abort(Channel& channel, const char* cause) noexcept;
     void say_goodbye() noexcept;
     void end_operations(const char* cause) noexcept;
 

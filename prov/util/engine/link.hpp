@@ -106,6 +106,8 @@ public:
 
     // Marks the coming end of the link as orderly. Nothing is sent after it.
     virtual void say_goodbye() noexcept = 0;
+    // This side is about to end a sound link with no goodbye. What has been committed must still arrive.
+    virtual void keep_delivering() noexcept {}
 
     const Traits& traits;
     // Each is null unless the link can reach the peer's memory in that way.

@@ -110,6 +110,10 @@ void PayloadReceiver::redirect(Payload& payload, Receive* receive) noexcept {
     if (payload.is_unanswered()) {
         answer(payload);
         Scheduler::send_controls_now(channel);
+    } else if (payload.state == State::rendezvous && !receive) {
+        // Its sender would otherwise wait for this side to read it all.
+        scheduler_.control(channel, wire::Kind::fin, payload.rts_id);
+        Scheduler::send_controls_now(channel);
     } else if (payload.state == State::rendezvous && may_fetch_now(payload)) {
         channel.receiving.has_fetchable = true;
         scheduler_.mark_busy(channel);

@@ -189,7 +189,10 @@ Reply& Target::queue_reply(Channel& channel, Reply::State state, size_t size) {
 }
 
 void Target::end_reply(Channel& channel) noexcept {
-    replies_.free(channel.serving.replies.pop_front());
+    Reply& reply = channel.serving.replies.pop_front();
+    if (reply.effect)
+        count(reply.context, reply.iov, reply.size, *reply.effect);
+    replies_.free(reply);
     --channel.serving.reply_count;
 }
 
@@ -271,7 +274,8 @@ void Target::on_read(Channel& channel, const wire::Access& access, Bytes rest) {
             }
         };
         if (reply_with(channel, iov, access.size, read))
-            count(access.header.context, iov, access.size, {.counts_as_read = true, .reads_region = true});
+            count_answered(channel, access.header.context, iov, access.size,
+                           {.counts_as_read = true, .reads_region = true});
     }
     scheduler_.mark_busy(channel);
 }
@@ -358,12 +362,25 @@ void Target::on_atomic(Channel& channel, const wire::Atomic& request, Bytes rest
     if (!applied)
         return;
     report_data(channel, header, request.data, size, FI_ATOMIC | (fetches ? FI_REMOTE_READ : FI_REMOTE_WRITE));
-    count(header.context, iov, size, {fetches, fetches, modifies});
+    if (fetches)
+        count_answered(channel, header.context, iov, size, {true, true, modifies});
+    else
+        count(header.context, iov, size, {.writes_region = modifies});
+}
+
+void Target::count_answered(Channel& channel, uint8_t context, const wire::RmaIov& iov, size_t size,
+                            AccessEffect effect) noexcept {
+    if (channel.serving.replies.empty())
+        return count(context, iov, size, effect);
+    Reply& reply = channel.serving.replies.back();
+    reply.context = context;
+    reply.iov = iov;
+    reply.effect = effect;
 }
 
 // To an endpoint a fetching atomic is a read, but a region's counter moves whenever its memory is modified. An access
 // counts once on each counter, however many of its regions and endpoints that is bound to.
-void Target::count(uint8_t context, const wire::RmaIov& iov, size_t size, Effect effect) noexcept {
+void Target::count(uint8_t context, const wire::RmaIov& iov, size_t size, AccessEffect effect) noexcept {
     const RxContext& rx = contexts_.rx(context);
     std::array<Counter*, 2 * limits::rma_iov_limit + 1> counted; // NOLINT(*-member-init)
     size_t distinct = 0;

@@ -33,13 +33,6 @@ public:
     }
 
 private:
-    // Which counters an access moves.
-    struct Effect {
-        bool counts_as_read;
-        bool reads_region;
-        bool writes_region;
-    };
-
     // For a write that is whole in its frame, has no CQ data and goes to a HostRange that nothing counts. Returns
     // false, having done nothing, for any other.
     bool try_write(Channel& channel, const wire::Access& access, Bytes rest) noexcept;
@@ -64,7 +57,11 @@ private:
     bool splits_element(const wire::RmaIov& iov, size_t size, size_t element) noexcept;
     void store(TargetState::Write& write, Bytes bytes) noexcept;
     void finish_write(Channel& channel) noexcept;
-    void count(uint8_t context, const wire::RmaIov& iov, size_t size, Effect effect) noexcept;
+    void count(uint8_t context, const wire::RmaIov& iov, size_t size, AccessEffect effect) noexcept;
+    // For an access that reply_with() has just answered. The program may close or compute once it is counted, so that
+    // waits until the reply is in the link.
+    void count_answered(Channel& channel, uint8_t context, const wire::RmaIov& iov, size_t size,
+                        AccessEffect effect) noexcept;
     void report_data(Channel& channel, const wire::Header& header, uint64_t data, size_t size, uint64_t flags) noexcept;
     // Only an access with CQ data takes credit.
     bool has_credit(Channel& channel, const wire::Header& header) noexcept;

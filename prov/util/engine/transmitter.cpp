@@ -300,7 +300,8 @@ void Transmitter::on_fin(Channel& channel, uint64_t id) noexcept {
     if (operation.state == State::awaiting_cts) {
         sending.by_rts_id.erase(found);
         complete(channel, operation);
-    } else {
+    } else if (operation.registration || channel.link->release_buffers()) {
+        stager_.finish();
         move_to(channel, operation, State::aborting_rendezvous);
         report_early(operation, nullptr);
     }
