@@ -1,7 +1,9 @@
 """weft-run's handling of commands. The MPI tests show that its settings work."""
 
 import base64
+import os
 import re
+import select
 import shutil
 import signal
 import subprocess
@@ -29,6 +31,12 @@ def srun(tmp_path):
     return script(tmp_path / "srun", "env")
 
 
+@pytest.fixture
+def mpirun(tmp_path):
+    """A launcher of Open MPI 4 that prints its arguments."""
+    return script(tmp_path / "mpirun", '[ "$1" = --version ] && echo "mpirun (OpenRTE) 4.1.0" || echo "$@"')
+
+
 @BOTH_WAYS
 def test_arguments_stay_text(mode):
     assert weft_run(*mode, "printf", "%s|", *AWKWARD).stdout == "|".join([*AWKWARD, ""])
@@ -46,6 +54,37 @@ def test_status_input_and_errors_pass_through(mode, tmp_path):
         done = weft_run(*mode, "sh", "-c", "cat; echo ' \\\\complaint' >&2; exit 42", stdin=stdin, status=42)
     assert done.stdout == "given\n"
     assert done.stderr.startswith(" \\complaint\n")
+
+
+@BOTH_WAYS
+def test_the_job_gets_the_users_variables_and_functions(mode):
+    names = set(re.findall(r"\b[a-z][a-z_]*\b", WEFT_RUN.read_text()))
+    mine = {name: f"{name}'s\n$own" for name in names} | {"value": "", "BASH_FUNC_die%%": "() { echo mine; }"}
+    job = environment(*mode, "-p", "tcp", env=mine)
+    assert {name: job.get(name) for name in names} == {name: mine[name] for name in names}
+    assert weft_run(*mode, "bash", "-c", "die", env=mine).stdout == "mine\n"
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize("options", ["hashall", "errexit", "nounset:pipefail", "allexport"])
+def test_the_job_gets_the_users_shell_options(mode, options):
+    command, env = ["bash", "-c", 'echo "$SHELLOPTS" "${library-}" "${inherited-}"'], {"SHELLOPTS": options}
+    assert weft_run(*mode, *command, env=env).stdout == run(*command, env=env).stdout
+
+
+@pytest.mark.parametrize("text", ["Continue? ", "10%\r20%\r", "."])
+def test_the_report_holds_no_unfinished_line_back(text):
+    command = [WEFT_RUN, "--report", "sh", "-c", 'printf %s "$0" >&2; read -r _', text]
+    with started(*command, env=sanitizer_environment(), stdin=subprocess.PIPE) as process:
+        assert select.select([process.stderr], [], [], 10)[0]
+        assert os.read(process.stderr.fileno(), 100) == text.encode()
+
+
+def test_the_report_counts_totals_that_come_in_pieces():
+    pieces = ["before\nlibf", "abric:1:tcp: totals: tcp=2", "/16\n", r"\0", "after\n"]
+    done = weft_run("--report", "sh", "-c", 'for piece; do printf "$piece" >&2; sleep 0.1; done', "sh", *pieces)
+    assert done.stderr.startswith("before\nafter\nweft-run: ")
+    assert "route tcp: 2 transfers, 16 bytes" in done.stderr
 
 
 def check_termination(*options, env=None):
@@ -122,6 +161,15 @@ def test_the_users_settings_win():
     assert environment("--all", env={"MPIR_CVAR_NOLOCAL": "0"})["MPIR_CVAR_NOLOCAL"] == "0"
 
 
+def test_only_the_option_overrides_intels_provider():
+    env = {"I_MPI_OFI_PROVIDER": "verbs", "FI_PROVIDER": "tcp"}
+    assert environment(env=env)["I_MPI_OFI_PROVIDER"] == "verbs"
+    assert "I_MPI_OFI_PROVIDER" not in environment("-p", "tcp", env=env)
+    done = weft_run("-n", "-p", "tcp", "env", env=env)
+    assert "unsets your I_MPI_OFI_PROVIDER" in done.stderr
+    assert "I_MPI_OFI_PROVIDER" not in run("bash", "-c", done.stdout, env={**sanitizer_environment(), **env}).stdout
+
+
 @pytest.mark.parametrize("options", [["--all"], ["-a"], ["-qa"], ["-p", " SHM"]], ids=" ".join)
 def test_only_all_and_shm_turn_the_mpis_shared_memory_off(options):
     off = {"MPIR_CVAR_NOLOCAL", "I_MPI_FABRICS", "I_MPI_COLL_INTRANODE"}
@@ -135,9 +183,67 @@ def test_a_preload_on_the_launchers_line_keeps_the_library(option, srun):
     assert f"libm.so.6:{LIBRARY.resolve()}'" in weft_run("-n", srun, *option, "true").stdout
 
 
-def test_open_mpi_4_exports_the_settings_for_each_program(tmp_path):
-    launcher = script(tmp_path / "mpirun", '[ "$1" = --version ] && echo "mpirun (OpenRTE) 4.1.0" || echo "$@"')
-    first, second = weft_run("-p", "tcp", "env", launcher, "-n", "1", "a", ":", "b").stdout.split(" : ")
+@pytest.mark.parametrize(
+    "option", ["--export=ALL,{}", "--export=ALL,{},A=b", "--export={},ALL", "--export ALL,{}", "--export {},ALL"]
+)
+def test_a_preload_in_slurms_list_keeps_the_library(option, srun):
+    line = weft_run("-n", srun, *option.format("LD_PRELOAD=libm.so.6").split(), "true").stdout
+    assert option.format(f"LD_PRELOAD=libm.so.6:{LIBRARY.resolve()}") in line.replace("'", "")
+
+
+@pytest.mark.parametrize(
+    ("line", "drops"),
+    [
+        ("export LD_PRELOAD=libm.so.6; echo", True),
+        ("LD_PRELOAD=libm.so.6\necho $LD_PRELOAD", True),
+        ("srun --export=ALL,LD_PRELOAD=libm.so.6 true", True),
+        ('export LD_PRELOAD="libm.so.6 $LD_PRELOAD"', False),
+        ("LD_PRELOAD=libm.so.6${LD_PRELOAD:+:$LD_PRELOAD}", False),
+        ("OLD_LD_PRELOAD=1 # LD_PRELOAD=libm.so.6", False),
+    ],
+)
+def test_it_says_that_a_script_replaces_the_preload(line, drops, tmp_path):
+    assert ("sets LD_PRELOAD without" in weft_run("-n", script(tmp_path / "job", line)).stderr) == drops
+
+
+@pytest.mark.parametrize("nested", [False, True], ids=["command", "nested"])
+@pytest.mark.parametrize("name", ["mpirun.sh", "mpirun_job.sh", "mpiexec-test", "mpirun.openmpi.sh", "mpirun_4"])
+def test_a_script_with_a_name_like_a_launchers_is_read_and_not_run(name, nested, mpirun, tmp_path):
+    job = script(tmp_path / name, f"touch {tmp_path}/ran\n{mpirun} true")
+    done = weft_run("-n", "--all", script(tmp_path / "outer", str(job)) if nested else job)
+    assert not (tmp_path / "ran").exists()
+    assert COSTS[OPEN_MPI_4] in done.stderr
+
+
+@pytest.mark.parametrize(
+    "suffix", [".openmpi", ".mpich", ".hydra", ".gforker", "_rsh", "-4.1.4", "-openmpi-mp", ".hydra-mpich-gcc12"]
+)
+def test_the_suffixes_of_real_launchers(suffix, mpirun):
+    assert "'-x' 'LD_PRELOAD'" in weft_run("-n", mpirun.rename(f"{mpirun}{suffix}"), "true").stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "inserted"),
+    [
+        ("timeout 60 strace -o mpirun.log mpirun -n 2 prog", True),
+        ("timeout 60 strace -o missing/mpirun mpirun -n 2 prog", True),
+        ("env A=b nice -n 5 mpirun -n 2 prog", True),
+        ("env strace -o mpirun mpirun -n 2 prog", False),
+        ("sh bench.sh --launcher mpirun --np 4", False),
+        ("timeout 60 bench --launcher mpirun --np 4", False),
+        ("env -i echo mpirun", False),
+    ],
+)
+def test_open_mpi_4s_options_go_only_to_its_launcher(line, inserted, mpirun):
+    printed = weft_run("-n", *line.split(), env={"PATH": f"{mpirun.parent}:{os.environ['PATH']}"}).stdout
+    printed = printed.replace("'", "")
+    assert printed.count("-x LD_PRELOAD") == printed.count(" mpirun -x LD_PRELOAD") == inserted
+    assert ("mca_base_env_list_internal=LD_PRELOAD" in printed) != inserted
+    assert re.sub(r" -x \w+", "", printed).endswith(f" {line}\n")
+
+
+def test_open_mpi_4_exports_the_settings_for_each_program(mpirun):
+    first, second = weft_run("-p", "tcp", "env", mpirun, "-n", "1", "a", ":", "b").stdout.split(" : ")
     assert all("-x LD_PRELOAD " in part and "-x FI_PROVIDER " in part for part in (first, second))
 
 
@@ -267,6 +373,12 @@ def test_the_users_key_stands(srun, tmp_path):
         assert not key_of("-p", "tcp", srun, *option)
 
 
+@pytest.mark.parametrize("blank", ["", '""', " ", "\r", "' '"])
+def test_a_blank_key_is_no_key(blank, srun):
+    assert len(key_of("-p", "tcp", srun, env={"FI_AUTH_KEY": blank})) == 44
+    assert "blank FI_AUTH_KEY" in weft_run("-n", "-p", "tcp", srun, "-x", f"FI_AUTH_KEY={blank}").stderr
+
+
 def test_a_dry_run_shows_no_key_and_makes_one_when_it_is_run(srun):
     line = weft_run("-n", "-p", "tcp", srun).stdout
     assert line == weft_run("-n", "-p", "tcp", srun).stdout
@@ -282,6 +394,8 @@ def test_the_report_admits_that_nothing_used_weft():
     [
         ([], 125, "no command"),
         (["-p"], 125, "-p needs a value"),
+        (["-np", "2", "true"], 125, "-np 2 is for a launcher"),
+        (["-n", "2", "true"], 125, "-n 2 is for a launcher"),
         (["--frobnicate", "true"], 125, "unknown option --frobnicate"),
         (["--mpi", "lam", "true"], 125, "--mpi takes mpich, intel, openmpi4 or openmpi5, not 'lam'"),
         (["--library", "/nonexistent", "true"], 125, "/nonexistent: no such library"),

@@ -3,14 +3,17 @@
 # shellcheck disable=SC2034 # the other parts read what this one finds
 
 launcher=''      # as the command or its script names it
+launcher_at=0    # its place in the command
 scripted=false   # whether it is a script that names it
 script_text=''   # of the scripts in the command, without comments
 mpi=''           # mpich, intel, openmpi, openmpi4 or openmpi5, if it is known
 has_ofi=true     # false if the MPI is known to be built without libfabric
 declare -A on_line=() in_files=()
 
+# A launcher is run to ask its version, which must not befall a user's mpirun_job.sh. So the suffixes are listed.
 is_launcher() {
-    [[ ${1##*/} =~ ^((mpirun|mpiexec|orterun|oshrun)([._-][[:alnum:]._-]+)?|prterun|srun|salloc|sbatch)$ ]]
+    local kind='(openmpi|mpich|mvapich|intel|impi|hydra|gforker|remshell|mpd|mpirun)[0-9]*(-(mp|devel|gcc|clang)[0-9]*)*'
+    [[ ${1##*/} =~ ^((mpirun|mpiexec|orterun|oshrun)([.-]($kind|[0-9]+)|_rsh|_mpt)*|prterun|srun|salloc|sbatch)$ ]]
 }
 
 is_slurm() {
@@ -35,10 +38,22 @@ read_script() {
     script_text+=$(head -c 65536 -- "$path" | tr -d '\0' | sed -E 's/(^|[[:space:]])#.*//')$'\n'
 }
 
+find_scripted_launcher() {
+    local word
+    split_words "$(sed 's/:-/ /g; s/[=,}]/ /g' <<<"$script_text")"
+    for word in "${words[@]}"; do
+        if is_launcher "$word"; then
+            launcher=$word scripted=true
+            return
+        fi
+    done
+}
+
 find_launcher() {
     local word words
     for word; do
-        ! is_launcher "$word" || [[ $launcher ]] || launcher=$(type -P -- "$word") || :
+        is_launcher "$word" && launcher=$(type -P -- "$word") && break
+        launcher_at=$((launcher_at + 1))
     done
     # Without a launcher, a script is the command or follows its interpreter. Later words are its input.
     [[ $launcher ]] || set -- "${@:1:3}"
@@ -46,13 +61,29 @@ find_launcher() {
         read_script "$word"
     done
     [[ $1 != *sh || ${2-} != -*c ]] || script_text+=${3-}
+    [[ $launcher ]] || find_scripted_launcher
     [[ ! $launcher ]] || return 0
-    split_words "$(sed 's/:-/ /g; s/[=,}]/ /g' <<<"$script_text")"
+    # A script that is named after a launcher is likely to start one.
     for word in "${words[@]}"; do
-        if is_launcher "$word"; then
-            launcher=$word scripted=true
-            return
+        [[ ${word##*/} != mpi@(run|exec)* ]] || read_script "$word"
+    done
+    find_scripted_launcher
+}
+
+# Takes the command. Succeeds if the launcher's word is sure to be run, and is not some program's argument.
+runs_launcher() {
+    local word previous='' wrappers='env|timeout|time|nice|ionice|nohup|setsid|stdbuf|taskset|numactl|strace|ltrace'
+    [[ $launcher ]] && ! $scripted || return 1
+    ((launcher_at)) || return 0
+    for word in "${@:1:launcher_at}"; do
+        if [[ ! ${word##*/} =~ ^($wrappers)$ ]]; then
+            [[ $previous == -* || $word == @(-*|*=*|[0-9]*) ]] && ! type -P -- "$word" >/dev/null || return 1
         fi
+        previous=$word
+    done
+    # Of two, the first may be the value of a wrapper's option.
+    for word in "${@:launcher_at+2}"; do
+        ! is_launcher "$word" || return 1
     done
 }
 

@@ -5,13 +5,18 @@
 # Passes the job's stderr on, but for the totals of endpoints that couldn't keep them in the directory.
 collect_totals() {
     trap '' INT TERM HUP
-    local line
-    while IFS= read -r line; do
-        if [[ $line =~ libfabric:[0-9]+:[^:]+:\ totals:(\ [a-z]+=[0-9]+/[0-9]+)+ ]]; then
-            printf '%s\n' "${BASH_REMATCH[0]}" >>"$FI_REPORT_DIR/totals.stderr"
-        else
-            printf '%s\n' "$line"
-        fi
+    local LC_ALL=C first line=''
+    # Each round takes what has come so far, since a prompt has no newline. A read that times out can lose a byte.
+    while IFS= read -rd '' -n 1 first; do
+        while IFS= read -r line; do
+            if [[ $line =~ libfabric:[0-9]+:[^:]+:\ totals:(\ [a-z]+=[0-9]+/[0-9]+)+ ]]; then
+                printf '%s\n' "${BASH_REMATCH[0]}" >>"$FI_REPORT_DIR/totals.stderr"
+            else
+                printf '%s\n' "$line"
+            fi
+        done < <(printf '%s' "$line$first" && read -rt 0 && dd bs=64K count=1 status=none)
+        # Only what may become totals waits for its end.
+        [[ $line == *libfabric:* || libfabric: == "$line"* ]] || { printf '%s' "$line" && line=''; }
     done
     printf '%s' "$line"
 }
@@ -64,7 +69,7 @@ run_and_report() {
     trap 'interrupted=true; kill -TERM "$job" 2>/dev/null || unsent=true' TERM HUP
     trap 'interrupted=true' INT
     # A job in the background would otherwise lose its input and ignore the keyboard's signals.
-    (trap - INT QUIT && LD_PRELOAD=$1 exec -- "${@:2}") <&0 2>&"$filtered" {filtered}>&- &
+    (trap - INT QUIT && become_job "$@") <&0 2>&"$filtered" {filtered}>&- &
     job=$!
     exec {filtered}>&-
     ! $unsent || kill -TERM "$job" 2>/dev/null || :

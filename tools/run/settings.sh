@@ -2,7 +2,7 @@
 # The part of weft-run that sets up each MPI. All get their settings, since a script may start any of them.
 # shellcheck disable=SC2154 # weft-run.in and job.sh set the options and what is known of the job
 
-settings=()
+settings=() removals=()
 force() {
     export "$1=$2"
     settings+=("$1=$2")
@@ -24,7 +24,12 @@ set_up_mpich() {
 
 set_up_intel() {
     force I_MPI_OFI_LIBRARY "$library"
-    [[ ! $provider ]] || unset I_MPI_OFI_PROVIDER
+    # Intel prefers this variable to FI_PROVIDER, so it would defeat -p.
+    if [[ $chosen && ${I_MPI_OFI_PROVIDER-} && $I_MPI_OFI_PROVIDER != "$provider" ]]; then
+        notice "-p unsets your I_MPI_OFI_PROVIDER=$I_MPI_OFI_PROVIDER"
+        unset I_MPI_OFI_PROVIDER
+        removals+=(-u I_MPI_OFI_PROVIDER)
+    fi
     if $all; then
         default I_MPI_FABRICS ofi
         default I_MPI_COLL_INTRANODE pt2pt
@@ -121,16 +126,11 @@ set_up_open_mpi() {
 
 # Takes the names of variables, and gives Open MPI's launcher a -x for each, in every program of the job.
 add_exports() {
-    local word name words=("${command[@]}") started=false
-    command=()
-    for word in "${words[@]}"; do
-        command+=("$word")
-        if $started; then
-            [[ $word == : ]] || continue
-        else
-            is_launcher "$word" || continue
-        fi
-        started=true
+    local i name words=("${command[@]}")
+    command=("${words[@]:0:launcher_at}")
+    for ((i = launcher_at; i < ${#words[@]}; i++)); do
+        command+=("${words[i]}")
+        [[ $i == "$launcher_at" || ${words[i]} == : ]] || continue
         for name; do
             command+=(-x "$name")
         done
@@ -154,10 +154,10 @@ forward_variables() {
         done
     elif users OMPI_MCA_mca_base_env_list; then
         force OMPI_MCA_mca_base_env_list "$value$list"
-    elif [[ $mpi == openmpi4 && $launcher && $scripted == false ]] && ! is_slurm; then
+    elif [[ $mpi == openmpi4 ]] && runs_launcher "${command[@]}" && ! is_slurm; then
         add_exports "${names[@]}"
         return
-    elif [[ $script_text =~ mca_base_env_list|-tune\  ]]; then
+    elif [[ $script_text =~ mca_base_env_list|-tune\  || ($mpi == openmpi4 && ${command[*]} =~ \ --?tune\ ) ]]; then
         notice "the script has its own list of variables for other hosts, which Open MPI 4 needs these in: ${names[*]}"
         return
     else
@@ -198,5 +198,8 @@ forewarn() {
     if [[ $launcher == ?(*/)srun ]] && users SLURM_EXPORT_ENV && [[ ,${value^^}, != *,ALL,* ]] ||
         [[ $launcher && " ${command[*]} " =~ \ --?g?env(none|list)\  ]]; then
         notice "the launcher is told to drop the environment, so the ranks won't have Weft; put weft-run after it"
+    fi
+    if grep -E '\bLD_PRELOAD=' <<<"$script_text" | grep -vE '\$\{?LD_PRELOAD|libfabric\.so' >/dev/null; then
+        notice "the script sets LD_PRELOAD without its old value, which drops Weft; add :\$LD_PRELOAD"
     fi
 }
