@@ -167,23 +167,27 @@ CASE(promise05_counted_reads_outlive_their_targets_close) {
 
 CASE(promise05_a_discarded_send_completes_while_its_receiver_computes) {
     const Node n({.caps = FI_TAGGED});
-    n.round_trip();
-    const Buffer buffer(n, 32 * mib);
-    Op op;
-    if (initiator())
-        n.send(&op, buffer);
-    meet_idle();
-    if (!initiator()) {
-        // Long enough for it to ask for the payload of a message that nothing matches.
-        for (const double end = now() + 0.1; now() < end;)
-            progress();
-        n.peek(&op, {.flags = FI_DISCARD});
+    // tcp takes all of the smaller one at once, and the kernel doesn't.
+    for (const size_t length : {7 * mib, 32 * mib}) {
+        n.round_trip();
+        const Buffer buffer(n, length);
+        Op op;
+        if (initiator())
+            n.send(&op, buffer);
+        meet_idle();
+        // Long enough for the receiver to ask for the payload, and then for the sender to answer.
+        for (const int active : {1, 0}) {
+            for (const double end = now() + 0.1; rank() == active && now() < end;)
+                progress();
+            meet_idle();
+        }
+        if (!initiator())
+            n.peek(&op, {.flags = FI_CLAIM}), n.recv(&op, {}, {.flags = FI_CLAIM | FI_DISCARD}), success(&op);
+        meet_idle();
+        if (initiator())
+            success(&op);
+        meet_idle();
     }
-    meet_idle();
-    if (initiator())
-        success(&op);
-    meet_idle();
-    n.round_trip();
 }
 
 CASE(promise05_first_sends_succeed_though_their_receiver_closes, .types = rdm) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <csignal>
 #include <ctime>
 #include <sys/mman.h>
@@ -170,15 +171,19 @@ CASE(promise21_sleeper_outlasts_the_close_of_an_idle_endpoint, .types = connecti
     Op op;
     n.recv(&op, buffer);
     n.collect = false;
+    std::atomic<bool> sleeps = false;
     in_threads(2, [&](int thread) {
         fi_cq_tagged_entry entry{};
         if (thread == 1) {
             // Long enough for every timer to have run out.
             for (const double end = now() + 1.5; now() < end;)
                 RETURNS(fi_cq_sread(n.cq, &entry, 1, nullptr, 20), -FI_EAGAIN);
+            sleeps = true;
             RETURNS(fi_cq_sread(n.cq, &entry, 1, nullptr, -1), 1);
         } else {
-            sleep_for(2);
+            for (Waiting waiting("the other thread's long sleep"); !sleeps;)
+                waiting.pause();
+            sleep_for(0.5);
             idle.back().close();
             meet_idle();
         }

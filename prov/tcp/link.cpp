@@ -35,19 +35,22 @@ TcpLink::~TcpLink() {
     transport_.flusher().forget(*this);
     transport_.remove(*this);
     drop_feed();
-    const bool lingers = may_linger_ && stage_ != Stage::ended && !output_.surrendered();
     if (has_borrowed_regions_) {
-        if (lingers) {
-            const std::scoped_lock turn(output_);
-            output_.copy_abandoned();
-        }
+        TcpLink::stop_transfers();
         events_.region_table().remove_borrower(*this);
     }
-    if (!lingers)
+    if (!lingers())
         return;
     if (is_broken())
         rails_.abort();
     Linger::keep(surrender(rails_.release()));
+}
+
+void TcpLink::stop_transfers() noexcept {
+    if (!lingers())
+        return;
+    const std::scoped_lock turn(output_);
+    output_.copy_abandoned();
 }
 
 void TcpLink::drop_feed() noexcept {

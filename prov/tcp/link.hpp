@@ -83,6 +83,7 @@ public:
     bool release_buffers() noexcept override;
     void say_goodbye() noexcept override;
     void keep_delivering() noexcept override { may_linger_ = !is_connecting(); }
+    void stop_transfers() noexcept override;
 
     // For the transport. These return whether anything has happened.
     bool read(bool ask_first = false) noexcept;
@@ -140,6 +141,7 @@ private:
 
     // It takes frames meanwhile, which the Flusher writes if the program makes no further call.
     bool is_connecting() const noexcept { return stage_ == Stage::connecting; }
+    bool lingers() const noexcept { return may_linger_ && stage_ != Stage::ended && !output_.surrendered(); }
     void on_ready(uint32_t events) noexcept override;
     void on_fed() noexcept override;
     bool give_back(uint64_t key) noexcept override;

@@ -33,7 +33,7 @@ VerbsLink::~VerbsLink() {
     detach();
     if (fork_guard_.inherited() || stream_->is_drained())
         return;
-    if (stream_->said_goodbye() && !stream_->exposes_buffers()) {
+    if ((stream_->said_goodbye() || keeps_delivering_) && !stream_->exposes_buffers()) {
         transport_.streams().keep(std::move(stream_));
         return;
     }

@@ -59,6 +59,7 @@ public:
         return rma_->start(remote, local, read);
     }
     void flush_write() noexcept override { rma_->flush_write(); }
+    void keep_delivering() noexcept override { keeps_delivering_ = true; }
     void stop_transfers() noexcept override;
 
     // For DeviceRma. Its records may be dropped, because they are sent again when needed.
@@ -103,6 +104,7 @@ private:
     bool awaits_hello_ = false;
     ForkGuard fork_guard_;
     std::optional<DeviceRma> rma_;
+    bool keeps_delivering_ = false;
 };
 
 } // namespace weft::verbs

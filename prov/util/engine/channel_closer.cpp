@@ -18,8 +18,7 @@ void ChannelCloser::tear_down(Channel& channel) noexcept {
 
     // Another thread may reuse a buffer as soon as its failure has been reported.
     parts_.stager.finish();
-    if (RemoteMemory* device = channel.link->remote_memory)
-        device->stop_transfers();
+    channel.link->stop_transfers();
     parts_.scheduler.remove(channel);
     List<Channel, QueriedTag>::exclude(channel);
     List<Channel, AccessingTag>::exclude(channel);

@@ -108,6 +108,8 @@ public:
     virtual void say_goodbye() noexcept = 0;
     // This side is about to end a sound link with no goodbye. What has been committed must still arrive.
     virtual void keep_delivering() noexcept {}
+    // Comes before the link's end. Neither it nor a device touches the buffers of unfinished transfers afterwards.
+    virtual void stop_transfers() noexcept {}
 
     const Traits& traits;
     // Each is null unless the link can reach the peer's memory in that way.

@@ -183,7 +183,8 @@ struct Operation : ListNode<> { // NOLINT(*-member-init)
     // Bulk data, in either direction: how much has moved, and how much is to.
     uint64_t transferred;
     uint64_t to_transfer;
-    uint64_t rts_id;
+    // Only a rendezvous has a lower one.
+    uint64_t rts_id = UINT64_MAX;
     // For Stager::read(), if the payload is on a GPU.
     uint64_t staged_as;
     // For an access that has been written: DirectRma::sent() then.

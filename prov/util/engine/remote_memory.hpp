@@ -62,8 +62,6 @@ public:
     }
     // Follows the access() that started a write, if that may end only once the target's processors would see it.
     virtual void flush_write() noexcept {}
-    // Comes before the link's end. No device touches the buffers of its unfinished transfers afterwards.
-    virtual void stop_transfers() noexcept {}
 
 protected:
     ~RemoteMemory() = default;

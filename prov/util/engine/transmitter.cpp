@@ -48,6 +48,11 @@ void report_once(Operation& operation, const Failure* failure) noexcept {
     operation.counter = {};
 }
 
+// For a rendezvous. The link refers to the payload only if it isn't registered.
+bool gives_buffers_back(Channel& channel, const Operation& operation) noexcept {
+    return operation.registration || channel.link->release_buffers();
+}
+
 void unlist(Channel& channel, Operation& operation) noexcept {
     if (operation.is_request())
         return channel.peer->remove_request(operation);
@@ -289,18 +294,19 @@ void Transmitter::on_fin(Channel& channel, uint64_t id) noexcept {
     SendState& sending = channel.sending;
     const auto found = sending.by_rts_id.find(id);
     if (found == sending.by_rts_id.end()) {
-        // The payload was sent in full while the peer was reading it. Its acknowledgement needs another call by the
-        // peer's program, so the send is reported now, and stays only to be counted.
-        for (Operation& sent : sending.unacknowledged)
-            if (sent.registration && sent.rts_id == id)
-                report_early(sent, nullptr);
+        // The payload was sent in full while the peer was reading or discarding it. The rest may need another call by
+        // the peer's program, so the send is reported now, and stays only to be counted.
+        for (List<Operation>* list : {&sending.unacknowledged, &sending.departing})
+            for (Operation& sent : *list)
+                if (sent.rts_id == id && id < sending.next_rts_id && gives_buffers_back(channel, sent))
+                    report_early(sent, nullptr);
         return;
     }
     Operation& operation = *found->second;
     if (operation.state == State::awaiting_cts) {
         sending.by_rts_id.erase(found);
         complete(channel, operation);
-    } else if (operation.registration || channel.link->release_buffers()) {
+    } else if (gives_buffers_back(channel, operation)) {
         stager_.finish();
         move_to(channel, operation, State::aborting_rendezvous);
         report_early(operation, nullptr);
