@@ -1,6 +1,7 @@
 // Namespaces and seccomp filters. None of them outlives the case or touches the real host.
 #include "fabtests/faults/support.hpp"
 
+#include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstddef>
