@@ -1,9 +1,11 @@
 // Promises 19 and 20: containers and fork.
 #include "fabtests/faults/support.hpp"
 
+#include <array>
 #include <cerrno>
 
 #include <linux/seccomp.h>
+#include <rdma/fi_trigger.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
 
@@ -138,6 +140,30 @@ CASE(promise20_inherited_endpoint_says_why_it_fails, .types = any_type) {
     CHECK_EQ(child.wait(), 0);
     CHECK(contains(log_so_far(), "before the fork"));
     n.round_trip();
+}
+
+// The error that an inherited counter reports would reach the threshold.
+CASE(promise20_child_leaves_triggered_work_to_its_parent, .types = rdm) {
+    fid_cntr* receives = nullptr;
+    Node n({.caps = FI_MSG | FI_TRIGGER, .prepare = [&](Node& node) { receives = node.counter(FI_RECV); }});
+    fid_cntr* other = n.counter();
+    const Buffer out(n, 8, 1), in(n, 8);
+    std::array<fi_triggered_context2, 2> contexts{};
+    for (fi_triggered_context2& context : contexts) {
+        context.event_type = FI_TRIGGER_THRESHOLD;
+        context.trigger.threshold = {receives, 1};
+    }
+    auto& [sent, arrived] = contexts;
+    n.send(&sent, out, {.flags = FI_TRIGGER});
+    n.recv(&arrived, in, {.flags = FI_TRIGGER});
+    Child child([&] {
+        CHECK_EQ(fi_cntr_readerr(receives), 1);
+        OK(fi_close(&other->fid));
+    });
+    CHECK_EQ(child.wait(), 0);
+    OK(fi_cntr_add(receives, 1));
+    success(&sent);
+    received(&arrived, in, 1);
 }
 
 // A queue's descriptor can't watch both the parent's endpoints and the child's.

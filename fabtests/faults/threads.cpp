@@ -1,15 +1,17 @@
 // Promise 3 under FI_THREAD_DOMAIN, where the program serialises data calls but control calls come from any thread.
 #include "fabtests/faults/support.hpp"
 
+#include <array>
 #include <atomic>
 
 #include <rdma/fi_collective.h>
+#include <rdma/fi_trigger.h>
 
 namespace weft::suite {
 namespace {
 
-// One thread exchanges messages with the other rank while a second repeats a control call.
-void beside_traffic(const Node& n, Callback<> control) {
+// One thread repeats an exchange with the other rank while a second repeats a control call.
+void beside(Callback<> exchange, Callback<> control) {
     std::atomic<bool> done = false;
     std::atomic<int> calls = 0;
     in_threads(2, [&](int thread) {
@@ -20,11 +22,15 @@ void beside_traffic(const Node& n, Callback<> control) {
         }
         for (bool enough = false; !enough;) {
             for (int round = 0; round != 50; ++round)
-                n.round_trip();
+                exchange();
             enough = share(calls > 20, 0) && share(calls > 20, 1);
         }
         done = true;
     });
+}
+
+void beside_traffic(const Node& n, Callback<> control) {
+    beside([&] { n.round_trip(); }, control);
 }
 
 } // namespace
@@ -46,6 +52,34 @@ CASE(promise03_counters_are_bound_to_regions_beside_traffic, .types = rdm) {
         Fid<fid_cntr> counter;
         OK(fi_cntr_open(n.domain, &attr, counter.out(), nullptr));
         OK(fi_mr_bind(Region(n, buffer).mr, &counter->fid, FI_REMOTE_WRITE));
+    });
+}
+
+// Closing a counter runs the triggered operations that are due, so the second thread makes some of the sends.
+CASE(promise03_counters_are_closed_beside_triggered_sends, .types = rdm) {
+    fid_cntr* receives = nullptr;
+    const Node n({.caps = FI_MSG | FI_TRIGGER, .prepare = [&](Node& node) { receives = node.counter(FI_RECV); }});
+    constexpr size_t burst = 16;
+    const Buffer out(n, 8), in(n, 8 * burst);
+    uint64_t received = 0;
+    const auto exchange = [&] {
+        std::array<fi_triggered_context2, burst> sends{};
+        std::array<Op, burst> ops;
+        for (size_t i = 0; i != burst; ++i) {
+            n.recv(&ops[i], in.part(8 * i, 8));
+            sends[i].event_type = FI_TRIGGER_THRESHOLD;
+            sends[i].trigger.threshold = {receives, initiator() ? received : received + i + 1};
+            n.send(&sends[i], out, {.flags = FI_TRIGGER});
+        }
+        for (size_t i = 0; i != burst; ++i)
+            success(&sends[i]), success(&ops[i]);
+        received += burst;
+        CHECK_EQ(fi_cntr_read(receives), received);
+    };
+    beside(exchange, [&] {
+        fi_cntr_attr attr{};
+        Fid<fid_cntr> counter;
+        OK(fi_cntr_open(n.domain, &attr, counter.out(), nullptr));
     });
 }
 

@@ -174,6 +174,19 @@ void Endpoint::bind_late(::fid& other, uint64_t flags) {
     extended.choose_locks(*path_.mutex);
     attachments_ = extended.attach(domain(), *source_);
     bindings_ = std::move(extended);
+    update_path();
+}
+
+// Any thread that finds triggered work due runs it, such as one that closes a counter.
+void Endpoint::expect_triggered_work() {
+    if (path_.mutex->needed())
+        return;
+    path_.mutex->make_needed();
+    bindings_.choose_locks(*path_.mutex);
+    update_path();
+}
+
+void Endpoint::update_path() noexcept {
     const std::scoped_lock lock(*path_.mutex);
     DataPath path = path_;
     apply_bindings(path);
@@ -414,7 +427,11 @@ void Endpoint::transmit_when(Counter& counter, uint64_t threshold, const void* h
     require(path_.table->contains(request.to.address), FI_EINVAL, "the destination is not in the address vector");
     request.flags |= flag_triggered;
     Endpoint& owner = original();
+    owner.expect_triggered_work();
     const auto action = [&owner, request = std::move(request)](bool run) {
+        // In a forked child the work is the parent's.
+        if (owner.path_.inherited)
+            return;
         const ssize_t result = run ? owner.submit(request) : -FI_ECANCELED;
         if (result == 0 || (!run && (request.flags & flag_deferred) != 0))
             return;
@@ -426,7 +443,10 @@ void Endpoint::transmit_when(Counter& counter, uint64_t threshold, const void* h
 
 void Endpoint::receive_when(Counter& counter, uint64_t threshold, const void* handle, const ReceiveRequest& request) {
     Endpoint& owner = original();
+    owner.expect_triggered_work();
     const auto action = [&owner, request](bool run) {
+        if (owner.path_.inherited)
+            return;
         const ssize_t result = run ? owner.post(request) : -FI_ECANCELED;
         if (result != 0 && (run || (request.flags & flag_deferred) == 0))
             report_unmatched(*owner.path_.rx, request, {static_cast<int>(-result), {}});

@@ -145,6 +145,9 @@ private:
 
     [[noreturn]] void refuse_state(const char* complaint) const;
     void bind_late(::fid& other, uint64_t flags);
+    void expect_triggered_work();
+    // After a change to the bindings or the lock of an enabled endpoint.
+    void update_path() noexcept;
     int set_gpu_option(int name, const void* value, size_t size);
     uint64_t& default_flags(uint64_t direction);
     ssize_t submit(const Request& request) noexcept;
