@@ -166,11 +166,14 @@ CASE(promise05_counted_reads_outlive_their_targets_close) {
 }
 
 CASE(promise05_a_discarded_send_completes_while_its_receiver_computes) {
-    const Node n({.caps = FI_TAGGED});
+    const Node n({.caps = FI_TAGGED | FI_RMA});
     // tcp takes all of the smaller one at once, and the kernel doesn't.
     for (const size_t length : {7 * mib, 32 * mib}) {
         n.round_trip();
-        const Buffer buffer(n, length);
+        Buffer buffer(n, length);
+        // verbs lends a readable region's own key to the receiver.
+        Region region(n, buffer, FI_SEND | FI_REMOTE_READ);
+        buffer.desc = fi_mr_desc(region.mr);
         Op op;
         if (initiator())
             n.send(&op, buffer);
@@ -179,14 +182,19 @@ CASE(promise05_a_discarded_send_completes_while_its_receiver_computes) {
         for (const int active : {1, 0}) {
             for (const double end = now() + 0.1; rank() == active && now() < end;)
                 progress();
+            if (active == 1 && !initiator())
+                n.peek(&op, {.flags = FI_CLAIM});
             meet_idle();
         }
+        // The receiver makes no room in the link until the send has completed.
         if (!initiator())
-            n.peek(&op, {.flags = FI_CLAIM}), n.recv(&op, {}, {.flags = FI_CLAIM | FI_DISCARD}), success(&op);
+            n.recv(&op, {}, {.flags = FI_CLAIM | FI_DISCARD});
         meet_idle();
         if (initiator())
-            success(&op);
+            success(&op), region.mr.close();
         meet_idle();
+        if (!initiator())
+            success(&op);
     }
 }
 

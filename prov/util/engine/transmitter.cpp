@@ -291,6 +291,11 @@ void Transmitter::on_cts(Channel& channel, uint64_t id, uint64_t size) noexcept 
 }
 
 void Transmitter::on_fin(Channel& channel, uint64_t id) noexcept {
+    // The program may close the payload's region as soon as it has the completion.
+    const auto report_success = [](Operation& operation) {
+        operation.registration.reset();
+        report_early(operation, nullptr);
+    };
     SendState& sending = channel.sending;
     const auto found = sending.by_rts_id.find(id);
     if (found == sending.by_rts_id.end()) {
@@ -299,7 +304,7 @@ void Transmitter::on_fin(Channel& channel, uint64_t id) noexcept {
         for (List<Operation>* list : {&sending.unacknowledged, &sending.departing})
             for (Operation& sent : *list)
                 if (sent.rts_id == id && id < sending.next_rts_id && gives_buffers_back(channel, sent))
-                    report_early(sent, nullptr);
+                    report_success(sent);
         return;
     }
     Operation& operation = *found->second;
@@ -309,7 +314,7 @@ void Transmitter::on_fin(Channel& channel, uint64_t id) noexcept {
     } else if (gives_buffers_back(channel, operation)) {
         stager_.finish();
         move_to(channel, operation, State::aborting_rendezvous);
-        report_early(operation, nullptr);
+        report_success(operation);
     }
     scheduler_.mark_busy(channel);
 }
