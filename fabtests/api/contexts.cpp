@@ -313,6 +313,24 @@ CASE(scalable_context_closed_in_a_transfer_loses_no_inject, .types = rdm) {
         n.tx[0].close();
 }
 
+CASE(scalable_context_closed_in_a_transfer_fails_its_peer_with_no_further_call, .types = rdm) {
+    Scalable n(FI_MSG);
+    const Buffer buffer(n, 8, n.inject_memory());
+    initiator() ? n.send_pattern(8, 1, n.route(0, 0)) : void(n.recv_pattern(8, 1, {.via = n.rx[0]}));
+    settle();
+    meet_idle();
+    Op op;
+    n.send(&op, buffer, {.addr = n.route(0, 1).addr, .flags = FI_MATCH_COMPLETE, .via = n.tx[0]});
+    meet_idle();
+    if (initiator()) {
+        POST(fi_inject(n.tx[0], buffer.data, buffer.size, n.route(0, 0).addr));
+        n.tx[0].close();
+    } else {
+        failure(&op);
+    }
+    meet_idle();
+}
+
 CASE(scalable_context_reports_its_attributes, .types = rdm) {
     Scalable n(FI_MSG);
     fi_tx_attr tx{};

@@ -33,11 +33,12 @@ VerbsLink::~VerbsLink() {
     detach();
     if (fork_guard_.inherited() || stream_->is_drained())
         return;
-    if ((stream_->said_goodbye() || keeps_delivering_) && !stream_->exposes_buffers()) {
+    const bool may_keep = (stream_->said_goodbye() || keeps_delivering_) && !stream_->exposes_buffers();
+    // With no goodbye the peer learns of the end only from the stream's, which a kept one leaves to the next poll.
+    if (!may_keep || !stream_->said_goodbye())
+        await_last_frame();
+    if (may_keep && !stream_->is_drained())
         transport_.streams().keep(std::move(stream_));
-        return;
-    }
-    await_last_frame();
 }
 
 void VerbsLink::await_last_frame() noexcept {
