@@ -177,15 +177,6 @@ void Endpoint::bind_late(::fid& other, uint64_t flags) {
     update_path();
 }
 
-// Any thread that finds triggered work due runs it, such as one that closes a counter.
-void Endpoint::expect_triggered_work() {
-    if (path_.mutex->needed())
-        return;
-    path_.mutex->make_needed();
-    bindings_.choose_locks(*path_.mutex);
-    update_path();
-}
-
 void Endpoint::update_path() noexcept {
     const std::scoped_lock lock(*path_.mutex);
     DataPath path = path_;
@@ -422,36 +413,43 @@ ssize_t Endpoint::receive(const ReceiveRequest& request) noexcept {
     return result;
 }
 
+template <class Action>
+void Endpoint::run_when(Counter& counter, uint64_t threshold, const void* handle, Action action) {
+    // Any thread that finds the work due runs it, such as one that closes a counter.
+    if (!path_.mutex->needed()) {
+        path_.mutex->make_needed();
+        bindings_.choose_locks(*path_.mutex);
+        update_path();
+    }
+    // In a forked child the work is the parent's.
+    auto unless_inherited = [this, action = std::move(action)](bool run) {
+        if (!path_.inherited)
+            action(run);
+    };
+    domain().triggers().add(counter, threshold, {this, handle, std::move(unless_inherited)});
+}
+
 void Endpoint::transmit_when(Counter& counter, uint64_t threshold, const void* handle, Request request) {
     require((request.flags & FI_INJECT) == 0, FI_EBADFLAGS, "an operation that waits for a trigger can't be injected");
     require(path_.table->contains(request.to.address), FI_EINVAL, "the destination is not in the address vector");
     request.flags |= flag_triggered;
     Endpoint& owner = original();
-    owner.expect_triggered_work();
-    const auto action = [&owner, request = std::move(request)](bool run) {
-        // In a forked child the work is the parent's.
-        if (owner.path_.inherited)
-            return;
+    owner.run_when(counter, threshold, handle, [&owner, request = std::move(request)](bool run) {
         const ssize_t result = run ? owner.submit(request) : -FI_ECANCELED;
         if (result == 0 || (!run && (request.flags & flag_deferred) != 0))
             return;
         const Failure failure{static_cast<int>(-result), {}};
         owner.path_.tx->report(request.flags, request.context, 0, request.counter.get(), &failure);
-    };
-    domain().triggers().add(counter, threshold, {&owner, handle, action});
+    });
 }
 
 void Endpoint::receive_when(Counter& counter, uint64_t threshold, const void* handle, const ReceiveRequest& request) {
     Endpoint& owner = original();
-    owner.expect_triggered_work();
-    const auto action = [&owner, request](bool run) {
-        if (owner.path_.inherited)
-            return;
+    owner.run_when(counter, threshold, handle, [&owner, request](bool run) {
         const ssize_t result = run ? owner.post(request) : -FI_ECANCELED;
         if (result != 0 && (run || (request.flags & flag_deferred) == 0))
             report_unmatched(*owner.path_.rx, request, {static_cast<int>(-result), {}});
-    };
-    domain().triggers().add(counter, threshold, {&owner, handle, action});
+    });
 }
 
 } // namespace weft

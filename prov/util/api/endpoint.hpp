@@ -145,7 +145,6 @@ private:
 
     [[noreturn]] void refuse_state(const char* complaint) const;
     void bind_late(::fid& other, uint64_t flags);
-    void expect_triggered_work();
     // After a change to the bindings or the lock of an enabled endpoint.
     void update_path() noexcept;
     int set_gpu_option(int name, const void* value, size_t size);
@@ -153,6 +152,9 @@ private:
     ssize_t submit(const Request& request) noexcept;
     ssize_t post(const ReceiveRequest& request) noexcept;
     Counter& trigger_of(void* context, uint64_t& threshold) const;
+    // Called on the original. `action` is that of a Triggers::Work.
+    template <class Action>
+    void run_when(Counter& counter, uint64_t threshold, const void* handle, Action action);
 
     DataPath path_;
     uint64_t transmit_flags_;
