@@ -167,9 +167,14 @@ CASE(promise05_counted_reads_outlive_their_targets_close) {
 
 CASE(promise05_a_discarded_send_completes_while_its_receiver_computes) {
     const Node n({.caps = FI_TAGGED | FI_RMA});
+    // Long enough for the receiver to ask for the payload, or for the sender to answer.
+    const auto poll_a_while = [] {
+        for (const double end = now() + 0.1; now() < end;)
+            progress();
+    };
+    n.round_trip();
     // tcp takes all of the smaller one at once, and the kernel doesn't.
     for (const size_t length : {7 * mib, 32 * mib}) {
-        n.round_trip();
         Buffer buffer(n, length);
         // verbs lends a readable region's own key to the receiver.
         Region region(n, buffer, FI_SEND | FI_REMOTE_READ);
@@ -178,14 +183,12 @@ CASE(promise05_a_discarded_send_completes_while_its_receiver_computes) {
         if (initiator())
             n.send(&op, buffer);
         meet_idle();
-        // Long enough for the receiver to ask for the payload, and then for the sender to answer.
-        for (const int active : {1, 0}) {
-            for (const double end = now() + 0.1; rank() == active && now() < end;)
-                progress();
-            if (active == 1 && !initiator())
-                n.peek(&op, {.flags = FI_CLAIM});
-            meet_idle();
-        }
+        if (!initiator())
+            poll_a_while(), n.peek(&op, {.flags = FI_CLAIM});
+        meet_idle();
+        if (initiator())
+            poll_a_while();
+        meet_idle();
         // The receiver makes no room in the link until the send has completed.
         if (!initiator())
             n.recv(&op, {}, {.flags = FI_CLAIM | FI_DISCARD});
@@ -195,6 +198,7 @@ CASE(promise05_a_discarded_send_completes_while_its_receiver_computes) {
         meet_idle();
         if (!initiator())
             success(&op);
+        n.round_trip();
     }
 }
 
