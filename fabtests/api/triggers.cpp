@@ -6,12 +6,6 @@
 namespace weft::suite {
 namespace {
 
-fi_triggered_context2 when(fid_cntr* counter, size_t threshold) {
-    fi_triggered_context2 context{.event_type = FI_TRIGGER_THRESHOLD};
-    context.trigger.threshold = {counter, threshold};
-    return context;
-}
-
 // A request with everything that it points to, which must all stay in place until it has run.
 struct Work {
     Work(const Node& n, fi_op_type type, Span span, Remote remote = {}, uint64_t flags = 0)

@@ -1,11 +1,9 @@
 // Promises 19 and 20: containers and fork.
 #include "fabtests/faults/support.hpp"
 
-#include <array>
 #include <cerrno>
 
 #include <linux/seccomp.h>
-#include <rdma/fi_trigger.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
 
@@ -148,12 +146,7 @@ CASE(promise20_child_leaves_triggered_work_to_its_parent, .types = rdm) {
     Node n({.caps = FI_MSG | FI_TRIGGER, .prepare = [&](Node& node) { receives = node.counter(FI_RECV); }});
     fid_cntr* other = n.counter();
     const Buffer out(n, 8, 1), in(n, 8);
-    std::array<fi_triggered_context2, 2> contexts{};
-    for (fi_triggered_context2& context : contexts) {
-        context.event_type = FI_TRIGGER_THRESHOLD;
-        context.trigger.threshold = {receives, 1};
-    }
-    auto& [sent, arrived] = contexts;
+    auto sent = when(receives, 1), arrived = when(receives, 1);
     n.send(&sent, out, {.flags = FI_TRIGGER});
     n.recv(&arrived, in, {.flags = FI_TRIGGER});
     Child child([&] {

@@ -5,7 +5,6 @@
 #include <atomic>
 
 #include <rdma/fi_collective.h>
-#include <rdma/fi_trigger.h>
 
 namespace weft::suite {
 namespace {
@@ -67,8 +66,7 @@ CASE(promise03_counters_are_closed_beside_triggered_sends, .types = rdm) {
         std::array<Op, burst> ops;
         for (size_t i = 0; i != burst; ++i) {
             n.recv(&ops[i], in.part(8 * i, 8));
-            sends[i].event_type = FI_TRIGGER_THRESHOLD;
-            sends[i].trigger.threshold = {receives, initiator() ? received : received + i + 1};
+            sends[i] = when(receives, initiator() ? received : received + i + 1);
             n.send(&sends[i], out, {.flags = FI_TRIGGER});
         }
         for (size_t i = 0; i != burst; ++i)

@@ -9,6 +9,7 @@
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
+#include <rdma/fi_trigger.h>
 
 namespace weft::suite {
 
@@ -55,6 +56,13 @@ private:
 
 // An operation's context. Its address finds the operation's completions.
 using Op = fi_context2;
+
+// The context of an operation with FI_TRIGGER.
+inline fi_triggered_context2 when(fid_cntr* counter, size_t threshold) {
+    fi_triggered_context2 context{.event_type = FI_TRIGGER_THRESHOLD};
+    context.trigger.threshold = {counter, threshold};
+    return context;
+}
 
 struct Completion : fi_cq_err_entry {
     fi_addr_t source = FI_ADDR_NOTAVAIL;
